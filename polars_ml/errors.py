@@ -1,0 +1,52 @@
+"""The errors and warnings that this library raises."""
+
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from types import FrameType
+
+_PACKAGE = str(Path(__file__).parent)
+
+
+class PolarsMLError(Exception):
+    """The base of every error that this library raises on purpose."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(f"{message}\n\nHint: {hint}" if hint else message)
+
+
+class InputError(PolarsMLError, ValueError):
+    """The data or an argument cannot be used as given."""
+
+
+class TooFewRowsError(InputError):
+    """There are too few usable, or distinct, rows for the fit that was asked for."""
+
+
+class LimitError(InputError):
+    """The request is past a documented limit of memory or time."""
+
+
+class StoreError(PolarsMLError):
+    """A store cannot be opened, read or changed as asked. It is left as it was."""
+
+
+class PolarsMLWarning(UserWarning):
+    """The result is as defined, but probably not what was meant."""
+
+
+def warn(message: str) -> None:
+    """Issue a `PolarsMLWarning` that points at the caller's line, outside this package."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, PolarsMLWarning, stacklevel=level)
+
+
+def quoted(names: Iterable[object], most: int = 12) -> str:
+    """List names for a message, cutting a long list short."""
+    names = list(names)
+    shown = ", ".join(repr(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
