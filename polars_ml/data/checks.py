@@ -1,0 +1,124 @@
+"""The rules for input that need a look at the values, judged from their moments."""
+
+from collections.abc import Callable, Sequence
+from itertools import compress
+
+import numpy as np
+import polars as pl
+
+from polars_ml.data.blocks import refuse_infinity
+from polars_ml.data.choice import is_component
+from polars_ml.data.features import Features, Schema
+from polars_ml.errors import InputError, TooFewRowsError, quoted, warn
+from polars_ml.kernels.arrays import ColumnViews, Vector
+from polars_ml.kernels.moments import Moments, measure
+
+_UNSCALED_RATIO = 100
+_Z_TOLERANCE = 1e-6  # Wide enough for z-scores kept as Float32, or made from large offsets.
+_SMALLEST_SPREAD = 1e-140
+
+
+def measured(
+    names: Sequence[str], cross: bool, batch: tuple[ColumnViews, int, Vector | None]
+) -> Moments:
+    """The moments of one batch of columns, row count and weights. Infinity is an error."""
+    columns, n, weights = batch
+    moments = measure(columns, n, weights, cross=cross)
+    if not np.isfinite(moments.by_column.squares).all():
+        refuse_infinity(columns, names)
+    return moments
+
+
+def refuse_no_rows(moments: Moments, weights: str | None) -> None:
+    """Refuse data in which no row could count."""
+    if moments.n_seen == 0:
+        raise TooFewRowsError("the frame has no rows", "check the filter or file that made it.")
+    if moments.n_weighted == 0:
+        raise TooFewRowsError(f"every weight in column {weights!r} is 0 or missing")
+
+
+def refuse_extremes(moments: Moments, names: Sequence[str]) -> None:
+    """Refuse values whose squares are beyond float64, where a spread would be silently wrong."""
+    spread = moments.by_column
+    size = np.abs(spread.offset)
+    vanishing = (size > 0) & (size < _SMALLEST_SPREAD) & (spread.squares < _SMALLEST_SPREAD**2)
+    extreme = vanishing | ~np.isfinite(spread.squares)
+    if extreme.any():
+        raise InputError(
+            f"column {quoted(compress(names, extreme))} holds values too large "
+            "or too small to square",
+            "change its unit, so that its values differ by between 1e-140 and 1e140.",
+        )
+
+
+def refuse_too_few_rows(moments: Moments, names: Sequence[str], minimum: int, purpose: str) -> None:
+    """Refuse data with fewer complete rows than a purpose needs."""
+    if moments.n_rows >= minimum:
+        return
+    gaps = moments.n_weighted - moments.by_column.count
+    hint = "use more rows."
+    if gaps.any():
+        worst = int(gaps.argmax())
+        hint = f"column {names[worst]!r} is missing in {gaps[worst]:,.0f}; fill it or leave it out."
+    raise TooFewRowsError(
+        f"{purpose} needs at least {minimum:,} complete rows, but {moments.n_rows:,} of "
+        f"{moments.n_seen:,} rows can be used",
+        hint,
+    )
+
+
+def refuse_mixed_scaling(
+    moments: Moments, features: Features, schema: Schema, peek: Callable[[list[str]], pl.DataFrame]
+) -> None:
+    """Refuse a default choice that holds both exact z-scores and unscaled columns."""
+    spread = moments.by_column
+    centred = np.abs(spread.mean) < _Z_TOLERANCE
+    if not centred.any():
+        return
+    by_sample, by_population = (np.abs(spread.std(ddof) - 1) < _Z_TOLERANCE for ddof in (1, 0))
+    is_z = centred & (by_sample | by_population)
+    others = ~is_z & (spread.squares > 0)
+    if not (is_z.any() and others.any()):
+        return
+    scaled, unscaled = (
+        list(dict.fromkeys(features.origins[j][0] for j in np.flatnonzero(mask)))
+        for mask in (is_z, others)
+    )
+    # Whole numbers, and the -1 and 1 of a balanced design, were not made by standardizing.
+    scaled = [
+        name
+        for name in scaled
+        if name not in unscaled
+        and (name in features.widths or (schema[name].is_float() and not _is_coded(peek([name]))))
+    ]
+    if scaled:
+        raise InputError(
+            f"the frame mixes z-scores ({quoted(scaled)}) with unscaled columns "
+            f"({quoted(unscaled)}): which columns were meant?",
+            f"name them, as in `columns={scaled[:12]!r}`, or standardize them all.",
+        )
+
+
+def _is_coded(column: pl.DataFrame) -> bool:
+    return bool((column.to_series().abs() == 1).all())
+
+
+def warn_if_unscaled(moments: Moments, features: Features) -> None:
+    """Warn if raw columns differ more than a hundredfold in standard deviation."""
+    std = moments.complete.std()
+    varying = std[std > 0]
+    if not len(varying) or varying.max() <= _UNSCALED_RATIO * varying.min():
+        return
+    # The elements of an Array share one unit, and so do components, so each counts by its widest.
+    widest: dict[str, float] = {}
+    for (column, _), value in zip(features.origins, std, strict=True):
+        if value > 0:
+            unit = column.rstrip("0123456789") + "1" if is_component(column) else column
+            widest[unit] = max(value, widest.get(unit, 0.0))
+    large, small = max(widest, key=widest.__getitem__), min(widest, key=widest.__getitem__)
+    if widest[large] > _UNSCALED_RATIO * widest[small]:
+        warn(
+            f"the standard deviation of {large!r} is {widest[large] / widest[small]:,.0f} times "
+            f"that of {small!r}, which will count for almost nothing. Pass `standardize=True` "
+            "to give the columns equal say."
+        )

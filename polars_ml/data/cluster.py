@@ -1,0 +1,107 @@
+"""Partitions that the workers of a Dask cluster read for themselves."""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Any
+
+import polars as pl
+
+from polars_ml.data.features import Schema
+from polars_ml.data.sources import Pass, S, Source
+from polars_ml.data.streaming import LazySource
+from polars_ml.errors import InputError, PolarsMLError
+from polars_ml.progress import track
+
+_BATCHES_PER_PART = 1 << 32  # Keeps batch numbers, which seed random draws, apart.
+
+
+class ClusterSource(Source):
+    """One task per partition and pass. Tasks hold no state, so Dask can rerun a lost one."""
+
+    def __init__(self, parts: Sequence[pl.LazyFrame], client: Any) -> None:
+        parts = [] if isinstance(parts, pl.LazyFrame | pl.DataFrame | str) else list(parts)
+        if not parts or not all(isinstance(part, pl.LazyFrame) for part in parts):
+            raise InputError(
+                "`parts` must be a list of LazyFrames, with at least one",
+                "pass `[pl.scan_parquet(path) for path in paths]`.",
+            )
+        self._parts = parts
+        self._client = _current_client() if client is None else client
+        self._schemas: list[Schema] = self._client.gather(
+            [self._submit(_schema, place) for place in range(len(parts))]
+        )
+        self.schema = self._schemas[0]
+
+    def reduce(self, task: Pass[S]) -> S:
+        self._check_schemas(task.columns)
+        futures = [self._submit(_summary, place, task) for place in range(len(self._parts))]
+        try:
+            # Merged in the order of the parts, so that timing never changes the result.
+            summaries: Iterator[S] = (futures.pop(0).result() for _ in self._parts)
+            return reduce(task.merge, track(summaries, task.label, len(self._parts)))
+        finally:
+            self._client.cancel(futures)
+
+    def peek(self, columns: list[str]) -> pl.DataFrame:
+        self._check_schemas(columns)
+        for place in range(len(self._parts)):
+            rows: pl.DataFrame = self._submit(_head, place, columns).result()
+            if rows.height:
+                break
+        return rows
+
+    def _submit(self, function: Any, place: int, *arguments: Any) -> Any:
+        return self._client.submit(
+            _on_part, function, self._parts[place], place, *arguments, pure=False
+        )
+
+    def _check_schemas(self, columns: list[str]) -> None:
+        for place, schema in enumerate(self._schemas):
+            for name in columns:
+                found, wanted = schema.get(name), self.schema[name]
+                if found != wanted:
+                    problem = "no such column" if found is None else str(found)
+                    raise InputError(
+                        f"column {name!r} is {wanted} in part 0, but "
+                        f"{_describe(self._parts[place], place)} has {problem}",
+                        "give every part the same schema, with `cast` or `rename`.",
+                    )
+
+
+def _current_client() -> Any:
+    try:
+        from distributed import get_client
+    except ImportError:
+        raise PolarsMLError(
+            "`fit_distributed` needs Dask's `distributed`", "run `pip install distributed`."
+        ) from None
+    try:
+        return get_client()
+    except ValueError:
+        raise InputError(
+            "there is no current Dask client", "pass `client=distributed.Client(...)`."
+        ) from None
+
+
+def _describe(part: pl.LazyFrame, place: int) -> str:
+    return f"part {place}"
+
+
+def _on_part(function: Any, part: pl.LazyFrame, place: int, *arguments: Any) -> Any:
+    try:
+        return function(LazySource(part), place, *arguments)
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise InputError(f"{_describe(part, place)} cannot be read: {error}") from None
+
+
+def _schema(source: LazySource, place: int) -> Schema:
+    return dict(source.query.collect_schema())
+
+
+def _head(source: LazySource, place: int, columns: list[str]) -> pl.DataFrame:
+    return source.peek(columns)
+
+
+def _summary(source: LazySource, place: int, task: Pass[S]) -> S:
+    batches = source.batches(task.columns, task.rows)
+    return reduce(task.merge, task.summaries(batches, first=place * _BATCHES_PER_PART))

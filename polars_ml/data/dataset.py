@@ -1,0 +1,193 @@
+"""The data as one step sees it: a source, behind the steps that were fitted before."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+import polars as pl
+
+from polars_ml.data import checks
+from polars_ml.data.blocks import Block, batch_rows, keep_rows, read_weights, slices, to_block
+from polars_ml.data.features import Features, Schema, unique
+from polars_ml.data.sources import FrameSource, Pass, Source
+from polars_ml.kernels.arrays import ColumnViews, Vector
+from polars_ml.kernels.moments import Moments
+from polars_ml.threads import parallel_map
+
+S = TypeVar("S")
+X = TypeVar("X")
+
+_Arrays: TypeAlias = tuple[ColumnViews, Vector | None, int, ColumnViews | None]
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """The steps fitted so far, as a function of raw batches."""
+
+    apply: Callable[[pl.DataFrame], pl.DataFrame]
+    reads: list[str]  # The source columns that it needs.
+    writes: frozenset[str]  # The columns that it adds or rewrites.
+    inputs: Features  # The model's inputs, up to and including the step being fitted.
+
+
+@dataclass
+class Dataset:
+    """What `Step.fit` reads from. The rules for input are applied here, for every step."""
+
+    source: Source
+    schema: Schema  # Of the frame that this step is given.
+    features: Features
+    weights: str | None = None
+    roles: list[str] = field(default_factory=list)  # Its other columns, the weights included.
+    label: str = "fit"
+    upstream: Upstream | None = None
+    guessed: bool = False  # Whether the features were chosen by default.
+    cross_wanted: bool = False  # Whether the next step will reuse the cross-products.
+    known: Moments | None = None
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether `block` and `frame` are available."""
+        return isinstance(self.source, FrameSource)
+
+    @property
+    def n_seen(self) -> int | None:
+        """The number of rows, usable or not, of a source in memory."""
+        return self.source.frame.height if isinstance(self.source, FrameSource) else None
+
+    @property
+    def inputs(self) -> Features:
+        """The model's inputs: the features themselves, unless earlier steps made them."""
+        return self.features if self.upstream is None else self.upstream.inputs
+
+    def moments(self, *, cross: bool = False) -> Moments:
+        """The numeric features' moments, read once and checked."""
+        if self.known is None or (cross and self.known.complete.cross is None):
+            features, weights = self.features, self.weights
+            moments = self.reduce_frames(
+                lambda frame, _: (features.read(frame), len(frame), read_weights(frame, weights)),
+                partial(checks.measured, features.names, cross or self.cross_wanted),
+                Moments.merge,
+            )
+            checks.refuse_no_rows(moments, weights)
+            checks.refuse_extremes(moments, features.names)
+            if self.guessed:
+                checks.refuse_mixed_scaling(moments, features, self.schema, self.source.peek)
+            self.known = moments
+        return self.known
+
+    def require_rows(self, minimum: int, purpose: str) -> Moments:
+        """The moments, provided that enough rows are complete for a purpose like "3 clusters"."""
+        moments = self.moments()
+        checks.refuse_too_few_rows(moments, self.features.names, minimum, purpose)
+        return moments
+
+    def warn_if_unscaled(self) -> None:
+        """Warn if one feature's units would drown another's in distances."""
+        checks.warn_if_unscaled(self.moments(), self.features)
+
+    def reduce(
+        self, summarize: Callable[[Block], S], merge: Callable[[S, S], S], *, inputs: bool = False
+    ) -> S:
+        """Make one pass over the blocks. `summarize` runs on worker threads, or other machines.
+
+        It must not use Polars, nor hold this dataset. Row order may differ between passes.
+        """
+        read, build = self._block_reader(inputs)
+        return self.source.reduce(self._pass(read, lambda x: summarize(build(x)), merge))
+
+    def reduce_frames(
+        self,
+        read: Callable[[pl.DataFrame, int], X],
+        summarize: Callable[[X], S],
+        merge: Callable[[S, S], S],
+    ) -> S:
+        """Make one pass for a step that needs labels too, and so drops its own missing rows.
+
+        `read` takes a batch with the features and role columns, and its number, and returns
+        arrays for `summarize`, which is bound by the same rules as in `reduce`.
+        """
+        upstream = self.upstream
+        if upstream is None:
+            return self.source.reduce(self._pass(read, summarize, merge))
+        return self.source.reduce(
+            self._pass(lambda raw, number: read(upstream.apply(raw), number), summarize, merge)
+        )
+
+    def frame(self) -> pl.DataFrame:
+        """All rows of the features and role columns, for a source in memory."""
+        raw = self._raw()
+        return raw if self.upstream is None else self.upstream.apply(raw)
+
+    def block(self) -> Block:
+        """All usable rows as one block, for a source in memory. This is a fit's one copy."""
+        read, build = self._block_reader(inputs=False)
+        raw, rows = self._raw(), batch_rows(len(self.features.names))
+        if raw.height <= rows:
+            return build(read(raw, 0))
+        moments = self.moments()
+        values = np.empty((len(self.features.names), moments.n_rows))
+        batches = (read(batch, number) for number, batch in enumerate(slices(raw, rows)))
+        if moments.n_rows == moments.n_seen:
+
+            def copy(batch: _Arrays) -> Vector | None:
+                columns, weights, number, _ = batch
+                np.stack(list(columns), out=values[:, number * rows : (number + 1) * rows])
+                return weights
+
+            weights, kept = list(parallel_map(copy, batches)), None
+            scale = moments.weight_scale
+        else:
+            weights, masks, at, scale = [], [], 0, 1.0
+            for block in parallel_map(build, batches):
+                n = block.values.shape[1]
+                values[:, at : at + n] = block.values
+                weights.append(block.weights)
+                masks.append(np.ones(n, dtype=bool) if block.kept is None else block.kept)
+                at += n
+            kept = np.concatenate(masks)
+        given = [part for part in weights if part is not None]
+        return Block(values, np.concatenate(given) * scale if given else None, kept)
+
+    def _raw(self) -> pl.DataFrame:
+        if not self.in_memory:
+            raise RuntimeError(f"{self.label} asked for all rows of a streamed source")
+        return self.source.peek(self._source_columns())
+
+    def _source_columns(self) -> list[str]:
+        own = unique([*self.features.columns, *self.roles])
+        if self.upstream is None:
+            return own
+        return unique([*self.upstream.reads, *(n for n in own if n not in self.upstream.writes)])
+
+    def _pass(
+        self,
+        read: Callable[[pl.DataFrame, int], X],
+        summarize: Callable[[X], S],
+        merge: Callable[[S, S], S],
+    ) -> Pass[S]:
+        rows = batch_rows(max(len(self.features.names), len(self.inputs.names)))
+        return Pass(self.label, self._source_columns(), rows, read, summarize, merge)
+
+    def _block_reader(
+        self, inputs: bool
+    ) -> tuple[Callable[[pl.DataFrame, int], _Arrays], Callable[[_Arrays], Block]]:
+        """The two halves of making a block: the Polars half and the NumPy half."""
+        features, weights, upstream = self.features, self.weights, self.upstream
+        originals = self.inputs if inputs else None
+        scale = 1.0 if weights is None else self.require_rows(1, "a fit").weight_scale
+
+        def read(raw: pl.DataFrame, number: int) -> _Arrays:
+            frame = raw if upstream is None else upstream.apply(raw)
+            given = None if originals is None else originals.read(raw)
+            return features.read(frame), read_weights(frame, weights), number, given
+
+        def build(arrays: _Arrays) -> Block:
+            columns, weights, number, given = arrays
+            block = to_block(columns, features.names, None if weights is None else weights * scale)
+            kept_inputs = None if given is None else keep_rows(np.array(given), block.kept)
+            return replace(block, number=number, inputs=kept_inputs)
+
+        return read, build
