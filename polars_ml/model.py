@@ -1,0 +1,175 @@
+"""A model: a sequence of fitted steps."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from html import escape
+from typing import TYPE_CHECKING, TypeVar
+
+import polars as pl
+
+from polars_ml.data.choice import check_same_shape
+from polars_ml.data.features import Schema, present, require_columns, schema_of
+from polars_ml.data.text import refuse_numbers_as_text
+from polars_ml.errors import InputError, quoted
+from polars_ml.steps.base import Fitted, Transformer
+from polars_ml.steps.chain import attach_lazily, inputs_of
+from polars_ml.steps.tables import INDEX
+
+if TYPE_CHECKING:
+    from polars_ml.plots import Plots
+
+FrameT = TypeVar("FrameT", pl.DataFrame, pl.LazyFrame)
+
+
+class Model:
+    """Fitted steps, in order. Get one from `frame.ml.fit` or `store.load`; it never changes."""
+
+    def __init__(self, steps: Sequence[Fitted]) -> None:
+        self._steps = tuple(steps)
+
+    @property
+    def steps(self) -> tuple[Fitted, ...]:
+        """Each step's options (`.step`) and its own tables (`.tables`)."""
+        return self._steps
+
+    @property
+    def tables(self) -> Mapping[str, pl.DataFrame]:
+        """The results by table name. `step` tells which step a row is from, counting from 0.
+
+        Examples
+        --------
+        >>> model = pl.DataFrame({"spend": [10, 20, 30]}).ml.fit(pml.Standardize())
+        >>> model.tables["feature_scaling"].rows()
+        [(0, 'spend', 20.0, 10.0)]
+        """
+        return _Tables(self._steps)
+
+    def transform(self, frame: FrameT) -> FrameT:
+        """Apply the model to a frame, without refitting. Columns are matched by name.
+
+        A row that misses a feature gets null results. A LazyFrame stays lazy, and streams.
+
+        Examples
+        --------
+        >>> model = pl.DataFrame({"spend": [10, 20, 30]}).ml.fit(pml.Standardize())
+        >>> model.transform(pl.DataFrame({"spend": [40, None]}))["spend"].to_list()
+        [2.0, None]
+        """
+        schema = schema_of(frame)
+        if not any(fitted.outputs for fitted in self._steps):
+            raise InputError(
+                f"{type(self._steps[-1].step).__name__} adds no columns to a frame",
+                f"its results are in `model.tables`: {quoted(self.tables)}.",
+            )
+        if isinstance(frame, pl.DataFrame):
+            refuse_numbers_as_text(frame, present(list(inputs_of(self._steps)), schema))
+        for fitted in self._steps:
+            if isinstance(fitted.step, Transformer):
+                after = _checked_schema(fitted, fitted.step, schema)
+                if isinstance(frame, pl.DataFrame):
+                    frame = fitted.apply(frame)
+                else:
+                    reads = [*fitted.features.columns, *fitted.step.also_reads(schema)]
+                    frame = attach_lazily(
+                        frame,
+                        present(reads, schema),
+                        fitted.compute,
+                        fitted.outputs,
+                        after,
+                        row_wise=fitted.step.ROW_WISE,
+                    )
+                schema = after
+        return frame
+
+    def to_sql(self, table: str) -> str:
+        """A DuckDB query that applies this Standardize, PCA or KMeans model to a table or view.
+
+        It returns the columns that `transform` does, and needs nothing but the table.
+        """
+        from polars_ml.scoring_sql import scoring_query
+
+        return scoring_query(self._steps, table)
+
+    def drift(self, frame: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
+        """Compare a frame with the training data, one figure a row. A LazyFrame streams.
+
+        `metric` is `mean`, `std` or `missing_share` for a `feature`, `share` for a `cluster`,
+        or `mean_distance`. `shift` is in training standard deviations for a mean, a difference
+        for a share, and a relative change otherwise. `drifted` marks the large ones.
+        """
+        from polars_ml.drift import drift_table
+
+        return drift_table(self._steps, frame)
+
+    @property
+    def plot(self) -> "Plots":
+        """Charts of the results, as in `model.plot.scree()`. They need the `plot` extra."""
+        from polars_ml.plots import Plots
+
+        return Plots(self)
+
+    def __repr__(self) -> str:
+        lines = ["Model"]
+        for place, fitted in enumerate(self._steps):
+            title, *details = _summary(fitted)
+            lines += [f"  {place}: {title}", *(f"     {line}" for line in details if line)]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        def row(tag: str, cells: Sequence[str]) -> str:
+            inner = (f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in cells)
+            return f"<tr>{''.join(inner)}</tr>"
+
+        head = row("th", ["", "Step", "Columns", "Rows", "Result"])
+        body = "".join(
+            row("td", [str(place), *(text.removeprefix("columns: ") for text in _summary(fitted))])
+            for place, fitted in enumerate(self._steps)
+        )
+        filled = ", ".join(name for name, table in self.tables.items() if table.height)
+        return f"<table>{head}{body}</table><small>Tables: {escape(filled)}</small>"
+
+
+def _checked_schema(fitted: Fitted, step: Transformer, schema: Schema) -> Schema:
+    check_same_shape(fitted.features, schema)
+    require_columns(schema, step.also_reads(schema))
+    return step.schema_after(fitted.features, schema, fitted.outputs)
+
+
+def _summary(fitted: Fitted) -> list[str]:
+    """The step's call, columns, rows and headline figures."""
+    metrics = fitted.tables["model_metrics"]
+    used, dropped = (
+        fitted.metric(name) or metrics.filter(metric=name)["value"].sum()
+        for name in ("n_rows", "n_dropped")
+    )
+    return [
+        fitted.step.describe(skip=("columns",)),
+        f"columns: {quoted(fitted.features.columns)}",
+        f"{used:,.0f} rows used, {dropped:,.0f} dropped",
+        fitted.step.headline(fitted),
+    ]
+
+
+class _Tables(Mapping[str, pl.DataFrame]):
+    """The steps' tables, stacked by name. Each look-up gives a frame of its own."""
+
+    def __init__(self, steps: Sequence[Fitted]) -> None:
+        self._steps = steps
+        self._names = list(dict.fromkeys(name for fitted in steps for name in fitted.tables))
+
+    def __getitem__(self, name: str) -> pl.DataFrame:
+        if name not in self._names:
+            raise KeyError(f"this model has no table {name!r}; it has {quoted(self._names, 30)}")
+        return pl.concat(
+            table.select(pl.repeat(place, table.height, dtype=INDEX).alias("step"), pl.all())
+            for place, fitted in enumerate(self._steps)
+            if (table := fitted.tables.get(name)) is not None
+        )
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"Tables({quoted(self._names, 30)})"

@@ -1,0 +1,237 @@
+"""Principal component analysis."""
+
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral, Real
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from polars_ml.data.blocks import batch_rows, refuse_infinity, slices
+from polars_ml.data.choice import Columns
+from polars_ml.data.dataset import Dataset
+from polars_ml.data.features import Features, Schema
+from polars_ml.errors import InputError, LimitError, TooFewRowsError
+from polars_ml.kernels.arrays import ColumnViews, Matrix, Vector
+from polars_ml.kernels.components import axes_of, project, residual_squares, with_fixed_signs
+from polars_ml.kernels.moments import reciprocal
+from polars_ml.kernels.wide import wide_axes
+from polars_ml.progress import track
+from polars_ml.steps.base import Applier, Fitted, Transformer
+from polars_ml.steps.standardize import scaling_of
+from polars_ml.steps.tables import (
+    FEATURE_SCALING,
+    INDEX,
+    REAL,
+    TEXT,
+    Tables,
+    metrics_table,
+    scaling_table,
+    table,
+)
+from polars_ml.threads import parallel_map
+
+MAX_SIDE = 10_000  # The smaller of rows and features: the side of the matrix to decompose.
+_WIDE_MIN_FEATURES = 256
+
+PCA_VARIANCE: Schema = {
+    "component": INDEX,
+    "variance": REAL,
+    "share": REAL,
+    "cumulative_share": REAL,
+}
+PCA_LOADINGS: Schema = {"component": INDEX, "feature": TEXT, "loading": REAL}
+
+
+class _Solution(NamedTuple):
+    centre: Vector
+    factor: Vector
+    axes: Matrix
+    variances: Vector
+    total: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PCA(Transformer):
+    """The step of `frame.ml.pca`, which describes the options."""
+
+    n: int | float | None = None
+    columns: Columns | None = None
+    _: KW_ONLY
+    standardize: bool = False
+    weights: str | None = None
+    keep: bool = False
+    reconstruction_error: bool = False
+    prefix: str = ""
+
+    TABLES: ClassVar = {
+        "feature_scaling": FEATURE_SCALING,
+        "pca_variance": PCA_VARIANCE,
+        "pca_loadings": PCA_LOADINGS,
+    }
+    ROLES: ClassVar = ("weights",)
+
+    def __post_init__(self) -> None:
+        n: object = self.n
+        is_count = isinstance(n, Integral) and not isinstance(n, bool) and int(n) >= 1
+        if not (n is None or is_count or (isinstance(n, Real) and 0 < float(n) < 1)):
+            raise InputError(
+                f"`n` must be a count of components, a share between 0 and 1, or None; got {n!r}"
+            )
+
+    @property
+    def _share(self) -> float | None:
+        return self.n if self.n is not None and self.n < 1 else None
+
+    @property
+    def _count(self) -> int | None:
+        return int(self.n) if self.n is not None and self.n >= 1 else None
+
+    def learn(self, data: Dataset) -> Tables:
+        centre, _, axes, variances, total = self._solve(data)
+        moments, names = data.moments(), pl.Series(data.features.names)
+        components, shares = np.arange(1, len(axes) + 1), variances / total
+        tables = {
+            "model_metrics": metrics_table(
+                moments.n_rows, moments.n_seen, total_variance=total, explained_share=shares.sum()
+            ),
+            "pca_variance": table(
+                PCA_VARIANCE,
+                component=components,
+                variance=variances,
+                share=shares,
+                cumulative_share=np.minimum(shares.cumsum(), 1.0),
+            ),
+            "pca_loadings": table(
+                PCA_LOADINGS,
+                component=components.repeat(len(names)),
+                feature=names.gather(np.tile(np.arange(len(names)), len(axes))),
+                loading=axes.ravel(),
+            ),
+        }
+        if self.standardize:
+            tables["feature_scaling"] = scaling_table(data.features, centre, moments.complete.std())
+        return tables
+
+    def _solve(self, data: Dataset) -> _Solution:
+        d = len(data.features.names)
+        n_seen = data.n_seen
+        wide = n_seen is not None and d > max(n_seen, _WIDE_MIN_FEATURES)
+        if (side := n_seen if wide and n_seen else d) > MAX_SIDE:
+            raise LimitError(
+                f"PCA takes at most {MAX_SIDE:,} rows or at most {MAX_SIDE:,} features, but the "
+                f"smaller of the two is {side:,}",
+                "fit on a sample of the rows, then `transform` all of them.",
+            )
+        data.moments(cross=not wide)
+        moments = data.require_rows(max(2, self._count or 0), f"PCA({self.n})")
+        spread = moments.complete
+        factor = reciprocal(spread.std()) if self.standardize else np.ones(d)
+        total = float(spread.variance() @ factor**2)
+        if total == 0:
+            raise TooFewRowsError("PCA needs a column that varies, but all are constant")
+        if not self.standardize:
+            data.warn_if_unscaled()
+        if wide:
+            variances, axes = wide_axes(_weighted_rows(data, factor), self._count)
+        else:
+            variances, axes = axes_of(spread.covariance() * factor * factor[:, None], self._count)
+        count = min(len(axes), moments.n_rows)
+        if self._share is not None:
+            count = min(count, 1 + int((variances.cumsum() / total < self._share - 1e-12).sum()))
+        axes = np.ascontiguousarray(with_fixed_signs(axes[:count]))
+        return _Solution(spread.mean, factor, axes, variances[:count], total)
+
+    def cannot_stream(self, features: Features) -> str | None:
+        if len(features.names) <= MAX_SIDE:
+            return None
+        return f"with more than {MAX_SIDE:,} features it works from the products between rows"
+
+    def needs_cross(self, features: Features) -> bool:
+        return len(features.names) <= MAX_SIDE
+
+    def outputs(self, features: Features, schema: Schema) -> Schema:
+        d = len(features.names)
+        if (self._count or 0) > d:
+            raise InputError(
+                f"`n` asks for {self.n} components, but there are only {d} features",
+                f"pass at most {d}, or None for all.",
+            )
+        return self._schema(self._count or d)
+
+    def fitted_outputs(self, fitted: Fitted) -> Schema:
+        return self._schema(fitted.tables["pca_variance"].height)
+
+    def _schema(self, count: int) -> Schema:
+        names = [f"pc{component}" for component in range(1, count + 1)]
+        names += ["reconstruction_error"] * self.reconstruction_error
+        return {self.prefix + name: REAL for name in names}
+
+    def require_known_outputs(self, schema: Schema) -> None:
+        if self._share is not None:
+            raise InputError(
+                f"a lazy verb or an expression must know its columns, which a share ({self.n}) "
+                "leaves to the data",
+                f"pass a count, or use `frame.ml.fit(pml.PCA({self.n})).transform(frame)`.",
+            )
+
+    def consumes(self, features: Features) -> tuple[str, ...]:
+        return () if self.keep else features.columns
+
+    def passes_on(self, features: Features, outputs: Schema) -> list[str]:
+        return list(outputs)[: len(outputs) - self.reconstruction_error]
+
+    def applier(self, fitted: Fitted) -> Applier:
+        centre, factor = scaling_of(fitted)
+        axes = fitted.vector("pca_loadings", "loading").reshape(-1, len(centre))
+        return lambda frame: self._scores(frame, fitted.features, centre, factor, axes)
+
+    def fit_apply(self, data: Dataset) -> list[pl.Series]:
+        centre, factor, axes, _, _ = self._solve(data)
+        return self._scores(data.frame(), data.features, centre, factor, axes)
+
+    def _scores(
+        self, frame: pl.DataFrame, features: Features, centre: Vector, factor: Vector, axes: Matrix
+    ) -> list[pl.Series]:
+        names = list(self._schema(len(axes)))
+        out = [np.empty(frame.height) for _ in names]
+        rows, scaled_axes = batch_rows(len(centre)), axes * factor
+
+        def score(batch: tuple[int, ColumnViews]) -> bool:
+            number, columns = batch
+            parts = [column[number * rows : (number + 1) * rows] for column in out]
+            project(columns, centre, scaled_axes, parts[: len(axes)])
+            if self.reconstruction_error:
+                parts[-1][:] = residual_squares(columns, centre, factor, axes)
+            has_gaps = not np.isfinite(parts[0]).all()
+            if has_gaps:
+                refuse_infinity(columns, features.names)
+            return has_gaps
+
+        batches = enumerate(map(features.read, slices(frame[features.numeric], rows)))
+        gaps = any(list(track(parallel_map(score, batches), "PCA", -(-frame.height // rows))))
+        return [pl.Series(name, x, nan_to_null=gaps) for name, x in zip(names, out, strict=True)]
+
+    def headline(self, fitted: Fitted) -> str:
+        shares = fitted.vector("pca_variance", "share")
+        subject = (
+            "1 component explains" if len(shares) == 1 else f"{len(shares)} components explain"
+        )
+        return f"{subject} {shares.sum():.1%} of the variance"
+
+
+def _weighted_rows(data: Dataset, factor: Vector) -> Matrix:
+    """The rows (d, n), centred and scaled so that their cross-products are the covariances."""
+    block, moments = data.block(), data.moments()
+    spread, factor = moments.complete, factor / np.sqrt(moments.n_rows - 1)
+
+    def prepare(start: int) -> None:
+        part = slice(start, start + 32)
+        band = block.values[part]
+        band -= spread.mean[part, None]
+        band *= factor[part, None]
+        if block.weights is not None:
+            band *= np.sqrt(block.weights)
+
+    list(parallel_map(prepare, range(0, len(factor), 32)))
+    return block.values
