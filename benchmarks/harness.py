@@ -1,0 +1,94 @@
+"""Time one job against its peers."""
+
+import gc
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import psutil
+
+_SECONDS_PER_SIDE = 1.5
+_MOST_RUNS = 15
+
+
+@dataclass
+class Contest:
+    """Calls that do the same work, each from a Polars frame to a Polars frame."""
+
+    ours: Callable[[], Any]
+    peers: dict[str, Callable[[], Any]]
+    # Given our result and each peer's by name: raises if they disagree, and may return a note.
+    check: Callable[[Any, dict[str, Any]], str | None]
+    input_bytes: int = 0  # The size of the columns used, to set peak memory against.
+    # For a peer that times itself or does a stated share of the work: its result to seconds.
+    seconds: dict[str, Callable[[Any], float]] = field(default_factory=dict)
+
+
+@dataclass
+class Job:
+    """One row of the report. `must` and `goal` are ratios of the fastest peer's time to ours."""
+
+    name: str
+    input: str
+    setup: Callable[[], Contest]
+    must: float = 1.0
+    goal: float | None = None
+    suite: str = "headline"  # Or "wide": other interfaces, sizes and awkward inputs.
+
+
+def run(job: Job) -> dict[str, Any]:
+    """Check the answers, then take each side's best time. Slow sides run only once."""
+    contest = job.setup()
+    ours, peak = _with_peak_memory(contest.ours)
+    first = {name: _timed(call) for name, call in contest.peers.items()}
+    note = contest.check(ours, {name: result for name, (result, _) in first.items()})
+    peers = {
+        name: contest.seconds[name](result) if name in contest.seconds else seconds
+        for name, (result, seconds) in first.items()
+    }
+    del ours, first
+    for name in peers.keys() - contest.seconds.keys():
+        if peers[name] < 2 * _SECONDS_PER_SIDE:
+            peers[name] = min(peers[name], _best(contest.peers[name]))
+    return {"ours": _best(contest.ours), "peers": peers, "peak": peak, "note": note or "",
+            "input_bytes": contest.input_bytes}  # fmt: skip
+
+
+def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    result = call()
+    return result, time.perf_counter() - start
+
+
+def _best(call: Callable[[], Any]) -> float:
+    gc.collect()
+    time.sleep(0.2)  # Lets the other side's OpenMP and BLAS threads stop spinning.
+    times = [_timed(call)[1]]
+    while sum(times) < _SECONDS_PER_SIDE and len(times) < _MOST_RUNS:
+        times.append(_timed(call)[1])
+    return min(times)
+
+
+def _with_peak_memory(call: Callable[[], Any]) -> tuple[Any, int]:
+    """The result of a warm call, and the most resident memory that it added, result included."""
+    call()
+    gc.collect()
+    time.sleep(1.2)  # Polars' allocator hands freed pages back after a moment.
+    process, finished = psutil.Process(), threading.Event()
+    before = peak = process.memory_info().rss
+
+    def watch() -> None:
+        nonlocal peak
+        while not finished.wait(0.001):
+            peak = max(peak, process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        result = call()
+    finally:
+        finished.set()
+        watcher.join()
+    return result, max(peak, process.memory_info().rss) - before
