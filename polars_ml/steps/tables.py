@@ -26,6 +26,7 @@ MODEL_FEATURES: Schema = {
     "missing_share": REAL,
 }
 FEATURE_SCALING: Schema = {"feature": TEXT, "mean": REAL, "std": REAL}
+CLUSTER_SUMMARY: Schema = {"cluster": INDEX, "n_rows": COUNT, "share": REAL, "inertia": REAL}
 
 
 def table(schema: Schema, /, **columns: Any) -> pl.DataFrame:
