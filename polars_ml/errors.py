@@ -2,11 +2,14 @@
 
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
 
 _PACKAGE = str(Path(__file__).parent)
+_issued: ContextVar[dict[object, object] | None] = ContextVar("issued", default=None)
 
 
 class PolarsMLError(Exception):
@@ -39,10 +42,23 @@ class PolarsMLWarning(UserWarning):
 def warn(message: str) -> None:
     """Issue a `PolarsMLWarning` that points at the caller's line, outside this package."""
     frame: FrameType | None = sys._getframe()
+    issued, this_call = _issued.get(), object()
+    if issued is not None and issued.setdefault(sys._getframe(1).f_code, this_call) is not this_call:
+        return
     level = 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, PolarsMLWarning, stacklevel=level)
+
+
+@contextmanager
+def each_warning_once(issued: dict[object, object]) -> Iterator[None]:
+    """Let through one warning of each kind, among all the blocks that share this dict."""
+    token = _issued.set(issued)
+    try:
+        yield
+    finally:
+        _issued.reset(token)
 
 
 def quoted(names: Iterable[object], most: int = 12) -> str:

@@ -10,8 +10,9 @@ from polars_ml import config
 from polars_ml.data.cluster import ClusterSource
 from polars_ml.data.dataset import Upstream
 from polars_ml.data.features import Features, Schema, present, schema_of, unique
+from polars_ml.data.files import naming_bad_files
 from polars_ml.data.sources import FrameSource, Source
-from polars_ml.data.streaming import LazySource, naming_bad_files
+from polars_ml.data.streaming import LazySource
 from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError, LimitError
 from polars_ml.model import Model

@@ -7,9 +7,10 @@ from typing import Any
 import polars as pl
 
 from polars_ml.data.features import Schema
+from polars_ml.data.files import READ_ERRORS, naming_bad_files, scanned_files
 from polars_ml.data.sources import Pass, S, Source
 from polars_ml.data.streaming import LazySource
-from polars_ml.errors import InputError, PolarsMLError
+from polars_ml.errors import InputError, PolarsMLError, quoted
 from polars_ml.progress import track
 
 _BATCHES_PER_PART = 1 << 32  # Keeps batch numbers, which seed random draws, apart.
@@ -30,7 +31,10 @@ class ClusterSource(Source):
         self._schemas: list[Schema] = self._client.gather(
             [self._submit(_schema, place) for place in range(len(parts))]
         )
-        self.schema = self._schemas[0]
+        self.schema = {
+            name: next((s[name] for s in self._schemas if s.get(name, pl.Null) != pl.Null), dtype)
+            for name, dtype in self._schemas[0].items()
+        }
 
     def reduce(self, task: Pass[S]) -> S:
         self._check_schemas(task.columns)
@@ -59,10 +63,11 @@ class ClusterSource(Source):
         for place, schema in enumerate(self._schemas):
             for name in columns:
                 found, wanted = schema.get(name), self.schema[name]
-                if found != wanted:
+                # A partition with no values in a column may have no type for it either.
+                if found != wanted and found != pl.Null:
                     problem = "no such column" if found is None else str(found)
                     raise InputError(
-                        f"column {name!r} is {wanted} in part 0, but "
+                        f"column {name!r} is {wanted} in an earlier part, but "
                         f"{_describe(self._parts[place], place)} has {problem}",
                         "give every part the same schema, with `cast` or `rename`.",
                     )
@@ -84,13 +89,15 @@ def _current_client() -> Any:
 
 
 def _describe(part: pl.LazyFrame, place: int) -> str:
-    return f"part {place}"
+    paths = [path for _, paths in scanned_files(part) for path in paths]
+    return f"part {place} ({quoted(paths, 3)})" if paths else f"part {place}"
 
 
 def _on_part(function: Any, part: pl.LazyFrame, place: int, *arguments: Any) -> Any:
     try:
-        return function(LazySource(part), place, *arguments)
-    except (pl.exceptions.PolarsError, OSError) as error:
+        with naming_bad_files(part):
+            return function(LazySource(part), place, *arguments)
+    except READ_ERRORS as error:
         raise InputError(f"{_describe(part, place)} cannot be read: {error}") from None
 
 

@@ -1,7 +1,6 @@
 """A LazyFrame as a source of batches, read anew on each pass."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import polars as pl
@@ -58,8 +57,3 @@ def _recut(
             rest, started = rest.slice(rows), True
     if rest.height or not started:
         yield rest
-
-
-@contextmanager
-def naming_bad_files(query: pl.LazyFrame) -> Iterator[None]:
-    yield

@@ -1,10 +1,76 @@
-"""The verbs on an expression."""
+"""`expr.ml`: the verbs inside expressions."""
+
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from polars_ml.data.features import is_number
+from polars_ml.namespace.grouped import GroupFit
+from polars_ml.namespace.zscore import z_score
+from polars_ml.steps.base import Transformer
+from polars_ml.steps.pca import PCA
+from polars_ml.steps.standardize import Standardize
+
 
 class ExprNamespace:
-    """`expr.ml`."""
+    """The verbs of a numeric, struct or Array expression.
+
+    Each is fitted to the whole column, or to each group under `.over()` and in `.agg()`, and
+    gives what the frame verb gives on those rows. A group too small to fit gets nulls, with one
+    warning. `weights` names a field of the struct.
+    """
 
     def __init__(self, expr: pl.Expr) -> None:
         self._expr = expr
+
+    def standardize(self, *, ddof: int = 1, weights: str | None = None) -> pl.Expr:
+        """Z-scores, with the input's name and shape. A numeric column's are native Polars.
+
+        Examples
+        --------
+        >>> frame = pl.DataFrame({"shop": ["a", "a", "a", "b"], "spend": [1, 2, 3, 50]})
+        >>> frame.select(pl.col("spend").ml.standardize().over("shop"))["spend"].to_list()
+        [-1.0, 0.0, 1.0, 0.0]
+        """
+        step = Standardize(ddof=ddof, weights=weights)
+
+        def build(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+            if is_number(dtype) and weights is None:
+                return z_score(expr, dtype, ddof).alias(expr.meta.output_name())
+            return _by_group(step, expr, dtype, packed=isinstance(dtype, pl.Struct), in_place=True)
+
+        return self._expr.pipe_with_dtype(build)
+
+    def pca(
+        self,
+        n: int | None = None,
+        *,
+        standardize: bool = False,
+        weights: str | None = None,
+        reconstruction_error: bool = False,
+    ) -> pl.Expr:
+        """A struct named `pca`, with the fields `pc1`, `pc2`… `n` is a count, or None for all.
+
+        Examples
+        --------
+        >>> frame = pl.DataFrame({"x": [0, 3, 6], "y": [0, 4, 8]})
+        >>> frame.select(pl.struct("x", "y").ml.pca(1)).schema
+        Schema([('pca', Struct({'pc1': Float64}))])
+        """
+        step = PCA(
+            n, standardize=standardize, weights=weights, reconstruction_error=reconstruction_error
+        )
+        step.require_known_outputs({})
+        return self._fit(step, packed=True).alias("pca")
+
+    def _fit(self, step: Transformer, *, packed: bool) -> pl.Expr:
+        return self._expr.pipe_with_dtype(
+            lambda expr, dtype: _by_group(step, expr, dtype, packed=packed, in_place=False)
+        )
+
+
+def _by_group(
+    step: Transformer, expr: pl.Expr, dtype: pl.DataType, *, packed: bool, in_place: bool
+) -> pl.Expr:
+    fit = GroupFit(step, expr.meta.output_name(), dtype, packed=packed, in_place=in_place)
+    return expr.map_batches(fit, fit.dtype, is_elementwise=False)
