@@ -43,7 +43,10 @@ def warn(message: str) -> None:
     """Issue a `PolarsMLWarning` that points at the caller's line, outside this package."""
     frame: FrameType | None = sys._getframe()
     issued, this_call = _issued.get(), object()
-    if issued is not None and issued.setdefault(sys._getframe(1).f_code, this_call) is not this_call:
+    if (
+        issued is not None
+        and issued.setdefault(sys._getframe(1).f_code, this_call) is not this_call
+    ):
         return
     level = 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):

@@ -137,10 +137,7 @@ def _checked_schema(fitted: Fitted, step: Transformer, schema: Schema) -> Schema
 def _summary(fitted: Fitted) -> list[str]:
     """The step's call, columns, rows and headline figures."""
     metrics = fitted.tables["model_metrics"]
-    used, dropped = (
-        fitted.metric(name) or metrics.filter(metric=name)["value"].sum()
-        for name in ("n_rows", "n_dropped")
-    )
+    used, dropped = (metrics.filter(metric=name)["value"].sum() for name in ("n_rows", "n_dropped"))
     return [
         fitted.step.describe(skip=("columns",)),
         f"columns: {quoted(fitted.features.columns)}",

@@ -31,7 +31,9 @@ class Block:
 
 def batch_rows(n_features: int) -> int:
     """The rows in a batch. Cutting by position keeps results free of chunking and threads."""
-    return max(_BATCH_MIN_ROWS, _BATCH_VALUES // max(n_features, 8))
+    rows = _BATCH_VALUES // max(n_features, 8)
+    # Each column of each batch costs some Python, so wide batches may be four times as large.
+    return max(rows, min(4 * rows, 4 * _BATCH_MIN_ROWS), _BATCH_MIN_ROWS)
 
 
 def slices(frame: pl.DataFrame, rows: int) -> Iterator[pl.DataFrame]:

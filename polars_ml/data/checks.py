@@ -68,7 +68,7 @@ def refuse_too_few_rows(moments: Moments, names: Sequence[str], minimum: int, pu
 
 
 def refuse_mixed_scaling(
-    moments: Moments, features: Features, schema: Schema, peek: Callable[[list[str]], pl.DataFrame]
+    moments: Moments, features: Features, schema: Schema, peek: Callable[[str], pl.Series]
 ) -> None:
     """Refuse a default choice that holds both exact z-scores and unscaled columns."""
     spread = moments.by_column
@@ -89,7 +89,10 @@ def refuse_mixed_scaling(
         name
         for name in scaled
         if name not in unscaled
-        and (name in features.widths or (schema[name].is_float() and not _is_coded(peek([name]))))
+        and (
+            name in features.widths
+            or (schema[name].is_float() and not (peek(name).abs() == 1).all())
+        )
     ]
     if scaled:
         raise InputError(
@@ -97,10 +100,6 @@ def refuse_mixed_scaling(
             f"({quoted(unscaled)}): which columns were meant?",
             f"name them, as in `columns={scaled[:12]!r}`, or standardize them all.",
         )
-
-
-def _is_coded(column: pl.DataFrame) -> bool:
-    return bool((column.to_series().abs() == 1).all())
 
 
 def warn_if_unscaled(moments: Moments, features: Features) -> None:

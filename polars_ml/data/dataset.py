@@ -71,12 +71,20 @@ class Dataset:
                 partial(checks.measured, features.names, cross or self.cross_wanted),
                 Moments.merge,
             )
-            checks.refuse_no_rows(moments, weights)
-            checks.refuse_extremes(moments, features.names)
-            if self.guessed:
-                checks.refuse_mixed_scaling(moments, features, self.schema, self.source.peek)
-            self.known = moments
+            return self.accept(moments)
         return self.known
+
+    def accept(self, moments: Moments) -> Moments:
+        """Check and keep the numeric features' moments, which a step may measure in its own pass."""
+        checks.refuse_no_rows(moments, self.weights)
+        checks.refuse_extremes(moments, self.features.names)
+        if self.guessed:
+            checks.refuse_mixed_scaling(moments, self.features, self.schema, self._peek)
+        self.known = moments
+        return moments
+
+    def _peek(self, column: str) -> pl.Series:
+        return self.source.peek([column]).to_series()
 
     def require_rows(self, minimum: int, purpose: str) -> Moments:
         """The moments, provided that enough rows are complete for a purpose like "3 clusters"."""

@@ -16,6 +16,7 @@ Schema: TypeAlias = Mapping[str, pl.DataType]
 
 # From this many rows up, a view of each column costs less than a copy of them all.
 _VIEW_MIN_ROWS = 2048
+_STACK_MAX_COLUMNS = 32  # Up to here, Polars' own conversion spends longer waking its threads.
 
 
 def is_number(dtype: pl.DataType) -> bool:
@@ -99,6 +100,8 @@ class Features:
             return self._read_with_arrays(frame)
         if frame.height >= _VIEW_MIN_ROWS:
             return [as_floats(series) for series in frame.get_columns()]
+        if frame.width <= _STACK_MAX_COLUMNS:
+            return np.array([as_floats(series) for series in frame.get_columns()])
         if any(type(dtype) is not pl.Float64 for dtype in frame.dtypes):
             frame = frame.cast(pl.Float64)
         return np.ascontiguousarray(frame.to_numpy().T)

@@ -56,6 +56,8 @@ class FrameSource(Source):
     frame: pl.DataFrame
 
     def reduce(self, task: Pass[S]) -> S:
+        if self.frame.height <= task.rows:  # Small groups are fitted by the thousand.
+            return task.summarize(task.read(self.peek(task.columns), 0))
         return task.run(slices(self.peek(task.columns), task.rows), self.frame.height)
 
     def peek(self, columns: list[str]) -> pl.DataFrame:

@@ -8,7 +8,6 @@ from polars_ml.kernels.arrays import ColumnViews, Mask, Matrix, Vector
 
 # Below this many values NumPy finishes before numba would have loaded.
 FUSED_MIN_VALUES = 1 << 17
-_FUSED_MAX_COLUMNS = 96
 
 
 @dataclass(frozen=True)
@@ -16,7 +15,8 @@ class Spread:
     """The weighted mean and squared deviations of d columns; each vector is (d).
 
     The mean is kept as `origin + offset`, where the origin is a value from the data. So a
-    large offset costs no digits, and a constant column has a spread of exactly 0.
+    large offset costs no digits, and a constant column has a spread of exactly 0. Leading axes
+    may stack several sets of rows.
     """
 
     count: Vector
@@ -43,7 +43,7 @@ class Spread:
         """The covariance matrix, of a spread that was measured with cross-products."""
         if self.cross is None:
             raise ValueError("cross-products were not measured")
-        return self.cross * self._per_degree_of_freedom(ddof)
+        return self.cross * self._per_degree_of_freedom(ddof)[..., None]
 
     def _per_degree_of_freedom(self, ddof: int) -> Vector:
         return _ratio(self.count, self.weight * np.maximum(self.count - ddof, 0))
@@ -58,7 +58,7 @@ class Spread:
         pull = gap * self.weight * share
         cross = None
         if self.cross is not None and other.cross is not None:
-            cross = np.outer(pull, gap)
+            cross = pull[..., :, None] * gap[..., None, :]
             cross += self.cross
             cross += other.cross
         squares = self.squares + other.squares + pull * gap
@@ -122,7 +122,7 @@ def measure(columns: ColumnViews, n: int, weights: Vector | None, *, cross: bool
     """
     n_weighted = n if weights is None else int(np.count_nonzero(weights))
     origin = _first_values(columns, None if weights is None else weights > 0)
-    gaps_seen = bool(np.isnan(origin).any()) or _starts_with_gaps(columns)
+    gaps_seen = bool(np.isnan(origin).any()) or (cross and _starts_with_gaps(columns))
     by_column = _spread(columns, n, _fill_origin(origin, columns, weights), weights,
                         cross=cross and not gaps_seen)  # fmt: skip
     if not gaps_seen and (by_column.count == n_weighted).all():
@@ -138,8 +138,7 @@ def measure(columns: ColumnViews, n: int, weights: Vector | None, *, cross: bool
 
 def _starts_with_gaps(columns: ColumnViews) -> bool:
     """Whether missing values show early, which saves forming products that must be redone."""
-    head = columns[:, :64] if isinstance(columns, np.ndarray) else [x[:64] for x in columns]
-    return bool(np.isnan(head).any())
+    return isinstance(columns, list) and bool(np.isnan([x[:64] for x in columns[:32]]).any())
 
 
 def _first_values(columns: ColumnViews, usable: Mask | None) -> Vector:
@@ -153,7 +152,7 @@ def _first_values(columns: ColumnViews, usable: Mask | None) -> Vector:
 
 def _fill_origin(origin: Vector, columns: ColumnViews, weights: Vector | None) -> Vector:
     """Replace each missing origin by the first value that its column does have."""
-    for j in np.flatnonzero(~np.isfinite(origin)):
+    for j in (~np.isfinite(origin)).nonzero()[0]:
         present = np.isfinite(columns[j])
         if weights is not None:
             present &= weights > 0
@@ -164,11 +163,12 @@ def _fill_origin(origin: Vector, columns: ColumnViews, weights: Vector | None) -
 def _spread(
     columns: ColumnViews, n: int, origin: Vector, weights: Vector | None, *, cross: bool
 ) -> Spread:
-    d = len(columns)
-    if n * d >= FUSED_MIN_VALUES and (not cross or d <= _FUSED_MAX_COLUMNS):
-        sums, products = _sums_fused(columns, n, origin, weights, cross)
+    if n * len(columns) >= FUSED_MIN_VALUES:
+        from polars_ml.kernels.tall import deviation_sums
+
+        sums, products = deviation_sums(columns, n, origin, weights, cross)
     else:
-        sums, products = _sums_by_blas(columns, n, origin, weights, cross)
+        sums, products = _few_deviation_sums(columns, n, origin, weights, cross)
     count, weight, total, squares = sums
     offset = _ratio(total, weight)
     if products is not None:
@@ -176,21 +176,10 @@ def _spread(
     return Spread(count, weight, origin, offset, np.maximum(squares - total * offset, 0), products)
 
 
-def _sums_fused(
+def _few_deviation_sums(
     columns: ColumnViews, n: int, origin: Vector, weights: Vector | None, cross: bool
 ) -> tuple[Matrix, Matrix | None]:
-    from polars_ml.kernels import tall
-
-    d = len(columns)
-    sums, lower = np.zeros((4, d)), np.zeros((d, d) if cross else (0, 0))
-    weights = np.empty(0) if weights is None else weights
-    tall.add_deviation_sums(tall.addresses_of(columns), n, origin, weights, sums, lower)
-    return sums, lower + np.tril(lower, -1).T if cross else None
-
-
-def _sums_by_blas(
-    columns: ColumnViews, n: int, origin: Vector, weights: Vector | None, cross: bool
-) -> tuple[Matrix, Matrix | None]:
+    """`tall.deviation_sums` for a small block, so that small jobs never wait for the compiler."""
     deviations = centred(columns, n, origin)
     root = np.ones(n) if weights is None else np.sqrt(weights)
     if weights is not None:
@@ -218,7 +207,7 @@ def centred(columns: ColumnViews, n: int, centre: Vector) -> Matrix:
 
 
 def _ratio(top: Vector | float, bottom: Vector) -> Vector:
-    return np.divide(top, bottom, out=np.zeros(len(bottom)), where=bottom > 0)
+    return np.divide(top, bottom, out=np.zeros(bottom.shape), where=bottom > 0)
 
 
 def reciprocal(std: Vector) -> Vector:

@@ -61,6 +61,10 @@ class Step(ABC):
         """The columns to use, given those named or chosen by default."""
         return columns
 
+    def inspects(self, schema: Schema) -> list[str]:
+        """Columns without a role that fitting looks at, for the sake of a warning."""
+        return []
+
     def cannot_stream(self, features: Features) -> str | None:
         """Why this step needs all its rows in memory, if it does."""
         return None

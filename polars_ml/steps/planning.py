@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -32,17 +33,20 @@ class Plan:
     @property
     def reads(self) -> list[str]:
         """The columns that fitting reads."""
-        return unique([*self.features.columns, *self.step.roles().values()])
+        return unique([*self.features.columns, *self._others])
+
+    @cached_property
+    def _others(self) -> list[str]:
+        return unique([*self.step.roles().values(), *self.step.inspects(self.schema)])
 
     def dataset(self, source: Source, upstream: Upstream | None = None) -> Dataset:
         """The step's view of a source."""
-        roles = self.step.roles()
         return Dataset(
             source,
             self.schema,
             self.features,
-            weights=roles.get("weights"),
-            roles=unique(roles.values()),
+            weights=self.step.roles().get("weights"),
+            roles=self._others,
             label=type(self.step).__name__,
             upstream=upstream,
             guessed=self.guessed,
