@@ -1,0 +1,157 @@
+"""Vectors of numbers for numba kernels, for loops whose running sums must stay in registers.
+
+LLVM vectorizes an innermost loop well, but never an outer one. A `Lanes` value is a generic
+LLVM vector a few registers long, which compiles on any processor. It supports `+`, `-` and `*`.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, models, overload, register_model
+
+# Six such vectors and their operands fill the register file. Numba keys its cache on the same
+# list of features, so cached code never meets another width.
+_BYTES = 256 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 64
+DOUBLES, SINGLES = _BYTES // 8, _BYTES // 4
+
+
+class Lanes(types.Type):  # type: ignore[misc]
+    """The numba type of `DOUBLES` float64 values, or `SINGLES` float32 values."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype, self.count = dtype, 8 * _BYTES // dtype.bitwidth
+        super().__init__(f"Lanes({dtype}, {self.count})")
+
+
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
+
+
+register_model(Lanes)(_Model)
+
+
+def _operation(typer: Callable[..., Any]) -> Callable[..., Any]:
+    operation: Callable[..., Any] = intrinsic(typer)
+    return operation
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, lanes: Lanes) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    pointer = context.get_value_type(lanes).as_pointer()
+    return builder.bitcast(builder.gep(data, [arguments[1]], inbounds=True), pointer)
+
+
+def _repeated(builder: Any, value: Any, count: int) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, count), ir.Undefined)
+    first = builder.insert_element(empty, value, ir.Constant(ir.IntType(32), 0))
+    return builder.shuffle_vector(
+        first, empty, ir.Constant(ir.VectorType(ir.IntType(32), count), None)
+    )
+
+
+def _call(builder: Any, name: str, lanes: Lanes, arguments: Any, **options: Any) -> Any:
+    kind = ir.FunctionType(arguments[0].type, [argument.type for argument in arguments])
+    full_name = f"llvm.{name}.v{lanes.count}f{lanes.dtype.bitwidth}"
+    function = cgutils.get_or_insert_function(builder.module, kind, full_name)
+    return builder.call(function, arguments, **options)
+
+
+@_operation
+def load(_: Any, array: Any, at: Any) -> Any:
+    """The values from a flat position of a contiguous array on. They must all exist."""
+    lanes = Lanes(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments, lanes), align=1)
+
+    return lanes(array, types.intp), generate
+
+
+@_operation
+def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
+    """Write the lanes from a flat position of a contiguous array on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments, lanes), 1)
+
+    return types.void(array, types.intp, Lanes(array.dtype)), generate
+
+
+@_operation
+def repeat(_: Any, array: Any, at: Any) -> Any:
+    """The value at a flat position of a contiguous array, in every lane."""
+    lanes = Lanes(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = _address(context, builder, signature, arguments, lanes)
+        pointer = builder.bitcast(first, context.get_value_type(lanes.dtype).as_pointer())
+        return _repeated(builder, builder.load(pointer), lanes.count)
+
+    return lanes(array, types.intp), generate
+
+
+@_operation
+def splat(_: Any, value: Any) -> Any:
+    """A float in every lane."""
+    lanes = Lanes(value)
+    return lanes(value), lambda _, builder, __, values: _repeated(builder, values[0], lanes.count)
+
+
+@_operation
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, in one instruction where the processor has it."""
+    return a(a, a, a), lambda _, builder, __, values: _call(builder, "fmuladd", a, values)
+
+
+@_operation
+def sqrt(_: Any, a: Any) -> Any:
+    """The square roots, correctly rounded."""
+    return a(a), lambda _, builder, __, values: _call(builder, "sqrt", a, values)
+
+
+@_operation
+def total(_: Any, a: Any) -> Any:
+    """The sum of the lanes."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        start = context.get_constant(a.dtype, -0.0)
+        return _call(builder, "vector.reduce.fadd", a, [start, values[0]], fastmath=("reassoc",))
+
+    return a.dtype(a), generate
+
+
+@_operation
+def not_above(_: Any, a: Any, b: Any) -> Any:
+    """A uint64 whose bit i is set unless lane i of a is above that of b. NaN sets it."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_unordered("<=", *values), ir.IntType(a.count))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.uint64(a, a), generate
+
+
+def _define(symbol: Any, instruction: str) -> None:
+    @_operation
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        return a(a, a), lambda _, builder, __, values: getattr(builder, instruction)(*values)
+
+    def applied(a: Any, b: Any) -> Any:
+        return apply(a, b)
+
+    def for_lanes(a: Any, b: Any) -> Any:
+        return applied if isinstance(a, Lanes) and a == b else None
+
+    overload(symbol)(for_lanes)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
