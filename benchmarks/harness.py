@@ -12,6 +12,8 @@ import psutil
 _SECONDS_PER_SIDE = 1.5
 _MOST_RUNS = 15
 
+Clock = Callable[[Any], float]
+
 
 @dataclass
 class Contest:
@@ -22,8 +24,8 @@ class Contest:
     # Given our result and each peer's by name: raises if they disagree, and may return a note.
     check: Callable[[Any, dict[str, Any]], str | None]
     input_bytes: int = 0  # The size of the columns used, to set peak memory against.
-    # For a peer that times itself or does a stated share of the work: its result to seconds.
-    seconds: dict[str, Callable[[Any], float]] = field(default_factory=dict)
+    # For a side that times itself, by its name or "ours": from its result to seconds.
+    seconds: dict[str, Clock] = field(default_factory=dict)
 
 
 @dataclass
@@ -39,35 +41,38 @@ class Job:
 
 
 def run(job: Job) -> dict[str, Any]:
-    """Check the answers, then take each side's best time. Slow sides run only once."""
+    """Check the answers, then take each side's best time. A slow peer runs only once."""
     contest = job.setup()
     ours, peak = _with_peak_memory(contest.ours)
-    first = {name: _timed(call) for name, call in contest.peers.items()}
+    first = {name: _timed(call, contest.seconds.get(name)) for name, call in contest.peers.items()}
     note = contest.check(ours, {name: result for name, (result, _) in first.items()})
-    peers = {
-        name: contest.seconds[name](result) if name in contest.seconds else seconds
-        for name, (result, seconds) in first.items()
-    }
+    peers = {name: seconds for name, (_, seconds) in first.items()}
     del ours, first
-    for name in peers.keys() - contest.seconds.keys():
+    for name, call in contest.peers.items():
         if peers[name] < 2 * _SECONDS_PER_SIDE:
-            peers[name] = min(peers[name], _best(contest.peers[name]))
-    return {"ours": _best(contest.ours), "peers": peers, "peak": peak, "note": note or "",
-            "input_bytes": contest.input_bytes}  # fmt: skip
+            peers[name] = min(peers[name], _best(call, contest.seconds.get(name)))
+    return {
+        "ours": _best(contest.ours, contest.seconds.get("ours")),
+        "peers": peers,
+        "peak": peak,
+        "input_bytes": contest.input_bytes,
+        "note": note or "",
+    }
 
 
-def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
+def _timed(call: Callable[[], Any], own_clock: Clock | None) -> tuple[Any, float]:
     start = time.perf_counter()
     result = call()
-    return result, time.perf_counter() - start
+    return result, time.perf_counter() - start if own_clock is None else own_clock(result)
 
 
-def _best(call: Callable[[], Any]) -> float:
+def _best(call: Callable[[], Any], own_clock: Clock | None) -> float:
     gc.collect()
     time.sleep(0.2)  # Lets the other side's OpenMP and BLAS threads stop spinning.
-    times = [_timed(call)[1]]
-    while sum(times) < _SECONDS_PER_SIDE and len(times) < _MOST_RUNS:
-        times.append(_timed(call)[1])
+    end = time.monotonic() + _SECONDS_PER_SIDE
+    times = [_timed(call, own_clock)[1]]
+    while time.monotonic() < end and len(times) < _MOST_RUNS:
+        times.append(_timed(call, own_clock)[1])
     return min(times)
 
 

@@ -98,7 +98,7 @@ class Features:
         frame = frame if frame.columns == self.numeric else frame[self.numeric]
         if self.widths:
             return self._read_with_arrays(frame)
-        if frame.height >= _VIEW_MIN_ROWS:
+        if frame.height >= (_VIEW_MIN_ROWS if frame.width <= _STACK_MAX_COLUMNS else 256):
             return [as_floats(series) for series in frame.get_columns()]
         if frame.width <= _STACK_MAX_COLUMNS:
             return np.array([as_floats(series) for series in frame.get_columns()])

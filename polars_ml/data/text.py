@@ -1,6 +1,7 @@
 """Find numbers that arrived as text, so that they are neither skipped nor taken for labels."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -18,7 +19,6 @@ _NUMBER = re.compile(
     r"(?:e[-+]?\d+)?\s?[%$€£¥]?\)?|true|false",
     re.IGNORECASE,
 )
-_CODE = re.compile(r"0\d+|(?:\d{1,3}\.){3}\d{1,3}")  # Postal codes and network addresses.
 
 
 @dataclass(frozen=True)
@@ -50,16 +50,31 @@ def refuse_numbers_as_text(frame: pl.DataFrame, names: Iterable[str]) -> None:
 
 
 def _inspect(series: pl.Series) -> _Finding | None:
-    if series.null_count():
-        series = series.drop_nulls()
-    sample = series.gather_every(max(1, len(series) // _SAMPLE))
+    series = series.drop_nulls()
+    sample = _sample(series)
+    if len(sample) < len(series) and all(_MISSING.fullmatch(v.strip()) for v in sample.unique()):
+        sample = _sample(series.unique(maintain_order=True))  # Rare answers among many gaps.
     if not sample.str.contains(r"(?i)^[^\p{L}]*\d|true|false").any():
         return None
-    values = [value for value in sample.to_list() if not _MISSING.fullmatch(value.strip())]
+    counts = Counter(sample.to_list())
+    values = [value for value in counts if not _MISSING.fullmatch(value.strip())]
     numbers = [value for value in values if _NUMBER.fullmatch(value.strip())]
-    if 2 * len(numbers) <= len(values) or any(_CODE.fullmatch(value) for value in values):
+    by_row = 2 * sum(counts[v] for v in numbers) > sum(counts[v] for v in values)
+    if not (by_row or 2 * len(numbers) > len(values)) or _are_codes(list(counts)):
         return None
     return _Finding(series.name, *_diagnose(series, numbers[0]))
+
+
+def _sample(series: pl.Series) -> pl.Series:
+    return series.gather_every(max(1, len(series) // _SAMPLE))
+
+
+def _are_codes(values: list[str]) -> bool:
+    """Whether digits are text on purpose, like postal codes: one length, and leading zeros."""
+    return (
+        all(value.isdigit() and len(value) == len(values[0]) > 2 for value in values)
+        and any(value.startswith("0") for value in values)
+    )
 
 
 def _diagnose(series: pl.Series, number: str) -> tuple[str, str]:

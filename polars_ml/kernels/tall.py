@@ -83,7 +83,8 @@ def _add_sums(
             if len(root) == 0:
                 for i in range(m):
                     deviation = column[i] - shift
-                    out[i] = deviation
+                    if len(tile) > 1:  # Storing what no product will read slows the pass by half.
+                        out[i] = deviation
                     total += deviation
                     squares += deviation * deviation
             if len(root) or squares != squares:  # The same, with weights and missing values.

@@ -1,0 +1,198 @@
+"""Standardize and PCA."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+import polars_ml as pml
+from benchmarks.harness import Contest, Job
+from benchmarks.synthetic import AWKWARD, factors, label
+
+COLUMNS = pl.col(r"^x\d+$")
+
+
+def same_scores(ours, peers, atol=1e-4):
+    """Equal up to each component's sign and the divisor of the variance."""
+    ours = ours.drop_nulls().to_numpy()[:5000]
+    for theirs in peers.values():
+        theirs = theirs.to_numpy()[:5000]
+        scale = (ours * theirs).sum(axis=0) / (theirs * theirs).sum(axis=0)
+        np.testing.assert_allclose(np.abs(scale), 1, atol=0.01)
+        np.testing.assert_allclose(ours, theirs * scale, atol=atol * ours.std())
+
+
+def peer_pcas(standardize):
+    from sklearn.decomposition import PCA
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    if standardize:
+        return {"scikit-learn": lambda: make_pipeline(StandardScaler(copy=False), PCA(3))}
+    return {"scikit-learn": lambda: PCA(3, random_state=0)}
+
+
+def fitted_by(make, frame):
+    rows = frame.drop_nulls().cast(pl.Float64).to_numpy(writable=True)
+    return pl.DataFrame(make().fit_transform(rows), orient="row")
+
+
+def pca(n, d, standardize=False, awkward=None, call=None):
+    frame = AWKWARD[awkward](factors(n, d)) if awkward else factors(n, d)
+    peers = peer_pcas(standardize)
+    if not standardize and not awkward and n > d:
+        from sklearnex.decomposition import PCA
+
+        peers["scikit-learn-intelex"] = lambda: PCA(3)
+    return Contest(
+        lambda: call(frame) if call else frame.ml.pca(3, standardize=standardize),
+        {name: partial(fitted_by, make, frame) for name, make in peers.items()},
+        same_scores,
+        8 * n * d,
+    )
+
+
+def pca_of_groups(groups, rows):
+    frame = factors(groups * rows, 5).with_columns(g=pl.int_range(pl.len()) // rows)
+    make = peer_pcas(False)["scikit-learn"]
+    return Contest(
+        lambda: frame.select(pl.struct(COLUMNS).ml.pca(3).over("g")).unnest("pca"),
+        {
+            "scikit-learn loop": lambda: pl.concat(
+                fitted_by(make, part) for part in frame.partition_by("g", include_key=False)
+            )
+        },
+        same_scores,
+    )
+
+
+def transform(n):
+    training, frame = factors(10_000, 10), factors(n, 10)
+    model = training.ml.fit(pml.Standardize(), pml.PCA(3))
+    pipeline = peer_pcas(True)["scikit-learn"]().fit(training.to_numpy(writable=True))
+    return Contest(
+        lambda: model.transform(frame),
+        {
+            "scikit-learn": lambda: pl.DataFrame(
+                pipeline.transform(frame.to_numpy(writable=True)), orient="row"
+            )
+        },
+        same_scores if n > 1 else same_sizes,
+        80 * n,
+    )
+
+
+def same_sizes(ours, peers):
+    for theirs in peers.values():
+        np.testing.assert_allclose(np.abs(ours), np.abs(theirs), rtol=1e-3)
+
+
+def same_z_scores(ours, peers):
+    for theirs in peers.values():
+        np.testing.assert_allclose(ours.head(5000), theirs.head(5000), atol=1e-9)
+
+
+def standardize(n, d, call, groups=None):
+    frame, by_hand = factors(n, d), (COLUMNS - COLUMNS.mean()) / COLUMNS.std()
+    if groups:
+        frame = frame.with_columns(g=np.random.default_rng(0).integers(groups, size=n))
+        by_hand = by_hand.over("g")
+    return Contest(
+        lambda: call(frame),
+        {"Polars by hand": lambda: frame.with_columns(by_hand)},
+        same_z_scores,
+        8 * n * d,
+    )
+
+
+def standardize_against_scaler(n, d, awkward=None):
+    from sklearn.preprocessing import StandardScaler
+
+    frame = AWKWARD[awkward](factors(n, d)) if awkward else factors(n, d)
+    scaler = StandardScaler().set_output(transform="polars")
+    return Contest(
+        lambda: frame.ml.standardize(ddof=0),
+        {"scikit-learn": lambda: scaler.fit_transform(frame.cast(pl.Float64))},
+        same_z_scores,
+        8 * n * d,
+    )
+
+
+def weighted_pca(n, d):
+    frame = factors(n, d).with_columns(w=np.random.default_rng(0).random(n))
+
+    def by_numpy():
+        x, w = frame.select(COLUMNS).to_numpy(), frame["w"].to_numpy()
+        axes = np.linalg.eigh(np.cov(x.T, aweights=w))[1][:, :-4:-1]
+        return pl.DataFrame((x - np.average(x, axis=0, weights=w)) @ axes, orient="row")
+
+    return Contest(
+        lambda: frame.ml.pca(3, weights="w").drop("w"), {"NumPy": by_numpy}, same_scores, 8 * n * d
+    )
+
+
+TALL = [(5_000_000, 10), (1_000_000, 50)]
+INTERFACES = {
+    "lazy": lambda frame: frame.lazy().ml.pca(3).collect(),
+    "expression": lambda frame: frame.select(pl.struct(COLUMNS).ml.pca(3)).unnest("pca"),
+    "fit and transform": lambda frame: frame.ml.fit(pml.PCA(3)).transform(frame),
+}
+wide = partial(Job, suite="wide")
+
+JOBS = [
+    *(Job("pca(3, standardize=True)", label(*s), partial(pca, *s, True), 5, 10) for s in TALL),
+    *(Job("pca(3)", label(*s), partial(pca, *s), 2, 4) for s in TALL),
+    *(Job("pca(3)", label(*s), partial(pca, *s), 1.2, 4) for s in [(100_000, 500), (2000, 20_000)]),
+    Job(
+        "standardize",
+        label(*TALL[0]),
+        partial(standardize, *TALL[0], lambda frame: frame.ml.standardize()),
+        0.9,
+        1.5,
+    ),
+    Job(
+        "standardize().over()",
+        f"{label(*TALL[0])}, 10k groups",
+        partial(
+            standardize,
+            *TALL[0],
+            lambda frame: frame.with_columns(COLUMNS.ml.standardize().over("g")),
+            10_000,
+        ),
+        0.9,
+        1.5,
+    ),
+    wide(
+        "standardize, expression",
+        label(*TALL[0]),
+        partial(standardize, *TALL[0], lambda frame: frame.with_columns(COLUMNS.ml.standardize())),
+        must=0.9,
+    ),
+    wide(
+        "standardize, lazy",
+        label(*TALL[0]),
+        partial(standardize, *TALL[0], lambda frame: frame.lazy().ml.standardize().collect()),
+        must=0.9,
+    ),
+    *(
+        wide(name, label(*size), partial(job, *size))
+        for name, job in [("standardize", standardize_against_scaler), ("pca(3)", pca)]
+        for size in [(300, 10), (100_000, 10), (10_000_000, 10), (20_000, 2000)]
+    ),
+    *(
+        wide(name, f"1M×10, {kind}", partial(job, 1_000_000, 10, awkward=kind))
+        for name, job in [("standardize", standardize_against_scaler), ("pca(3)", pca)]
+        for kind in AWKWARD
+    ),
+    *(
+        wide(f"pca(3), {name}", label(n, 10), partial(pca, n, 10, call=call))
+        for name, call in INTERFACES.items()
+        for n in (300, 10_000_000)
+    ),
+    wide("pca(3), weights", "1M×10", partial(weighted_pca, 1_000_000, 10)),
+    wide("pca(3).over()", "1,000 groups × 200", partial(pca_of_groups, 1000, 200)),
+    *(
+        wide("Standardize + PCA transform", label(n, 10), partial(transform, n))
+        for n in (1, 10_000_000)
+    ),
+]
