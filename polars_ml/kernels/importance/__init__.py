@@ -1,0 +1,1 @@
+"""The arithmetic of key drivers: regressions, Shapley values, resamples, trees and a network."""

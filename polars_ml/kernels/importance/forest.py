@@ -1,0 +1,190 @@
+"""A random forest grown on binned terms, then shrunk as far as its out-of-bag rows ask.
+
+Splitting on histograms is many times faster than sorting at every node. Shrinking each step
+by its node's size (Agarwal et al. 2022) lets one setting suit both noisy and clean targets.
+For a target of 0 and 1 the squared error is the Gini impurity, and the mean a probability.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numpy.typing import NDArray
+
+from polars_ml.kernels.arrays import Indices, Mask, Matrix, Vector
+from polars_ml.kernels.importance.training import Examples, Singles
+from polars_ml.kernels.importance.trees import Trees
+from polars_ml.kernels.jit import kernel
+
+N_TREES = 64
+_TERM_SHARE = 0.5
+_LEAST_LEAF = 2.5
+_BINS = 256
+_SHRINKAGES = (0.0, 4.0, 12.0, 36.0, 100.0, 300.0, 900.0)
+_TUNING_ROWS = 8000
+
+
+def grow_forest(
+    rows: Examples, rng: np.random.Generator, pulse: Callable[[], None]
+) -> tuple[Trees, Trees]:
+    """The trees as grown, each on a bootstrap sample of the respondents, and as shrunk."""
+    edges = np.array([_edges(column) for column in rows.values])
+    codes = np.array([e.searchsorted(x) for e, x in zip(edges, rows.values, strict=True)], np.uint8)
+    distinct, units = np.unique(rows.units, return_inverse=True)
+    tuning = slice(0, None, -(-len(units) // _TUNING_ROWS))
+    grown, out_of_bag = [], []
+    for _ in range(N_TREES):
+        pulse()
+        draws = rng.integers(len(distinct), size=len(distinct))
+        times = np.bincount(draws, minlength=len(distinct))[units]
+        grown.append(_tree(codes, edges, rows.target, rows.weights * times, rng))
+        out_of_bag.append(times[tuning] == 0)
+    trees = Trees.join(grown)
+    is_tuning = np.zeros(len(units), dtype=bool)
+    is_tuning[tuning] = True
+    return trees, _shrunk(trees, rows.where(is_tuning), np.array(out_of_bag))
+
+
+def _edges(column: NDArray[np.floating]) -> Singles:
+    """Thresholds between neighbouring values, at evenly spaced ranks if there are too many."""
+    ordered = np.sort(column)
+    places = np.flatnonzero(ordered[1:] != ordered[:-1])
+    if len(places) >= _BINS:
+        # Half by rank, and half by distinct value, which keeps detail beside a heavy tie.
+        by_rank = places.searchsorted(np.linspace(0, places[-1], _BINS // 2))
+        by_value = np.linspace(0, len(places) - 1, _BINS - 1).astype(int)[1::2]
+        places = places[np.union1d(by_rank, by_value)]
+    low, high = ordered[places], ordered[places + 1]
+    middle = low + (high - low) / 2
+    edges = np.full(_BINS, np.inf, dtype=np.float32)
+    edges[: len(places)] = np.where(middle < high, middle, low)
+    return edges
+
+
+def _tree(
+    codes: NDArray[np.uint8],
+    edges: Singles,
+    target: Vector,
+    weights: Vector,
+    rng: np.random.Generator,
+) -> tuple[NDArray[Any], ...]:
+    rows = np.flatnonzero(weights)
+    amounts = np.column_stack([weights[rows], (weights * target)[rows]])
+    nodes, sums = np.empty((2 * len(rows), 5), dtype=np.int64), np.empty((2 * len(rows), 2))
+    nodes[0, :2], sums[0] = (0, len(rows)), (weights.sum(), weights @ target)
+    count = _grow(
+        codes,
+        rows.astype(np.uint32),
+        amounts,
+        int(np.ceil(_TERM_SHARE * len(codes))),
+        _LEAST_LEAF,
+        int(rng.integers(1 << 31)),
+        np.arange(len(codes)),
+        np.zeros((_BINS, 2)),
+        np.zeros(_BINS // 64, dtype=np.int64),
+        nodes,
+        sums,
+    )
+    term, last_bin, left = nodes[:count, 2:].T.copy()
+    weight, total = sums[:count].T.copy()
+    return term, edges[term, last_bin], left, left + 1, weight, total / weight
+
+
+def _shrunk(trees: Trees, rows: Examples, out_of_bag: Mask) -> Trees:
+    leaves = np.concatenate([at for _, at in trees.leaves(rows.values)], axis=1)
+    votes = out_of_bag.sum(axis=0)
+    voted, size = rows.where(votes > 0), trees.weight[trees.parent]
+    row, leaves = np.nonzero(out_of_bag)[1], leaves[out_of_bag]
+    best, lowest = trees.value, np.inf
+    for shrinkage in _SHRINKAGES:
+        steps = trees.step * size / (size + shrinkage)
+        steps[trees.roots] = trees.value[trees.roots]
+        value = trees.sums_down(steps)
+        totals = np.bincount(row, value.take(leaves), len(votes))
+        error = voted.squared_error(totals[votes > 0] / votes[votes > 0])
+        if error >= lowest:
+            break
+        best, lowest = value, error
+    return replace(trees, value=best)
+
+
+@kernel(_nrt=False)
+def _grow(
+    codes: NDArray[np.uint8],
+    rows: NDArray[np.uint32],
+    amounts: Matrix,
+    tries: int,
+    least: float,
+    state: int,
+    terms: Indices,
+    histogram: Matrix,
+    seen: Indices,
+    nodes: Indices,
+    sums: Matrix,
+) -> int:
+    """Split nodes in order until none can be, and return how many there are.
+
+    `amounts` and `sums` hold weight and weighted target, of rows and of nodes. A node is its
+    first and last place in `rows`, its term, the last bin on its left, and its left child.
+    """
+    node, count = 0, 1
+    while node < count:
+        first, last = np.uint64(nodes[node, 0]), np.uint64(nodes[node, 1])
+        weight, total = sums[node, 0], sums[node, 1]
+        best, best_weight, best_total = 1e-12 * weight, 0.0, 0.0
+        nodes[node, 2], nodes[node, 3], nodes[node, 4] = 0, 0, -1
+        drawn, left_to_try = 0, tries if weight >= 2 * least else 0
+        while left_to_try > 0 and drawn < len(terms):
+            state = (state * 1103515245 + 12345) & 0x7FFFFFFF
+            pick = drawn + (state * (len(terms) - drawn) >> 31)
+            term = terms[pick]
+            terms[pick], terms[drawn] = terms[drawn], term
+            drawn += 1
+            column = codes[term]
+            # A small node fills few bins, so it marks them as bits and visits only those.
+            is_small = last - first < _BINS
+            for word in range(len(seen)):
+                seen[word] = 0 if is_small else -1
+            for i in range(first, last):
+                code = column[rows[i]]
+                histogram[code, 0] += amounts[i, 0]
+                histogram[code, 1] += amounts[i, 1]
+                if is_small:
+                    seen[np.uint64(code >> 6)] |= 1 << (code & 63)
+            low_weight, low_total, before, filled = 0.0, 0.0, 0, 0
+            for word in range(len(seen)):
+                bits = seen[word]
+                while bits != 0:
+                    now = 64 * word + trailing_zeros(bits)
+                    bits &= bits - 1
+                    at = np.uint64(now)
+                    if histogram[at, 0] == 0.0:
+                        continue
+                    gap = low_total * weight - total * low_weight
+                    scale = low_weight * (weight - low_weight) * weight
+                    if gap * gap > best * scale and least <= low_weight <= weight - least:
+                        best, best_weight, best_total = gap * gap / scale, low_weight, low_total
+                        nodes[node, 2], nodes[node, 3] = term, (before + now - 1) >> 1
+                    low_weight += histogram[at, 0]
+                    low_total += histogram[at, 1]
+                    histogram[at, 0] = histogram[at, 1] = 0.0
+                    before, filled = now, filled + 1
+            left_to_try -= filled > 1
+        if best_weight > 0.0:
+            column, last_bin, middle = codes[nodes[node, 2]], nodes[node, 3], first
+            for i in range(first, last):  # Swapping every row avoids a branch on which side.
+                row, own_weight, own_total = rows[i], amounts[i, 0], amounts[i, 1]
+                rows[i], rows[middle] = rows[middle], row
+                amounts[i, 0], amounts[middle, 0] = amounts[middle, 0], own_weight
+                amounts[i, 1], amounts[middle, 1] = amounts[middle, 1], own_total
+                middle += np.uint64(column[row] <= last_bin)
+            nodes[node, 4] = count
+            nodes[count, 0], nodes[count, 1] = first, middle
+            nodes[count + 1, 0], nodes[count + 1, 1] = middle, last
+            sums[count, 0], sums[count, 1] = best_weight, best_total
+            sums[count + 1, 0], sums[count + 1, 1] = weight - best_weight, total - best_total
+            count += 2
+        node += 1
+    return count

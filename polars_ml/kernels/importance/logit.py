@@ -1,0 +1,147 @@
+"""Logistic regressions on many subsets of the same terms, fitted side by side."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from polars_ml.kernels.arrays import Indices, Mask, Matrix, Vector
+from polars_ml.kernels.importance.regression import SINGULAR, weighted_products
+from polars_ml.threads import stop_if_cancelled
+
+BATCH = 128  # Subsets at a time.
+_TILE_VALUES = 1 << 15
+_MOST_STEPS = 100
+_LARGEST_LOGIT = 500.0
+
+
+def distinct_rows(values: Matrix) -> tuple[Indices, Indices]:
+    """One row of values (p, n) for each run of equal rows, and each row's number among those."""
+    # Sorting on one projection brings equal rows together; the comparison is still exact.
+    key = np.zeros(values.shape[1])
+    for column, factor in zip(values, np.random.default_rng(0).random(len(values)), strict=True):
+        key += factor * column
+    order = key.argsort()
+    is_new = np.zeros(len(order), dtype=bool)
+    is_new[0] = True
+    for column in values:
+        ordered = column.take(order)
+        is_new[1:] |= ordered[1:] != ordered[:-1]
+    numbers = np.empty(len(order), dtype=np.int64)
+    numbers[order] = is_new.cumsum() - 1
+    return order[is_new], numbers
+
+
+def probability(logits: Matrix) -> Matrix:
+    """The logistic function."""
+    return 0.5 + 0.5 * np.tanh(0.5 * logits)
+
+
+@dataclass(frozen=True)
+class Logit:
+    """Standardized terms (1 + p, n) under a row of ones, with each row's total weight and the
+    part of it that had the event. The weights sum to 1, and both outcomes occur."""
+
+    values: Matrix
+    total: Vector
+    events: Vector
+
+    @cached_property
+    def _empty(self) -> Vector:
+        coefs, rate = np.zeros(len(self.values)), self.events.sum()
+        coefs[0] = np.log(rate / (1 - rate))
+        return coefs
+
+    @cached_property
+    def loglik_null(self) -> float:
+        """The mean log-likelihood of the intercept alone."""
+        rate = self.events.sum()
+        return float(rate * np.log(rate) + (1 - rate) * np.log1p(-rate))
+
+    @cached_property
+    def _full(self) -> tuple[Vector, float]:
+        used = np.ones((1, len(self.values)), dtype=bool)
+        coefs, loglik = self._maximize(used, self._empty[None].copy(), 1e-15)
+        return coefs[0], float(loglik[0])
+
+    @property
+    def coefs(self) -> Vector:
+        """The coefficients of the model with every term, intercept first."""
+        return self._full[0]
+
+    @property
+    def r2(self) -> float:
+        """McFadden's R² of the model with every term."""
+        return max(0.0, 1 - self._full[1] / self.loglik_null)
+
+    @cached_property
+    def information(self) -> Matrix:
+        """The full model's mean information matrix."""
+        return np.asarray(self._derivatives(self.coefs[None])[2][0])
+
+    def is_separated(self) -> bool:
+        """Whether the likelihood still rises as some coefficient grows without bound."""
+        _, gradient, information = self._derivatives(self.coefs[None])
+        step = _solve(information, gradient, np.ones(gradient.shape, dtype=bool))[0]
+        return bool(np.abs(step @ self.values).max() > 1e-3)
+
+    def r2_of(self, subsets: Mask) -> Vector:
+        """McFadden's R² for each subset (S, p) of the terms."""
+        out = np.empty(len(subsets))
+        step = int(np.clip((1 << 20) // len(self.values) ** 2, 1, BATCH))
+        for start in range(0, len(subsets), step):
+            part = subsets[start : start + step]
+            used = np.column_stack([np.ones(len(part), dtype=bool), part])
+            # Each fit starts from the best point of the full model's quadratic approximation.
+            guess = _solve(self.information[None], (self.information @ self.coefs)[None], used)
+            _, loglik = self._maximize(used, guess, 1e-8)
+            out[start : start + step] = 1 - loglik / self.loglik_null
+        return out
+
+    def _maximize(self, used: Mask, coefs: Matrix, tolerance: float) -> tuple[Matrix, Vector]:
+        """Newton's method, halving any step that lowers the likelihood."""
+        best = np.tile(self._empty, (len(used), 1))
+        reached = np.full(len(used), self.loglik_null)
+        expected, active = reached.copy(), np.arange(len(used))
+        for _ in range(_MOST_STEPS):
+            loglik, gradient, information = self._derivatives(coefs[active])
+            is_better = loglik >= reached[active] - 1e-13
+            worse, better = active[~is_better], active[is_better]
+            coefs[worse] = (coefs[worse] + best[worse]) / 2
+            step = _solve(information[is_better], gradient[is_better], used[better])
+            rise = (step * gradient[is_better]).sum(axis=1) / 2
+            best[better], reached[better] = coefs[better], loglik[is_better]
+            # Counting the rise that the last step predicts saves an evaluation.
+            expected[better] = np.minimum(loglik[is_better] + rise, 0.0)
+            coefs[better] += step
+            active = np.concatenate([worse, better[rise > tolerance * -self.loglik_null]])
+            if not len(active):
+                break
+        return coefs, expected
+
+    def _derivatives(self, coefs: Matrix) -> tuple[Vector, Matrix, Matrix]:
+        loglik, gradient = np.zeros(len(coefs)), np.zeros(coefs.shape)
+        information = np.zeros((*coefs.shape, coefs.shape[1]))
+        rows = int(np.clip(_TILE_VALUES // len(coefs), 512, 4096))
+        for start in range(0, len(self.total), rows):
+            stop_if_cancelled()
+            tile = slice(start, start + rows)
+            values, total, events = self.values[:, tile], self.total[tile], self.events[tile]
+            logits = (coefs @ values).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+            loglik += logits @ events
+            odds = np.exp(logits, out=logits)
+            against = 1 / (1 + odds)
+            loglik += np.log(against) @ total
+            odds *= against
+            odds *= total
+            gradient += values @ events - odds @ values.T
+            information += weighted_products(values, np.multiply(odds, against, out=odds))
+        return loglik, gradient, information
+
+
+def _solve(information: Matrix, right: Matrix, used: Mask) -> Matrix:
+    """Solve for the used coefficients. The ridge keeps collinear or separated terms finite."""
+    matrices = information * (used[:, :, None] & used[:, None, :])
+    ridge = SINGULAR * information[:, :1, 0] + 1e-30
+    np.einsum("bii->bi", matrices)[...] += np.where(used, ridge, 1.0)
+    return np.linalg.solve(matrices, (right * used)[:, :, None])[:, :, 0]

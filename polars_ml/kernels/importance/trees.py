@@ -1,0 +1,160 @@
+"""Tree ensembles as flat arrays, whichever library grew them, and what each split is worth."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.importance.logit import probability
+from polars_ml.kernels.importance.training import Examples, Singles
+from polars_ml.kernels.jit import kernel
+from polars_ml.threads import stop_if_cancelled
+
+_TILE = 16
+_LEAVES_AT_A_TIME = 1 << 20
+
+
+@dataclass(frozen=True)
+class Trees:
+    """Nodes, each after its parent. A row goes to the second child if it is over the threshold."""
+
+    roots: Indices
+    term: NDArray[np.uint32]
+    threshold: Singles
+    children: NDArray[np.uint32]  # (nodes, 2). A leaf is its own child.
+    weight: Vector  # Of the training rows that reached the node.
+    value: Vector
+
+    @classmethod
+    def join(cls, trees: Sequence[Sequence[NDArray[Any]]]) -> "Trees":
+        """From each tree's term, threshold, left, right, weight and value; -1 marks no child."""
+        sizes = np.array([len(tree[0]) for tree in trees])
+        roots = sizes.cumsum() - sizes
+        term, threshold, left, right, weight, value = map(np.concatenate, zip(*trees, strict=True))
+        children = np.column_stack([left, right]) + roots.repeat(sizes)[:, None]
+        children[left < 0] = np.flatnonzero(left < 0)[:, None]
+        return cls(
+            roots,
+            np.where(left < 0, 0, term).astype(np.uint32),
+            threshold.astype(np.float32),
+            children.astype(np.uint32),
+            weight.astype(np.float64),
+            value.astype(np.float64),
+        )
+
+    @cached_property
+    def parent(self) -> Indices:
+        """Each node's parent. A root is its own."""
+        parent = np.arange(len(self.term))
+        splits = np.flatnonzero(self.children[:, 0] != parent)
+        parent[self.children[splits]] = splits[:, None]
+        return parent
+
+    @cached_property
+    def step(self) -> Vector:
+        """Each node's value less its parent's."""
+        return np.asarray(self.value - self.value[self.parent])
+
+    def leaves(self, values: NDArray[np.floating]) -> Iterator[tuple[slice, Indices]]:
+        """The leaf (trees, rows) that each row of values (p, n) reaches, some rows at a time."""
+        rows = max(_TILE, _LEAVES_AT_A_TIME // len(self.roots))
+        for start in range(0, values.shape[1], rows):
+            stop_if_cancelled()
+            part = np.ascontiguousarray(values[:, start : start + rows], dtype=np.float32)
+            out = np.empty((len(self.roots), part.shape[1]), dtype=np.int64)
+            _descend(
+                part, self.roots, self.term, self.threshold, self.children, out.view(np.uint64)
+            )
+            yield slice(start, start + rows), out
+
+    def average(self, values: NDArray[np.floating]) -> Vector:
+        """The mean of the trees' predictions."""
+        return np.concatenate([self.value.take(at).mean(axis=0) for _, at in self.leaves(values)])
+
+    def sums_up(self, amounts: Vector) -> Vector:
+        """For each node, the sum of the amounts at and under it."""
+        out = amounts.copy()
+        _accumulate(self.parent, out, True)
+        return out
+
+    def sums_down(self, amounts: Vector) -> Vector:
+        """For each node, the sum of the amounts from its root down to it."""
+        out = amounts.copy()
+        _accumulate(self.parent, out, False)
+        return out
+
+    def training_gains(self, p: int) -> Vector:
+        """The impurity that each term's splits removed from the rows that the trees grew on."""
+        return self._by_term(self.weight * self.step**2, p)
+
+    def forest_gains(self, rows: Examples) -> Vector:
+        """The same for a forest on held-out rows, where a split on noise earns 0 on average.
+
+        A split earns the product of the step that it takes and the error left at its node.
+        On training rows that is the usual decrease in impurity (Li et al. 2019).
+        """
+        weight, target = np.zeros((2, len(self.term)))
+        for part, leaves in self.leaves(rows.values):
+            weight += self._at_leaves(leaves, rows.weights[part])
+            target += self._at_leaves(leaves, rows.weights[part] * rows.target[part])
+        errors = self.sums_up(target) - self.sums_up(weight) * self.value[self.parent]
+        return self._by_term(self.step * errors, len(rows.values))
+
+    def boosting_gains(self, rows: Examples, base: float, is_logit: bool) -> Vector:
+        """The same for boosted trees, each of which is judged on the errors of those before."""
+        errors = np.zeros(len(self.term))
+        for part, leaves in self.leaves(rows.values):
+            added = self.value.take(leaves)
+            before = base + added.cumsum(axis=0) - added
+            left = rows.target[part] - (probability(before) if is_logit else before)
+            errors += self._at_leaves(leaves, left * rows.weights[part])
+        return self._by_term(self.step * self.sums_up(errors), len(rows.values))
+
+    def _at_leaves(self, leaves: Indices, amounts: Matrix) -> Vector:
+        amounts = np.broadcast_to(amounts, leaves.shape)
+        return np.asarray(np.bincount(leaves.ravel(), amounts.ravel(), len(self.term)), float)
+
+    def _by_term(self, amounts: Vector, p: int) -> Vector:
+        return np.asarray(np.bincount(self.term[self.parent], amounts, p), float)
+
+
+@kernel(_nrt=False)
+def _descend(
+    values: Singles,
+    roots: Indices,
+    term: NDArray[np.uint32],
+    threshold: Singles,
+    children: NDArray[np.uint32],
+    out: NDArray[np.uint64],
+) -> None:
+    """A tile of rows moves down together, so their loads overlap and no branch is guessed."""
+    n = values.shape[1]
+    for tree in range(len(roots)):
+        at = out[tree]
+        for i in range(n):
+            at[i] = roots[tree]
+        for start in range(0, n, _TILE):
+            end = start + _TILE if start + _TILE < n else n
+            moved = True
+            while moved:
+                moved = False
+                for i in range(np.uint64(start), np.uint64(end)):
+                    node = at[i]
+                    at[i] = children[node, np.uint64(values[term[node], i] > threshold[node])]
+                    moved |= at[i] != node
+
+
+@kernel(_nrt=False)
+def _accumulate(parent: Indices, amounts: Vector, upward: bool) -> None:
+    for i in range(len(parent)):
+        node = len(parent) - 1 - i if upward else i
+        if parent[node] == node:
+            continue
+        if upward:
+            amounts[parent[node]] += amounts[node]
+        else:
+            amounts[node] += amounts[parent[node]]

@@ -1,0 +1,302 @@
+"""One key-driver analysis, from the passes over the data to each segment's results."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from polars_ml.data.dataset import Dataset
+from polars_ml.data.features import Schema
+from polars_ml.errors import InputError, LimitError, quoted
+from polars_ml.kernels.arrays import Indices, Vector
+from polars_ml.progress import track
+from polars_ml.steps.drivers import bootstrap, cautions, learned, report
+from polars_ml.steps.drivers.census import take_census
+from polars_ml.steps.drivers.coefficients import Scores, coefficients, scores_of
+from polars_ml.steps.drivers.design import Design, designs_of
+from polars_ml.steps.drivers.learned import Sample, Study
+from polars_ml.steps.drivers.linear import LinearFit
+from polars_ml.steps.drivers.logistic import LogisticFit
+from polars_ml.steps.drivers.report import Segment
+from polars_ml.steps.drivers.rows import Labels, Reader, Rows, without_nan
+from polars_ml.steps.drivers.schemas import LEARNED, Drivers
+
+# What the second pass brings back, by segment.
+_Visit: TypeAlias = tuple[dict[int, Scores], dict[int, list[Sample]]]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options that say what to compute."""
+
+    methods: Sequence[str]
+    bootstrap: int
+    logistic: bool
+    holdout: bool
+    estimators: Mapping[str, Any]
+    seed: int
+    keys: Sequence[str]  # Columns that may show that respondents repeat.
+    with_coefficients: bool
+
+
+class Run:
+    """Runs the analysis when made, and then gives its tables."""
+
+    def __init__(self, data: Dataset, reader: Reader, drivers: Drivers, settings: Settings) -> None:
+        self._data, self._reader, self._settings = data, reader, settings
+        self._drivers, self._cautions = list(drivers), cautions.Cautions()
+        self._in_one_piece = bool(
+            settings.logistic or settings.bootstrap or reader.respondent is not None
+        )
+        self._learned = [name for name in settings.methods if name in LEARNED]
+        self._linear = [name for name in settings.methods if name not in LEARNED]
+        self._scores: dict[int, Scores] = {}
+        self._samples: dict[int, list[Sample]] = {}
+        self.census = take_census(data, reader)
+        self.segments = self._open_segments(designs_of(self.census, reader.features, drivers))
+        self._sample_size = learned.sample_size(
+            len(self.segments), self.census.spread.count.shape[1]
+        )
+        self._fit_segments()
+        self._revisit()
+        self._learn()
+        for number, segment in enumerate(self.segments):
+            if settings.with_coefficients and segment.fit is not None:
+                segment.coefficients = coefficients(segment.fit, self._scores.get(number))
+        self._cautions.issue()
+
+    def rankings(self, method: str, schema: Schema) -> pl.DataFrame:
+        """These columns of `driver_rankings`, ranked by a method."""
+        return report.rankings_table(self.segments, self._drivers, method, schema)
+
+    def importance(self) -> pl.DataFrame:
+        """`driver_importance`."""
+        return report.importance_table(self.segments, self._drivers, self._settings.methods)
+
+    def coefficients(self) -> pl.DataFrame:
+        """`driver_coefficients`."""
+        return report.coefficients_table(self.segments, self._drivers)
+
+    def metrics(self) -> pl.DataFrame:
+        """`model_metrics`."""
+        n_placed = int(self.census.tallies[:, 0].sum())
+        return report.metrics_table(self.segments, self.census.moments.n_seen - n_placed)
+
+    def _open_segments(self, designs: list[Design]) -> list[Segment]:
+        census, reader = self.census, self._reader
+        cautions.refuse_unusable(census, reader, designs)
+        cautions.check_losses(census, reader, designs, self._cautions)
+        n_terms = census.spread.count.shape[1]
+        bootstrap.refuse_long_bootstrap(self._settings.bootstrap, census.moments.n_rows, n_terms)
+        if self._learned and len(designs) > learned.MAX_SEGMENTS:
+            raise LimitError(
+                f"`by` column {reader.by!r} has {len(designs):,} values, but the learned models "
+                f"take at most {learned.MAX_SEGMENTS:,} segments",
+                'pass `methods="linear"`, or merge some segments.',
+            )
+        segments = []
+        for design, (n_seen, _, squares) in zip(designs, census.tallies, strict=True):
+            metrics = {"n_rows": design.n_rows, "n_dropped": n_seen - design.n_rows}
+            if reader.weights is not None and squares > 0:
+                metrics["n_effective"] = design.total_weight**2 / squares  # Kish's.
+            segments.append(Segment(design, metrics))
+        return segments
+
+    def _fit_segments(self) -> None:
+        settings = self._settings
+        fittable = [
+            number
+            for number, segment in enumerate(self.segments)
+            if cautions.can_fit(segment.design, self._reader.target, self._cautions)
+        ]
+        rows = _AllRows(self._data, self._reader, settings.keys) if self._in_one_piece else None
+        if rows is not None and settings.logistic:
+            rows.require_two_outcomes(self._reader.target)
+        numbers: Iterator[int] = iter(fittable)
+        for number in track(numbers, "Segments", len(fittable)) if self._reader.by else numbers:
+            segment = self.segments[number]
+            if rows is None:
+                self._estimate(segment, LinearFit(segment.design, self._linear, settings.seed))
+            else:
+                self._fit_from_rows(number, rows)
+
+    def _estimate(self, segment: Segment, fit: LinearFit) -> None:
+        values, error = fit.estimate()
+        segment.fit = fit
+        segment.values = {name: np.where(fit.design.varies, v, 0.0) for name, v in values.items()}
+        segment.metrics |= fit.metrics()
+        if "lmg" in values:
+            segment.values["lmg_error"] = error
+            segment.metrics["lmg_error"] = error.max()
+        cautions.check_base(segment.design, segment.metrics, self._cautions)
+        cautions.check_terms(fit, self._cautions)
+
+    def _fit_from_rows(self, number: int, every: "_AllRows") -> None:
+        """Fit a segment under options that need all its rows at once."""
+        segment, settings, rows = self.segments[number], self._settings, every.rows
+        design, (chosen, starts) = segment.design, every.by_respondent(number)
+        values, weights = design.standardized(rows, chosen), design.weights(rows, chosen)
+        if starts is not None:
+            segment.metrics["n_respondents"] = len(starts)
+        fit = LinearFit(design, self._linear, settings.seed)
+        if settings.logistic:
+            fit = LogisticFit(design, self._linear, settings.seed, values, weights)
+            if fit.logit.is_separated():
+                self._cautions.add(
+                    f"the drivers separate some outcomes of {self._reader.target!r} perfectly, so "
+                    "coefficients, `std_coef` and `johnson` mean little. `lmg` still holds.",
+                    design.segment,
+                )
+        self._estimate(segment, fit)
+        if settings.with_coefficients and not (weights is None and starts is None):
+            self._scores[number] = scores_of(fit, values, weights, starts)
+        if settings.bootstrap:
+            count = settings.bootstrap
+            segment.intervals = bootstrap.intervals(
+                fit, segment.values, values, weights, starts, count
+            )
+            if repeating := every.repeating_keys(chosen):
+                self._cautions.add(
+                    f"key column {quoted(repeating)} repeats, but the bootstrap resamples single "
+                    "rows, so its intervals may be too narrow. If rows share a respondent, pass "
+                    f"`respondent={repeating[0]!r}`.",
+                    design.segment,
+                )
+        if self._learned:
+            chosen = every.chosen[number]
+            draws = np.random.default_rng([settings.seed, number]).random(len(chosen))
+            self._samples[number] = [
+                _sample(design, rows, chosen, draws, self._sample_size, every.units)
+            ]
+
+    def _revisit(self) -> None:
+        """The second pass, if design-based errors or the learned models need one."""
+        scoring = self._settings.with_coefficients and self._reader.weights is not None
+        fits = {number: each.fit for number, each in enumerate(self.segments) if each.fit}
+        if fits and not self._in_one_piece and (scoring or self._learned):
+            size = self._sample_size if self._learned else 0
+            visit = partial(_visit, self.census.labels, fits, scoring, size, self._settings.seed)
+            self._scores, self._samples = self._data.reduce_frames(self._reader, visit, _merged)
+
+    def _learn(self) -> None:
+        settings, studies = self._settings, {}
+        for number, parts in sorted(self._samples.items()):
+            design, sample = self.segments[number].design, Sample.join(parts)
+            parts.clear()
+            if sample.n_units < learned.LEAST_UNITS:
+                self._cautions.add(
+                    f"the learned models need {learned.LEAST_UNITS} respondents or rows, so "
+                    f"{quoted(self._learned)} are null.",
+                    design.segment,
+                )
+                continue
+            options = settings.estimators, settings.logistic, settings.holdout, settings.seed
+            studies[number] = Study(design, sample, self._learned, *options)
+        learned.run_studies(list(studies.values()))
+        for number, study in studies.items():
+            self.segments[number].metrics["n_rows_learned"] = len(study.sample.weights)
+            for model in study.findings:
+                self._record(self.segments[number], model, *study.results(model))
+
+    def _record(
+        self, segment: Segment, model: str, r2: float, values: dict[str, Vector | None]
+    ) -> None:
+        holdout, label = self._settings.holdout, segment.design.segment
+        segment.metrics[f"{'holdout' if holdout else 'train'}_r2_{model}"] = r2
+        if not r2 > 0:
+            self._cautions.add(
+                f"the {model} model predicts {'held-out' if holdout else 'its'} rows no better "
+                f"than their mean does, which leaves {quoted(values)} null.",
+                label,
+                f"R² {r2:.3f}",
+            )
+            return
+        for method, found in values.items():
+            if found is not None:
+                segment.values[method] = np.where(segment.design.varies, found, 0.0)
+            else:
+                self._cautions.add(
+                    f"{method!r} is null, since it needs a scikit-learn forest or an XGBoost "
+                    f"model as the {model!r} estimator."
+                )
+
+
+class _AllRows:
+    """The whole of a frame in memory."""
+
+    def __init__(self, data: Dataset, reader: Reader, keys: Sequence[str]) -> None:
+        frame = data.frame()
+        self.rows = reader(frame, 0)
+        self.chosen = dict(self.rows.segments())
+        self.units = None if reader.respondent is None else _numbered(frame[reader.respondent])
+        self._keys = {name: _numbered(frame.get_column(name)) for name in keys}
+
+    def by_respondent(self, segment: int) -> tuple[Indices, Indices | None]:
+        """A segment's usable rows, each respondent's together, and where each one's start."""
+        chosen = self.chosen[segment]
+        if self.units is None:
+            return chosen, None
+        chosen = chosen[self.units[chosen].argsort(kind="stable")]
+        return chosen, np.flatnonzero(np.diff(self.units[chosen], prepend=-1))
+
+    def repeating_keys(self, chosen: Indices) -> list[str]:
+        """The key columns in which some value repeats among these rows."""
+        ordered = {name: np.sort(numbers[chosen]) for name, numbers in self._keys.items()}
+        return [name for name, x in ordered.items() if ((x[1:] == x[:-1]) & (x[1:] > 0)).any()]
+
+    def require_two_outcomes(self, name: str) -> None:
+        """Refuse a target with more than two values."""
+        target = self.rows.numbers[-1][np.concatenate(list(self.chosen.values()))]
+        low, high = target.min(), target.max()
+        if len(others := target[(target > low) & (target < high)]):
+            raise InputError(
+                f"`logistic=True` needs a target with two values, but {name!r} holds {low:g}, "
+                f"{others[0]:g} and {high:g}",
+                f"say which values count as a yes, as in `at_least={high:g}`.",
+            )
+
+
+def _numbered(labels: pl.Series) -> Indices:
+    """A number from 1 for each distinct value, and 0 for a missing one."""
+    return without_nan(labels).rank("dense").fill_null(0).cast(pl.Int64).to_numpy()
+
+
+def _sample(
+    design: Design, rows: Rows, chosen: Indices, draws: Vector, size: int, units: Indices | None
+) -> Sample:
+    chosen = chosen[draws * design.n_rows < size]
+    weights = design.weights(rows, chosen)
+    return Sample(
+        rows.take(chosen, Sample.places(design)),
+        np.ones(len(chosen)) if weights is None else weights,
+        None if units is None else units[chosen],
+    )
+
+
+def _visit(
+    labels: Labels, fits: dict[int, LinearFit], scoring: bool, size: int, seed: int, rows: Rows
+) -> _Visit:
+    rows, scores, samples = rows.recoded(labels), {}, {}
+    draws = np.random.default_rng([seed, rows.number]).random(len(rows) if size else 0)
+    for number, chosen in rows.segments():
+        if number not in fits:
+            continue
+        design = fits[number].design
+        if scoring:
+            values, weights = design.standardized(rows, chosen), design.weights(rows, chosen)
+            scores[number] = scores_of(fits[number], values, weights, None)
+        if size:
+            samples[number] = [_sample(design, rows, chosen, draws[chosen], size, None)]
+    return scores, samples
+
+
+def _merged(first: _Visit, second: _Visit) -> _Visit:
+    scores, samples = dict(first[0]), dict(first[1])
+    for number, own in second[0].items():
+        scores[number] = scores[number].merge(own) if number in scores else own
+    for number, parts in second[1].items():
+        samples[number] = samples.get(number, []) + parts
+    return scores, samples

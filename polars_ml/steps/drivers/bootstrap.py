@@ -1,0 +1,73 @@
+"""Percentile intervals for the linear methods' values, shares and ranks."""
+
+import numpy as np
+
+from polars_ml.errors import LimitError
+from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.importance.resampling import Resampler
+from polars_ml.progress import Progress
+from polars_ml.steps.drivers.linear import LinearFit, Values
+from polars_ml.steps.drivers.scores import score
+from polars_ml.threads import parallel_map
+
+MAX_WORK = 1e14  # Resamples × rows × terms².
+_TAILS = (0.025, 0.975)
+_WORK_PER_TASK = 1e9
+
+
+def refuse_long_bootstrap(count: int, n_rows: int, n_terms: int) -> None:
+    """Refuse resamples that would take hours."""
+    if count * n_rows * max(n_terms, 20) ** 2 > MAX_WORK:
+        raise LimitError(
+            f"{count:,} resamples of {n_rows:,} rows and {n_terms:,} terms would take too long",
+            "ask for fewer, or use a sample of the rows, whose intervals will be wider.",
+        )
+
+
+def intervals(
+    fit: LinearFit,
+    estimates: Values,
+    values: Matrix,
+    weights: Vector | None,
+    starts: Indices | None,
+    count: int,
+) -> dict[str, Values]:
+    """Each method's columns of `driver_importance`. `starts` marks each respondent's rows."""
+    resample, sampler = fit.resampler(values), Resampler(values.shape[1], weights, starts)
+    step = int(np.clip(_WORK_PER_TASK / len(values) ** 3, 1, fit.RESAMPLES_PER_TASK))
+
+    def task(first: int) -> Values:
+        rng = np.random.default_rng([fit.seed, first])
+        return resample(sampler.tiles(min(step, count - first), rng))
+
+    parts = []
+    with Progress("Bootstrap", count) as progress:
+        for part in parallel_map(task, range(0, count, step)):
+            parts.append(part)
+            progress.advance(len(part[fit.methods[0]]))
+    draws = {name: np.concatenate([part[name] for part in parts]) for name in fit.methods}
+    if "lmg" in draws:
+        # Resamples of many drivers share a few sampled orders. That error is taken out here.
+        rough = resample(sampler.original())["lmg"]
+        draws["lmg"] = np.maximum(draws["lmg"] + (estimates["lmg"] - rough), 0)
+    return {name: _summary(name, each * fit.design.varies) for name, each in draws.items()}
+
+
+def _summary(method: str, draws: Matrix) -> Values:
+    values, shares, ranks = score(method, draws)
+    ranked = ~np.isnan(ranks[:, 0])  # A resample may draw a constant target.
+    if not ranked.any():
+        return {}
+    low, high = np.quantile([values[ranked], shares[ranked]], _TAILS, axis=1)
+    best, worst = np.quantile(ranks[ranked], _TAILS, axis=0, method="nearest")
+    # Drivers that tie for first, as duplicates do, split the credit.
+    is_first = shares[ranked] >= shares[ranked].max(axis=1, keepdims=True) - 1e-10
+    return {
+        "low": low[0],
+        "high": high[0],
+        "share_low": low[1],
+        "share_high": high[1],
+        "rank_low": best,
+        "rank_high": worst,
+        "first_share": (is_first / is_first.sum(axis=1, keepdims=True)).mean(axis=0),
+    }

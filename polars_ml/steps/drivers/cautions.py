@@ -1,0 +1,153 @@
+"""What a reader should know before trusting a table: errors for the whole, warnings for parts."""
+
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+
+from polars_ml.errors import InputError, TooFewRowsError, quoted, warn
+from polars_ml.steps.drivers.census import Census
+from polars_ml.steps.drivers.design import Design
+from polars_ml.steps.drivers.linear import LinearFit
+from polars_ml.steps.drivers.rows import Reader
+
+SMALL_BASE = 100
+ROWS_PER_TERM = 5
+HEAVY_LOSS = 0.2
+HIGH_VIF = 10.0
+_MOST_WARNINGS = 20
+
+
+class Cautions:
+    """Warnings, gathered so that one cause gives one warning however many segments share it."""
+
+    def __init__(self) -> None:
+        self._subjects: dict[str, list[str]] = {}
+
+    def add(self, message: str, segment: str | None = None, detail: str = "") -> None:
+        """Note a message, where it applies, and a figure that goes with that place."""
+        subject = detail if segment is None else f"segment {segment!r}"
+        if segment is not None and detail:
+            subject += f" ({detail})"
+        self._subjects.setdefault(message, []).extend([subject] if subject else [])
+
+    def issue(self) -> None:
+        """Warn, once for each message."""
+        for message, subjects in list(self._subjects.items())[:_MOST_WARNINGS]:
+            where = ", ".join(subjects[:12])
+            if len(subjects) > 12:
+                where += f" and {len(subjects) - 12:,} more"
+            warn(f"{where}: {message}" if where else message)
+        if (rest := len(self._subjects) - _MOST_WARNINGS) > 0:
+            warn(f"{rest:,} more warnings about the drivers are not shown.")
+
+
+def refuse_unusable(census: Census, reader: Reader, designs: Sequence[Design]) -> None:
+    """Raise if the data as a whole allows no fit. One segment alone never stops the others."""
+    moments = census.moments
+    needed = 2 + (len(designs[0].terms) if reader.by is None else 0)
+    if moments.n_rows < needed:
+        gaps = _gaps(census, reader)
+        raise TooFewRowsError(
+            f"key drivers need more complete rows than terms, of which there are {needed - 1:,} "
+            f"with the intercept, but {moments.n_rows:,} of {moments.n_seen:,} rows can be used",
+            f"{gaps}; fill the gaps or name fewer drivers."
+            if gaps
+            else "use more rows, or name fewer drivers.",
+        )
+    if moments.complete.squares[-1] > 0:
+        return
+    value = moments.complete.mean[-1]
+    if reader.at_least is None:
+        raise InputError(
+            f"target {reader.target!r} is constant: it is {value:g} in every usable row",
+            "choose a target that varies, or check the filter that made the frame.",
+        )
+    raise InputError(
+        f"target {reader.target!r} is constant under `at_least={reader.at_least}`: "
+        f"{'every' if value else 'no'} usable row reaches it",
+        "choose a threshold inside the target's range.",
+    )
+
+
+def can_fit(design: Design, target: str, cautions: Cautions) -> bool:
+    """Whether a segment allows a fit; if not, a warning says why."""
+    if design.n_rows <= len(design.terms) + 1:
+        detail = f"{design.n_rows:,} rows, {len(design.terms) + 1:,} terms"
+        cautions.add("too small to fit, so its results are null.", design.segment, detail)
+        return False
+    if design.std[-1] == 0:
+        cautions.add(f"target {target!r} is constant, so its results are null.", design.segment)
+        return False
+    return True
+
+
+def check_losses(
+    census: Census, reader: Reader, designs: Sequence[Design], cautions: Cautions
+) -> None:
+    """Warn where missing answers cost many rows, overall or else in single segments."""
+    parts: list[tuple[str | None, float, float]] = [
+        (None, census.moments.n_rows, census.moments.n_weighted),
+        *((d.segment, d.n_rows, n) for d, n in zip(designs, census.tallies[:, 1], strict=True)),
+    ]
+    for segment, used, offered in parts:
+        if offered - used > HEAVY_LOSS * offered:
+            cautions.add(
+                "dropped for missing answers, and the rest may not be typical. In all, "
+                f"{_gaps(census, reader)}. Fill the gaps or leave those columns out.",
+                segment,
+                f"{offered - used:,.0f} of {offered:,.0f} rows, or {1 - used / offered:.0%}",
+            )
+            if segment is None:
+                break
+
+
+def _gaps(census: Census, reader: Reader) -> str:
+    moments = census.moments
+    counts = np.append(moments.n_weighted - moments.by_column.count[:-1], census.gaps)
+    names = [*reader.features.names, *reader.labelled]
+    worst = [j for j in np.argsort(-counts, kind="stable")[:5] if counts[j]]
+    return ", ".join(f"{names[j]!r} is missing in {counts[j]:,.0f}" for j in worst)
+
+
+def check_base(design: Design, metrics: dict[str, float], cautions: Cautions) -> None:
+    """Warn if the rows, the respondents or the rows' effective number under weights are few."""
+    bases = {"n_rows": "rows", "n_respondents": "respondents", "n_effective": "effective rows"}
+    for metric, unit in bases.items():
+        least = max(SMALL_BASE, ROWS_PER_TERM * len(design.terms) if metric == "n_rows" else 0)
+        if round(metrics.get(metric, least)) < least:
+            cautions.add(
+                "a small base, on which shares and ranks are unstable. `bootstrap=1000` shows "
+                "how far they could move.",
+                design.segment,
+                f"{metrics[metric]:,.0f} {unit}",
+            )
+            return
+
+
+def check_terms(fit: LinearFit, cautions: Cautions) -> None:
+    """Warn of constant, collinear and nearly collinear drivers."""
+    design, vif = fit.design, fit.regression.vif()[0]
+    if (constant := design.columns.total(design.std[:-1]) == 0).any():
+        names = quoted(compress(design.features, constant))
+        cautions.add(f"driver {names} is constant, so it explains nothing.", design.segment)
+    if (exact := np.isinf(vif)).any():
+        cautions.add(
+            f"drivers {quoted(compress(design.features, exact))} are exactly collinear. They "
+            "share their importance, and their coefficients have no standard errors. Leave "
+            "one out, or join them with `groups`.",
+            design.segment,
+        )
+    # A category's GVIF grows with its number of terms, so it is judged per term.
+    per_term = np.where(exact, 0, np.abs(vif) ** (1 / design.columns.widths))
+    # Overlap within a group moves nothing in the rankings, so a group is judged as a whole.
+    if (high := per_term > HIGH_VIF).any():
+        owners = design.drivers.owners[design.columns.starts]
+        high &= len(set(owners[high])) > 1 or design.is_numeric[owners[high][0]]
+    if high.any():
+        cautions.add(
+            f"drivers {quoted(compress(design.features, high))} are highly collinear (VIF over "
+            f"{HIGH_VIF:g}), so their coefficients, directions and `usefulness` are unstable. "
+            "Report `lmg` or `johnson`, or join them with `groups`.",
+            design.segment,
+        )

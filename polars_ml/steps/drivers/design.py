@@ -1,0 +1,102 @@
+"""Which terms make up each driver, in one segment."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polars_ml.data.features import Features
+from polars_ml.kernels.arrays import Indices, Mask, Matrix, Vector
+from polars_ml.kernels.importance.regression import Regression, Runs, correlations
+from polars_ml.kernels.moments import reciprocal
+from polars_ml.steps.drivers.census import Census
+from polars_ml.steps.drivers.rows import Rows
+from polars_ml.steps.drivers.schemas import Drivers
+
+
+@dataclass(frozen=True)
+class Design:
+    """A segment's terms, driver by driver. Vectors and matrices end with the target."""
+
+    segment: str | None
+    n_rows: int
+    total_weight: float
+    terms: list[str]
+    features: list[str]  # One for each of the `columns` runs.
+    places: Indices  # Of the terms and the target among those of `Rows`.
+    drivers: Runs
+    columns: Runs
+    is_numeric: Mask  # For each driver, whether it is one numeric feature.
+    base_levels: Indices  # The place of each category's level that has no term…
+    base_drivers: Indices  # …and its driver.
+    mean: Vector
+    std: Vector
+    corr: Matrix
+
+    @property
+    def varies(self) -> Mask:
+        """Which drivers are not constant."""
+        return self.drivers.total(self.std[:-1]) > 0
+
+    def regression(self, corr: Matrix | None = None) -> Regression:
+        """Least squares on the segment's own correlations, or on a stack of others."""
+        return Regression(self.corr[None] if corr is None else corr, self.drivers, self.columns)
+
+    def standardized(self, rows: Rows, chosen: Indices) -> Matrix:
+        """A row of ones, then the z-scores of the terms and the target (p + 2, n)."""
+        values = rows.take(chosen, self.places, ones=True)
+        values[1:] -= self.mean[:, None]
+        values[1:] *= reciprocal(self.std)[:, None]
+        return values
+
+    def weights(self, rows: Rows, chosen: Indices) -> Vector | None:
+        """The rows' weights, scaled to mean 1 over the segment."""
+        scale = self.n_rows / self.total_weight
+        return None if rows.weights is None else rows.weights[chosen] * scale
+
+
+def designs_of(census: Census, features: Features, drivers: Drivers) -> list[Design]:
+    """Every segment's design. A category's base is the first level that the segment has."""
+    target, spread = len(features.names), census.spread
+    assert spread.cross is not None
+    means, stds = spread.mean, spread.std()
+    numeric = {name: place for place, name in enumerate(features.names)}
+    starts = np.cumsum([target + 1, *map(len, census.labels[1:])])
+    levels = {name: (starts[i], census.labels[i + 1]) for i, name in enumerate(features.categories)}
+    members = [(number, name) for number, own in enumerate(drivers.values()) for name in own]
+    owners, names = np.array([number for number, _ in members]), [name for _, name in members]
+    is_numeric = np.array([len(own) == 1 and own[0] in numeric for own in drivers.values()])
+
+    def design(segment: int, label: str | None) -> Design:
+        places, terms, widths, bases = [], [], [], []
+        for number, name in members:
+            if name in numeric:
+                own = {numeric[name]: name}
+            else:
+                start, labels = levels[name]
+                present = np.flatnonzero(means[segment, start : start + len(labels)] > 0)
+                own = {start + i: f"{name}={labels[i][1]}" for i in present}
+                own = own or {target: name}  # In a segment without rows, any place will do.
+                if len(own) > 1:
+                    bases.append((start + present[0], number))
+                    del own[start + present[0]]
+            places += own.keys()
+            terms += own.values()
+            widths.append(len(own))
+        chosen = np.array([*places, target])
+        return Design(
+            label,
+            int(spread.count[segment, 0]),
+            float(spread.weight[segment, 0]),
+            terms,
+            names,
+            chosen,
+            Runs(np.bincount(owners, widths).astype(np.int64)),
+            Runs(np.array(widths)),
+            is_numeric,
+            *np.array(bases, dtype=np.int64).reshape(-1, 2).T,
+            means[segment, chosen],
+            stds[segment, chosen],
+            correlations(np.asarray(spread.cross)[segment][chosen[:, None], chosen]),
+        )
+
+    return [design(segment, label) for segment, (_, label) in enumerate(census.labels[0])]

@@ -1,0 +1,195 @@
+"""The model-based methods: train on some rows, and measure importance on the others."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.importance.training import Examples
+from polars_ml.kernels.moments import reciprocal
+from polars_ml.progress import Progress
+from polars_ml.steps.drivers.design import Design
+from polars_ml.steps.drivers.models import Pulse, Trained, train_built_in, train_estimator
+from polars_ml.steps.drivers.schemas import MODELS
+from polars_ml.threads import parallel_map, stop_if_cancelled
+
+MAX_SEGMENTS = 1_000
+LEAST_UNITS = 15
+_FOLDS = 5
+_SCORED_ROWS = 10_000  # Folds are held out in turn until this many rows have been.
+_MOST_REPEATS = 10
+_SHUFFLED_VALUES = 1 << 20
+
+
+def sample_size(n_segments: int, n_terms: int) -> int:
+    """About how many rows of each segment the models see, at most."""
+    rows = int(np.clip(4_000_000 // n_terms, 10_000, 100_000))
+    return min(rows, 10 * rows // n_segments)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some of a segment's rows, with an indicator for every level, and the target last."""
+
+    values: Matrix
+    weights: Vector
+    units: Indices | None
+
+    @staticmethod
+    def places(design: Design) -> Indices:
+        """The places to take from `Rows`."""
+        return np.concatenate([design.places[:-1], design.base_levels, design.places[-1:]])
+
+    @staticmethod
+    def join(parts: Sequence["Sample"]) -> "Sample":
+        """The rows of all the parts. Only a sample taken in one part has respondents."""
+        if len(parts) == 1:
+            return parts[0]
+        values = np.concatenate([part.values for part in parts], axis=1)
+        return Sample(values, np.concatenate([part.weights for part in parts]), None)
+
+    @property
+    def n_units(self) -> int:
+        """The number of respondents, or else of rows."""
+        return len(self.weights if self.units is None else np.unique(self.units))
+
+
+@dataclass
+class Finding:
+    """One model's sums over the scored rows of one segment."""
+
+    error: float = 0.0
+    gains: Vector | None = None
+    losses: Vector | None = None  # The squared error that shuffling each driver adds.
+
+    def add(self, other: "Finding") -> None:
+        """Include another fold."""
+        self.error += other.error
+        if other.gains is not None:
+            self.gains = other.gains + (0 if self.gains is None else self.gains)
+        if other.losses is not None:
+            self.losses = other.losses + (0 if self.losses is None else self.losses)
+
+
+@dataclass
+class Study:
+    """The learned models of one segment."""
+
+    design: Design
+    sample: Sample
+    methods: Sequence[str]
+    estimators: Mapping[str, Any]
+    is_binary: bool
+    holdout: bool
+    seed: int
+    findings: dict[str, Finding] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        target, weights, units = self.sample.values[-1], self.sample.weights, self.sample.units
+        if self.is_binary:
+            target = (target > self.design.mean[-1]).astype(np.float64)
+        units = np.arange(len(target)) if units is None else units
+        values = self.sample.values[:-1]
+        self._raw = Examples(values, target, weights / weights.mean(), units, self.is_binary)
+        self._owners = np.concatenate([self.design.drivers.owners, self.design.base_drivers])
+        self._n_folds = min(_FOLDS, -(-_FOLDS * _SCORED_ROWS // len(target))) if self.holdout else 1
+        count = _FOLDS if self.holdout else 1
+        self._folds = self._raw.folds(count, np.random.default_rng([self.seed, 0]))
+
+    @cached_property
+    def _scaled(self) -> Examples:
+        """Centred on the median, so that float32 loses nothing to an offset or an outlier."""
+        values = np.empty(self._raw.values.shape, dtype=np.float32)
+        for column, out in zip(self._raw.values, values, strict=True):
+            deviations = column - np.median(column[:: max(1, len(column) // 1000)])
+            out[:] = deviations * reciprocal(deviations.std(keepdims=True))
+        target = self._raw.target
+        if not self.is_binary:
+            target = (target - self.design.mean[-1]) / self.design.std[-1]
+        return replace(self._raw, values=values, target=target)
+
+    def _rows(self, model: str) -> Examples:
+        return self._raw if model in self.estimators else self._scaled
+
+    def tasks(self) -> Iterator[tuple["Study", str, int]]:
+        """Each model and fold to run."""
+        wanted = [model for model, own in MODELS.items() if set(own) & set(self.methods)]
+        return ((self, model, fold) for model in wanted for fold in range(self._n_folds))
+
+    def run(self, model: str, fold: int, pulse: Pulse) -> Finding:
+        """Train one model without a fold, and score it on that fold."""
+        train = test = self._rows(model)
+        if self.holdout:
+            train, test = train.where(self._folds != fold), test.where(self._folds == fold)
+        if np.ptp(train.target) == 0:
+            return Finding(test.squared_error(train.mean))
+        rng = np.random.default_rng([self.seed, 1 + list(MODELS).index(model), fold])
+        if model in self.estimators:
+            trained = train_estimator(self.estimators[model], train, rng)
+        else:
+            trained = train_built_in(model, train, rng, pulse)
+        finding = Finding(test.squared_error(trained.predict(test.values)))
+        by_splits, by_shuffling = MODELS[model]
+        if by_splits in self.methods and (gains := trained.gains(test, self.holdout)) is not None:
+            finding.gains = np.asarray(np.bincount(self._owners, gains), float)
+        if by_shuffling in self.methods:
+            finding.losses = self._shuffled_errors(trained, test, rng, pulse) - finding.error
+        return finding
+
+    def _shuffled_errors(
+        self, trained: Trained, test: Examples, rng: np.random.Generator, pulse: Pulse
+    ) -> Vector:
+        """The squared error with each driver's terms shuffled together, averaged over repeats."""
+        n, k = len(test.target), len(self.design.drivers.widths)
+        repeats = int(np.clip(round(_SCORED_ROWS / (n * self._n_folds)), 1, _MOST_REPEATS))
+        if np.ptp(test.weights) == 0:
+            donors = np.concatenate([rng.permutation(n) for _ in range(repeats)])
+        else:  # Replacement values follow the weighted population too.
+            donors = rng.choice(n, n * repeats, p=test.weights / test.weights.sum())
+        repeated = np.tile(test.values, repeats)
+        errors, step = np.empty(k), max(1, min(_SHUFFLED_VALUES // repeated.size, 16))
+        for first in range(0, k, step):
+            pulse()
+            drivers = range(first, min(k, first + step))
+            shuffled = np.tile(repeated, len(drivers)).reshape(len(repeated), len(drivers), -1)
+            for place, driver in enumerate(drivers):
+                own = self._owners == driver
+                shuffled[own, place] = test.values[own].take(donors, axis=1)
+            predicted = trained.predict(shuffled.reshape(len(repeated), -1))
+            squares = (predicted.reshape(len(drivers), repeats, n) - test.target) ** 2
+            errors[first : first + step] = squares.mean(axis=1) @ test.weights
+        return errors
+
+    def results(self, model: str) -> tuple[float, dict[str, Vector | None]]:
+        """A model's R² on the scored rows, and its methods' values."""
+        scored, finding = self._rows(model).where(self._folds < self._n_folds), self.findings[model]
+        total = scored.squared_error(scored.mean) if np.ptp(scored.target) else np.nan
+        values = (
+            None if each is None else each / total for each in (finding.gains, finding.losses)
+        )
+        named = zip(MODELS[model], values, strict=True)
+        return 1 - finding.error / total, {n: v for n, v in named if n and n in self.methods}
+
+
+def run_studies(studies: Sequence[Study]) -> None:
+    """Fill in the findings. Our models run side by side, and the user's in turn on this thread."""
+    tasks = [task for study in studies for task in study.tasks()]
+    ours = [task for task in tasks if task[1] not in task[0].estimators]
+    theirs = [task for task in tasks if task[1] in task[0].estimators]
+    with Progress("Learned models", len(tasks)) as progress:
+
+        def pulse() -> None:
+            stop_if_cancelled()
+            progress.advance(0)
+
+        def run(task: tuple[Study, str, int]) -> Finding:
+            return task[0].run(task[1], task[2], pulse)
+
+        found = chain(parallel_map(run, ours), map(run, theirs))
+        for (study, model, _), finding in zip(ours + theirs, found, strict=True):
+            study.findings.setdefault(model, Finding()).add(finding)
+            progress.advance()

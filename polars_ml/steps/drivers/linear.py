@@ -1,0 +1,139 @@
+"""The linear methods for one segment, by least squares."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from polars_ml.errors import LimitError
+from polars_ml.kernels.arrays import Matrix, Vector
+from polars_ml.kernels.importance import shapley
+from polars_ml.kernels.importance.regression import Regression, Runs
+from polars_ml.kernels.importance.resampling import resampled_correlations
+from polars_ml.steps.drivers.design import Design
+from polars_ml.steps.drivers.schemas import MAX_EXACT_DRIVERS
+
+MAX_EXACT_WORK = 3e12
+TOLERANCE = 2e-4  # The standard error at which sampling stops, as a share of R².
+_SAMPLING_WORK = 1e9  # Cells of permuted matrices.
+_RESAMPLE_EXACT_WORK = 2e7
+_RESAMPLE_SAMPLING_WORK = 5e5
+
+Values: TypeAlias = dict[str, Matrix]  # By method: (k), or (resamples, k).
+Tiles: TypeAlias = Iterator[tuple[slice, Matrix]]
+
+
+class LinearFit:
+    """A segment's regression. Coefficients are those of standardized terms, intercept first."""
+
+    RESAMPLES_PER_TASK = 128
+
+    def __init__(self, design: Design, methods: Sequence[str], seed: int) -> None:
+        self.design, self.methods, self.seed = design, methods, seed
+        self.regression = design.regression()
+
+    @property
+    def r2(self) -> float:
+        """The share of the target that the drivers explain."""
+        return float(self.regression.r2[0])
+
+    @cached_property
+    def n_coefs(self) -> int:
+        """How many coefficients are free, with the intercept."""
+        varying = np.count_nonzero(self.design.std[:-1])
+        return 1 + int(varying) - round(np.trace(self.regression.null[0]))
+
+    @cached_property
+    def coefs(self) -> Vector:
+        """The coefficients, for a standardized target."""
+        return np.append(0.0, self.regression.beta[0])
+
+    @property
+    def target_scale(self) -> tuple[float, float]:
+        """The offset and factor from what the coefficients predict to the target's units."""
+        return self.design.mean[-1], self.design.std[-1]
+
+    @property
+    def bread(self) -> Matrix:
+        """The inverse of the information matrix, for errors of variance 1."""
+        n, bread = self.design.n_rows, np.pad(self.regression.inverse[0], (1, 0))
+        bread /= n - 1
+        bread[0, 0] = 1 / n
+        return bread
+
+    @property
+    def dispersion(self) -> float:
+        """The variance of the errors."""
+        return (1 - self.r2) * (self.design.n_rows - 1) / self.degrees_of_freedom
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        """Of a coefficient's t statistic, without weights or respondents."""
+        return self.design.n_rows - self.n_coefs
+
+    def residuals(self, values: Matrix) -> Vector:
+        """The errors on rows given as by `Design.standardized`."""
+        return np.asarray(values[-1] - self.coefs @ values[:-1])
+
+    def metrics(self) -> dict[str, float]:
+        """The figures for `model_metrics`."""
+        return {"r2": self.r2, "adj_r2": 1 - self.dispersion}
+
+    def estimate(self) -> tuple[Values, Vector]:
+        """Each method's values, and the standard error of LMG: 0 where it is exact."""
+        values = {name: each[0] for name, each in simple_values(self.regression, self.methods)}
+        error = np.zeros(len(self.design.drivers.widths))
+        if "lmg" in self.methods:
+            values["lmg"], error = lmg(self.design.corr, self.design.drivers, self.r2, self.seed)
+        return values, error
+
+    def resampler(self, values: Matrix) -> Callable[[Tiles], Values]:
+        """A function from the weights of some resamples of these rows to their values."""
+
+        def resample(tiles: Tiles) -> Values:
+            corr = resampled_correlations(values, tiles)
+            out = dict(simple_values(self.design.regression(corr), self.methods))
+            if "lmg" in self.methods:
+                out["lmg"] = quick_lmg(corr, self.design.drivers, self.seed)
+            return out
+
+        return resample
+
+
+def simple_values(regression: Regression, methods: Sequence[str]) -> Iterator[tuple[str, Matrix]]:
+    """The values (B, k) of those of the methods that need no subsets."""
+    for name in methods:
+        if name == "beta_squared":
+            yield name, regression.std_coef() ** 2
+        elif name != "lmg":
+            yield name, getattr(regression, name)()
+
+
+def lmg(corr: Matrix, drivers: Runs, r2: float, seed: int) -> tuple[Vector, Vector]:
+    """The Shapley values of one correlation matrix, and their standard errors."""
+    k = len(drivers.widths)
+    if k > MAX_EXACT_DRIVERS:
+        return shapley.sample_orders(
+            lambda places: shapley.mean_gains(corr[None], drivers, places)[0],
+            k,
+            _SAMPLING_WORK / corr.size,
+            TOLERANCE * r2,
+            seed,
+        )
+    if shapley.exact_work(drivers.widths) > MAX_EXACT_WORK:
+        raise LimitError(
+            f"exact LMG of {k} drivers with {len(corr) - 1:,} terms among them would take too long",
+            'join some drivers with `groups`, merge rare levels, or use `methods=["johnson"]`.',
+        )
+    return shapley.exact_lmg(corr[None], drivers)[0], np.zeros(k)
+
+
+def quick_lmg(corr: Matrix, drivers: Runs, seed: int) -> Matrix:
+    """The Shapley values of a stack: exact if that is quick, else over the same few orders."""
+    k = len(drivers.widths)
+    if k <= MAX_EXACT_DRIVERS and shapley.exact_work(drivers.widths) <= _RESAMPLE_EXACT_WORK:
+        return shapley.exact_lmg(corr, drivers)
+    count = int(np.clip(_RESAMPLE_SAMPLING_WORK / corr[0].size, 4, k))
+    places = shapley.random_places(k, count, np.random.default_rng(seed))
+    return shapley.mean_gains(corr, drivers, places)

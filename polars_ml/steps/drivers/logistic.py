@@ -1,0 +1,184 @@
+"""The linear methods for one segment, by logistic regression and McFadden's R²."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from polars_ml.errors import LimitError
+from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.importance import shapley
+from polars_ml.kernels.importance.logit import BATCH, Logit, distinct_rows, probability
+from polars_ml.kernels.importance.resampling import resampled_correlations
+from polars_ml.progress import track
+from polars_ml.steps.drivers import linear
+from polars_ml.steps.drivers.design import Design
+from polars_ml.steps.drivers.linear import LinearFit, Tiles, Values
+from polars_ml.steps.drivers.schemas import ALWAYS_EXACT_LOGISTIC
+from polars_ml.threads import parallel_map
+
+MAX_TERMS = 300
+# Work is counted as fits × distinct rows, and a fit costs at least as much as a few hundred rows.
+_LEAST_ROWS = 256
+_EXACT_WORK = 1 << 28
+_SAMPLING_WORK = 1 << 26
+_RESAMPLE_EXACT_WORK = 1 << 19
+
+
+class LogisticFit(LinearFit):
+    """A segment's logistic regression, whose event is the greater of the target's two values."""
+
+    RESAMPLES_PER_TASK = 1
+
+    def __init__(
+        self,
+        design: Design,
+        methods: Sequence[str],
+        seed: int,
+        values: Matrix,
+        weights: Vector | None,
+    ) -> None:
+        super().__init__(design, methods, seed)
+        if len(design.terms) > MAX_TERMS:
+            raise LimitError(
+                f"`logistic=True` takes at most {MAX_TERMS} terms, got {len(design.terms):,}",
+                "name fewer drivers, or leave `logistic` off for a linear probability model.",
+            )
+        kept, self._numbers = distinct_rows(values[1:-1])
+        self._values, self._is_event = values[:-1].take(kept, axis=1), values[-1] > 0
+        self._cost = max(len(kept), _LEAST_ROWS)
+        self.logit = self._logit(np.ones(values.shape[1]) if weights is None else weights)
+
+    def _logit(self, weights: Vector) -> Logit:
+        total, events = (
+            np.bincount(self._numbers, each, self._values.shape[1]) / weights.sum()
+            for each in (weights, weights * self._is_event)
+        )
+        if total.all():
+            return Logit(self._values, total, events)
+        return Logit(self._values.compress(total > 0, axis=1), total[total > 0], events[total > 0])
+
+    @property
+    def r2(self) -> float:
+        return self.logit.r2
+
+    @cached_property
+    def coefs(self) -> Vector:
+        """The coefficients, in log-odds."""
+        slopes = self.logit.coefs[1:]
+        return np.append(self.logit.coefs[0], slopes - self.regression.null[0] @ slopes)
+
+    @property
+    def target_scale(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    @property
+    def bread(self) -> Matrix:
+        return np.linalg.pinv(self.logit.information, 1e-13, hermitian=True) / self.design.n_rows
+
+    @property
+    def dispersion(self) -> float:
+        return 1.0
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        return np.inf
+
+    def residuals(self, values: Matrix) -> Vector:
+        return np.asarray((values[-1] > 0) - probability(self.coefs @ values[:-1]))
+
+    def metrics(self) -> dict[str, float]:
+        null = self.logit.loglik_null * self.design.n_rows
+        return {"r2": self.r2, "loglik": null * (1 - self.r2), "loglik_null": null}
+
+    def estimate(self) -> tuple[Values, Vector]:
+        corr, drivers, k = self.design.corr, self.design.drivers, len(self.design.drivers.widths)
+        values, error = self._simple_values(self.logit, corr), np.zeros(k)
+        if "lmg" not in self.methods:
+            return values, error
+        if k <= ALWAYS_EXACT_LOGISTIC or self._cost << k <= _EXACT_WORK:
+            return {**values, "lmg": self._exact(self.logit)}, error
+        # Least squares is cheap and ranks alike, so only the difference from it is sampled.
+        r2 = float(self.regression.r2[0])
+        guide, guide_error = linear.lmg(corr, drivers, r2, self.seed)
+        difference, error = shapley.sample_orders(
+            partial(self._gains_beyond, self.logit, corr),
+            k,
+            _SAMPLING_WORK / (self._cost * k),
+            linear.TOLERANCE * self.r2,
+            self.seed,
+        )
+        ratio = self._ratio(self.logit, corr)
+        values["lmg"] = _held_to(difference + ratio * guide, self.r2)
+        return values, np.hypot(error, ratio * guide_error)
+
+    def resampler(self, values: Matrix) -> Callable[[Tiles], Values]:
+        k = len(self.design.drivers.widths)
+        places = shapley.random_places(k, 2, np.random.default_rng(self.seed))
+
+        def resample(tiles: Tiles) -> Values:
+            parts = list(tiles)
+            weights = np.concatenate([each[0] for _, each in parts])
+            if not (weights @ self._is_event and weights @ ~self._is_event):
+                return {name: np.zeros((1, k)) for name in self.methods}
+            logit, corr = self._logit(weights), resampled_correlations(values, iter(parts))
+            out = self._simple_values(logit, corr[0])
+            if "lmg" in self.methods and (k <= 6 or self._cost << k <= _RESAMPLE_EXACT_WORK):
+                out["lmg"] = self._exact(logit)
+            elif "lmg" in self.methods:
+                guide = linear.quick_lmg(corr, self.design.drivers, self.seed)[0]
+                beyond = self._gains_beyond(logit, corr[0], places)
+                out["lmg"] = beyond + self._ratio(logit, corr[0]) * guide
+            return {name: each[None] for name, each in out.items()}
+
+        return resample
+
+    def _simple_values(self, logit: Logit, corr: Matrix) -> Values:
+        """Coefficients and relative weights refer to the latent score behind the outcome."""
+        slopes = logit.coefs[1:]
+        deviations = logit.values[1:] - (logit.values[1:] @ logit.total)[:, None]
+        variances, score = deviations**2 @ logit.total, slopes @ deviations
+        spread = np.sqrt(score**2 @ logit.total + np.pi**2 / 3)
+        latent = corr.copy()
+        latent[-1, :-1] = latent[:-1, -1] = corr[:-1, :-1] @ (slopes * np.sqrt(variances) / spread)
+        names = [name for name in self.methods if name in ("std_coef", "johnson", "beta_squared")]
+        found = linear.simple_values(self.design.regression(latent[None]), names)
+        values = {name: each[0] for name, each in found}
+        if "johnson" in values:
+            values["johnson"] = _held_to(values["johnson"], logit.r2)
+        if "pearson" in self.methods:
+            values["pearson"] = self.design.regression(corr[None]).pearson()[0]
+        if "usefulness" in self.methods:
+            without = 1 - np.eye(len(self.design.drivers.widths))
+            values["usefulness"] = np.maximum(logit.r2 - self._r2_of(logit, without), 0)
+        return values
+
+    def _r2_of(self, logit: Logit, subsets: Matrix) -> Vector:
+        terms = subsets.astype(bool)[:, self.design.drivers.owners]
+        batches = np.split(terms, range(BATCH, len(terms), BATCH))
+        found = track(parallel_map(logit.r2_of, batches), "Logistic fits", len(batches))
+        return np.concatenate(list(found))
+
+    def _exact(self, logit: Logit) -> Vector:
+        k = len(self.design.drivers.widths)
+        subsets, (inside, outside) = np.arange(1 << k), shapley.subset_weights(k)
+        held, sizes = shapley.members(subsets, k), np.bitwise_count(subsets)
+        r2 = self._r2_of(logit, held)
+        return np.maximum((inside[sizes] * r2) @ held - outside[sizes] @ r2, 0)
+
+    def _gains_beyond(self, logit: Logit, corr: Matrix, places: Indices) -> Vector:
+        """The mean gain over these orders, less the same of least squares scaled to match."""
+        k = places.shape[1]
+        subsets = places[:, None, :] <= np.arange(k - 1)[:, None]
+        r2 = self._r2_of(logit, subsets.reshape(-1, k)).reshape(len(places), -1)
+        gains = np.take_along_axis(np.diff(r2, prepend=0, append=logit.r2), places, axis=1)
+        guide = shapley.mean_gains(corr[None], self.design.drivers, places)[0]
+        return np.asarray(gains.mean(axis=0) - self._ratio(logit, corr) * guide)
+
+    def _ratio(self, logit: Logit, corr: Matrix) -> float:
+        return logit.r2 / max(float(self.design.regression(corr[None]).r2[0]), 1e-12)
+
+
+def _held_to(values: Vector, total: float) -> Vector:
+    values = np.maximum(values, 0)
+    return values * (total / max(float(values.sum()), 1e-300))

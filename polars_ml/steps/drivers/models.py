@@ -1,0 +1,111 @@
+"""The three learned models: the built-in ones, or the user's own estimators."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polars_ml import config
+from polars_ml.kernels.arrays import Vector
+from polars_ml.kernels.importance.training import Examples
+
+Pulse: TypeAlias = Callable[[], None]  # Called often: it shows progress, and may cancel.
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What the methods ask of a model."""
+
+    predict: Callable[[NDArray[np.floating]], Vector]  # From terms (p, n).
+    # Each term's gain from splits, on rows that are or are not held out. None without trees.
+    gains: Callable[[Examples, bool], Vector | None] = lambda rows, held_out: None
+
+
+def train_built_in(model: str, rows: Examples, rng: np.random.Generator, pulse: Pulse) -> Trained:
+    """Train one of our own on standardized float32 terms."""
+    if model == "nn":
+        from polars_ml.kernels.importance.network import train_network
+
+        return Trained(train_network(rows, rng, pulse).predict)
+    if model == "xgboost":
+        from polars_ml.kernels.importance.boosting import boost, booster_gains
+
+        booster = boost(rows, rng, pulse)
+        return Trained(lambda x: booster.inplace_predict(x.T), partial(booster_gains, booster))
+    from polars_ml.kernels.importance.forest import grow_forest
+
+    grown, shrunk = grow_forest(rows, rng, pulse)
+
+    def gains(rows: Examples, held_out: bool) -> Vector:
+        return shrunk.forest_gains(rows) if held_out else grown.training_gains(len(rows.values))
+
+    return Trained(shrunk.average, gains)
+
+
+def train_estimator(template: Any, rows: Examples, rng: np.random.Generator) -> Trained:
+    """Train a copy of a scikit-learn estimator on the terms in their own units."""
+    from sklearn.base import clone
+    from sklearn.utils.validation import has_fit_parameter
+
+    estimator = clone(template)
+    unset = [name for name, value in estimator.get_params().items() if value is None]
+    seeds = [name for name in unset if name.endswith("random_state")]
+    jobs = [name for name in unset if name.endswith("n_jobs")]
+    # XGBoost's sums depend on its threads, as do those of a scikit-learn forest's predictions.
+    threads = config.thread_count() if _is_forest(estimator) else 1
+    estimator.set_params(**dict.fromkeys(seeds, int(rng.integers(1 << 31))))
+    estimator.set_params(**dict.fromkeys(jobs, threads))
+    inputs, target = rows.values.T, rows.target.astype(int) if rows.is_binary else rows.target
+    if np.ptp(rows.weights) == 0:
+        estimator.fit(inputs, target)
+    elif has_fit_parameter(estimator, "sample_weight"):
+        estimator.fit(inputs, target, sample_weight=rows.weights)
+    else:
+        drawn = rng.choice(len(target), len(target), p=rows.weights / rows.weights.sum())
+        estimator.fit(inputs[drawn], target[drawn])
+    estimator.set_params(**dict.fromkeys(jobs, 1))
+
+    def predict(values: NDArray[np.floating]) -> Vector:
+        if rows.is_binary:
+            return np.asarray(estimator.predict_proba(values.T)[:, -1])
+        return np.asarray(estimator.predict(values.T)).ravel()
+
+    return Trained(predict, partial(_estimator_gains, estimator))
+
+
+def _is_forest(estimator: Any) -> bool:
+    from sklearn import ensemble
+
+    return isinstance(
+        estimator,
+        ensemble.RandomForestRegressor
+        | ensemble.RandomForestClassifier
+        | ensemble.ExtraTreesRegressor
+        | ensemble.ExtraTreesClassifier,
+    )
+
+
+def _estimator_gains(estimator: Any, rows: Examples, held_out: bool) -> Vector | None:
+    if hasattr(estimator, "get_booster"):
+        from polars_ml.kernels.importance.boosting import booster_gains
+
+        return booster_gains(estimator.get_booster(), rows, held_out)
+    if not held_out:
+        return getattr(estimator, "feature_importances_", None)
+    if not (_is_forest(estimator) or hasattr(estimator, "tree_")):
+        return None
+    from polars_ml.kernels.importance.trees import Trees
+
+    members = getattr(estimator, "estimators_", [estimator])
+    return Trees.join([_tree_arrays(each.tree_) for each in members]).forest_gains(rows)
+
+
+def _tree_arrays(tree: Any) -> list[NDArray[Any]]:
+    # It compares float32 values with float64 thresholds, so those are rounded down.
+    threshold = tree.threshold.astype(np.float32)
+    threshold = np.where(threshold > tree.threshold, np.nextafter(threshold, -np.inf), threshold)
+    children = tree.children_left, tree.children_right
+    return [tree.feature, threshold, *children, tree.weighted_n_node_samples, tree.value[:, 0, -1]]
