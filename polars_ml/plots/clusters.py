@@ -1,0 +1,129 @@
+"""Charts of a clustering: where the clusters lie, and what sets each apart."""
+
+from typing import Any
+
+import altair as alt
+import numpy as np
+import polars as pl
+
+from polars_ml.kernels.arrays import Matrix
+from polars_ml.plots.canvas import Canvas
+from polars_ml.plots.charts import INK, MOST_IN_LEGEND, Layers, by_group, heading
+from polars_ml.plots.heatmap import shaded_table, signed_scale
+from polars_ml.plots.plane import places_of, plane_of
+from polars_ml.plots.stage import Frame, Stage
+from polars_ml.plots.text import cut_note, figure, inert_column, labels_for, shortened
+
+_MOST_NUMBERED = 60
+
+
+def centres_of(table: pl.DataFrame, column: str = "value") -> Matrix:
+    """The centres (d, k), by cluster number, from a table with a row per cluster and feature."""
+    values = table.sort("cluster", maintain_order=True)[column].to_numpy()
+    return values.reshape(table["cluster"].n_unique(), -1).T
+
+
+def xy(points: Matrix, **columns: Any) -> pl.DataFrame:
+    """A frame of these points (2, n), with further columns."""
+    return pl.DataFrame({**columns, "x": points[0], "y": points[1]})
+
+
+def centre_marks(canvas: Canvas, centres: pl.DataFrame, **channels: Any) -> alt.Chart:
+    """Centroids, as outlined marks larger than the rows' points."""
+    size = 70 if canvas.width < 300 or centres.height > _MOST_NUMBERED else 170
+    return (  # type: ignore[no-any-return]
+        alt.Chart(centres)
+        .mark_point(filled=True, size=size, opacity=1, stroke=INK, strokeWidth=1.6)
+        .encode(**canvas.at(), **channels)
+    )
+
+
+def clusters(stage: Stage, frame: Frame, x: str | None, y: str | None, max_points: int) -> Layers:
+    """Rows and centroids, coloured by cluster."""
+    sample, numbers = stage.clustered(frame, max_points), stage.clusters
+    if {x, y} <= {None} or {x, y} <= set(stage.fitted.features.names):
+        plane = plane_of(stage, sample, x, y)
+        rows, titles, note = plane.scatter(sample.values), plane.titles, plane.note
+        centres = plane.project(centres_of(stage.table("cluster_centroids")))
+    else:  # The model's inputs, which an earlier PCA has replaced.
+        places = places_of(x, y, stage.inputs.names)
+        rows = np.asarray(stage.inputs.read(sample.raw))[places]
+        centres = centres_of(stage.table("cluster_profiles"), "mean")[places]
+        titles, note = (shortened(str(x)), shortened(str(y))), ""
+    canvas = Canvas.around(np.hstack([rows, centres]), titles, height=380 if titles[1] else 160)
+    summary = stage.table("cluster_summary").sort("cluster")
+    marks = xy(centres, cluster=numbers, n_rows=summary["n_rows"], share=summary["share"])
+    looks = by_group("cluster", "Cluster", numbers)
+    tooltip = [
+        "cluster:N",
+        alt.Tooltip("n_rows:Q", format=","),
+        alt.Tooltip("share:Q", format=".1%"),
+    ]
+    layers = [
+        canvas.dots(xy(rows, cluster=sample.groups), **looks),
+        centre_marks(canvas, marks, **looks, tooltip=tooltip),
+    ]
+    if len(numbers) <= _MOST_NUMBERED:
+        placed = canvas.place(marks.with_columns(label=pl.col("cluster").cast(pl.String)))
+        layers += canvas.labels(placed, fontWeight="bold")
+    title = heading(
+        "Clusters and their centroids",
+        sample.note,
+        note,
+        width=canvas.width,
+    )
+    return Layers(layer=layers, title=title, **canvas.size)
+
+
+def profiles(stage: Stage, top: int) -> Layers:
+    """Features by clusters: each cluster's mean, shaded by its distance from the overall mean."""
+    summary, everything = stage.table("cluster_summary"), stage.table("cluster_profiles")
+    largest = summary.filter(pl.col("share").rank("ordinal", descending=True) <= MOST_IN_LEGEND)
+    headings = {
+        number: f"{number}\n{figure(share, '.0%') if share >= 0.005 else '<1%'}"
+        for number, share in largest.select("cluster", "share").sort("cluster").rows()
+    }
+    table = everything.filter(pl.col("cluster").is_in(list(headings)))
+    reach = table.group_by("feature", maintain_order=True).agg(pl.col("z").abs().max().fill_null(0))
+    names = reach.filter(pl.col("z").rank("ordinal", descending=True) <= top)["feature"]
+    labels = labels_for(names)
+    table = names.to_frame().join(table, on="feature", maintain_order="left_right")
+    overall = table.unique("feature", keep="first", maintain_order=True).with_columns(
+        cluster=None, mean="overall_mean", z=0.0
+    )
+    cells = pl.concat([table.sort("cluster", maintain_order=True), overall], how="vertical_relaxed")
+    styles = {name: _style_of(part["mean"]) for (name,), part in cells.group_by("feature")}
+    cells = cells.with_columns(
+        inert_column("feature", cells["feature"]),
+        row=pl.col("feature").replace_strict(labels),
+        column=pl.col("cluster").replace_strict(headings, default="All\n100%"),
+        text=pl.Series([figure(x, styles[name]) for name, x in cells["feature", "mean"].rows()]),
+        shade=pl.col("z").fill_null(0.0),
+    )
+    limit = float(np.clip(np.abs(cells["shade"].to_numpy()).max(), 1.0, 3.0))
+    legend = alt.Legend(title=["Standard deviations", "from the overall mean"], gradientLength=90)
+    chart = shaded_table(
+        cells,
+        alt.Color("shade:Q", scale=signed_scale(limit), legend=legend),
+        f"abs(datum.shade) > {0.72 * limit}",
+        tooltip=["feature:N", "cluster:N", "mean:Q", "overall_mean:Q", "z:Q"],
+        column_title="Cluster and share of rows",
+    )
+    title = heading(
+        "What sets each cluster apart",
+        "Means, in the original units.",
+        cut_note(len(names), reach.height, "the {} features that differ most"),
+        cut_note(len(headings), summary.height, "the largest {} clusters"),
+        width=chart["width"],
+    )
+    return Layers(**chart, title=title)
+
+
+def _style_of(means: pl.Series) -> str:
+    """One format for a feature's means, with enough digits to tell them apart."""
+    values = means.drop_nulls().to_numpy()
+    size = np.abs(values).max(initial=0.0)
+    if not 1e-4 < size < 1e12:
+        return ".3g"
+    step = min(size / 100, max(np.ptp(values) / 10, size * 1e-9) if np.ptp(values) else size)
+    return f",.{max(0, -int(np.floor(np.log10(step))))}f"

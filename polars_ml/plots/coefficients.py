@@ -1,0 +1,86 @@
+"""The coefficients of latent classes."""
+
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from polars_ml.plots.charts import MUTED, Panels, colour_of, heading, panel_heading, row_axis
+from polars_ml.plots.stage import Stage
+from polars_ml.plots.text import cut_note, figure, inert_column, labels_for, widest
+
+_Z_95 = 1.959964
+_WIDTH, _ROW_HEIGHT = 190, 26
+
+
+def coefficients(stage: Stage, top: int) -> Panels:
+    """One panel for each class, with its coefficients and their intervals on a common scale."""
+    table = stage.table("class_coefficients")
+    evidence = (pl.col("coef") / pl.col("se")).abs().max().fill_null(0)
+    features = table.group_by("feature", maintain_order=True).agg(z=evidence)
+    labels = labels_for(
+        features.filter(pl.col("z").rank("ordinal", descending=True) <= top)["feature"]
+    )
+    table = table.filter(pl.col("feature").is_in(list(labels)))
+    table = table.with_columns(
+        inert_column("feature", table["feature"]),
+        label=pl.col("feature").replace_strict(labels),
+        low=pl.col("coef") - _Z_95 * pl.col("se"),
+        high=pl.col("coef") + _Z_95 * pl.col("se"),
+    )
+    low, high, is_cut = _limits(table)
+    along: dict[str, Any] = {
+        "title": "Coefficient",
+        "scale": {"domain": [low, high], "nice": False, "clamp": True},
+        "axis": {"tickCount": 4, "labelFlush": False},
+    }
+    shares = stage.table("cluster_summary").select("cluster", "share").sort("cluster").rows()
+    columns = len(shares) if len(shares) <= 4 else 3 if len(shares) in (5, 6, 9) else 4
+    panels = []
+    for place, (number, share) in enumerate(shares):
+        part = table.filter(cluster=number)
+        base = alt.Chart(
+            part.with_columns(text=pl.Series([figure(x) for x in part["coef"]]))
+        ).encode(
+            y=row_axis("label", list(labels.values()), shown=place % columns == 0),
+            tooltip=["feature:N", "coef:Q", "se:Q"],
+        )
+        colour = colour_of(number)
+        layers = [
+            alt.Chart(pl.DataFrame({"coef": [0.0]}))
+            .mark_rule(color=MUTED)
+            .encode(x=alt.X("coef:Q", **along)),
+            base.mark_rule(color=colour, strokeWidth=2.5).encode(
+                x=alt.X("low:Q", **along), x2="high"
+            ),
+            base.mark_circle(color=colour, size=80, opacity=1).encode(x=alt.X("coef:Q", **along)),
+            base.mark_text(align="right").encode(x=alt.value(_WIDTH + 46), text="text:N"),
+        ]
+        title = panel_heading(f"Class {number}", f"Share {share:.0%}")
+        panels.append(
+            alt.LayerChart(
+                layer=layers, width=_WIDTH, height=_ROW_HEIGHT * len(labels), title=title
+            )
+        )
+    title = heading(
+        "What each latent class values",
+        "Change in utility per unit of a feature, with 95% intervals.",
+        "Intervals that reach an edge run past it." * is_cut,
+        cut_note(len(labels), features.height, "the {} most certain features"),
+        width=_WIDTH * columns + widest(labels.values(), 12),
+    )
+    return Panels(concat=panels, columns=columns, spacing=28, align="each", title=title)
+
+
+def _limits(table: pl.DataFrame) -> tuple[float, float, bool]:
+    """The ends of the axis, and whether they cut an interval so wide as to flatten the rest."""
+    ends = table.select(
+        pl.col("coef").min().clip(upper_bound=0).alias("least"),
+        pl.col("coef").max().clip(0).alias("most"),
+        pl.min_horizontal("coef", "low").min().clip(upper_bound=0).alias("low"),
+        pl.max_horizontal("coef", "high").max().clip(0).alias("high"),
+    )
+    least, most, low, high = ends.row(0)
+    span = (most - least) or 1.0
+    is_cut = low < least - span or high > most + span
+    return max(low - span / 20, least - span), min(high + span / 20, most + span), is_cut

@@ -1,0 +1,120 @@
+"""The importance-performance map of a key-driver analysis."""
+
+from typing import Any
+
+import altair as alt
+import numpy as np
+import polars as pl
+
+from polars_ml.errors import InputError
+from polars_ml.kernels.arrays import Vector
+from polars_ml.plots.canvas import Canvas, limits_of
+from polars_ml.plots.charts import FAINT, MUTED, Chart, heading
+from polars_ml.plots.rankings import Rankings
+from polars_ml.plots.stage import Stage
+
+_CAPTION_HEIGHT = 20
+_MOST_NAMED = 15  # With more drivers, or longer names, the map has numbers and a key.
+_LONGEST_NAME = 26
+_KEY_LINE = 16
+
+
+def importance_performance(stage: Stage, method: str | None, segment: object, top: int) -> Chart:
+    """Each driver's share against its mean, cut into quadrants at the averages of both."""
+    found = Rankings.of(stage, method, segment, top)
+    rows = found.rows.drop_nulls(["mean", "share"]).with_columns(x="mean", y="share")
+    if not rows.height:
+        raise InputError(
+            "no driver has a mean to stand for its performance: all are groups or categories",
+            "fit numeric drivers without `groups`, or use `drivers()`.",
+        )
+    n_drivers, several = rows["label"].n_unique(), len(found.segments) > 1
+    height = max(320 if several else 400, _KEY_LINE * n_drivers)
+    canvas = Canvas(
+        ("Performance (the driver's mean)", "Share of importance"),
+        (_performance_limits(rows["x"].to_numpy()), limits_of(rows["y"].to_numpy(), 0.13)),
+        width=440 if several else 580,
+        height=height,
+        y_format="%",
+    )
+    parts = rows.partition_by("segment")
+    named = n_drivers <= _MOST_NAMED and max(map(len, rows["label"])) <= _LONGEST_NAME
+    named = named and not any(_place(canvas, part)["label_x"].null_count() for part in parts)
+    key = pl.DataFrame({"name": rows["label"].unique(maintain_order=True)}).with_row_index("n", 1)
+    if not named:
+        rows = rows.with_columns(
+            pl.col("label").replace_strict(key["name"], key["n"].cast(pl.String))
+        )
+    columns = min(2, len(found.segments))
+
+    def panel(place: int, part: pl.DataFrame) -> dict[str, Any]:
+        marks = alt.Chart(part).mark_point(
+            filled=True, size=110, opacity=1, stroke="white", strokeWidth=0.7
+        )
+        layers = [
+            *_quadrants(canvas, part),
+            *canvas.labels(_place(canvas, part)),
+            marks.encode(
+                **canvas.at(), color=found.colour(), shape=found.shape(), tooltip=found.tooltip()
+            ),
+        ]
+        if not named and place == columns - 1:
+            layers.append(_key(key, canvas))
+        return {"layer": layers, **canvas.size}
+
+    left_out = len(found.labels) - n_drivers
+    title = heading(
+        f"Importance and performance for {found.target}",
+        found.method_note,
+        *found.notes,
+        "Dashed lines are the drivers' averages.",
+        f"Left out for want of a mean: {left_out} grouped or categorical." * bool(left_out),
+        width=canvas.width * columns + 50,
+    )
+    return found.arranged(rows, panel, title, columns)
+
+
+def _performance_limits(values: Vector) -> tuple[float, float]:
+    """An axis with room on both sides of the average, for the quadrants' captions."""
+    middle, reach = values.mean(), 0.45 * np.ptp(values)
+    return limits_of(np.r_[values, middle - reach, middle + reach], 0.1)
+
+
+def _place(canvas: Canvas, part: pl.DataFrame) -> pl.DataFrame:
+    return canvas.place(part, inset=_CAPTION_HEIGHT)
+
+
+def _quadrants(canvas: Canvas, part: pl.DataFrame) -> list[alt.Chart]:
+    (left, right), (bottom, top) = canvas.limits
+    x, y = part.select(pl.col("x", "y").mean()).row(0)
+    lines = pl.DataFrame({"x": [x, left], "y": [bottom, y], "x2": [x, right], "y2": [top, y]})
+    layers = [
+        alt.Chart(lines)
+        .mark_rule(color=FAINT, strokeDash=[5, 4], aria=False)
+        .encode(**canvas.at(), x2="x2", y2="y2")
+    ]
+    inset = (top - bottom) * _CAPTION_HEIGHT / canvas.height / 2
+    for score, side, align, dx in (("low", left, "left", 8), ("high", right, "right", -2)):
+        captions = {
+            "x": side,
+            "y": [top - inset, bottom + inset],
+            "caption": [f"Important, scores {score}", f"Minor, scores {score}"],
+        }
+        style: Any = {"align": align, "dx": dx, "color": MUTED, "fontStyle": "italic"}
+        layers.append(
+            alt.Chart(pl.DataFrame(captions))
+            .mark_text(**style)
+            .encode(**canvas.at(), text="caption:N")
+        )
+    return layers
+
+
+def _key(key: pl.DataFrame, canvas: Canvas) -> alt.Chart:
+    lines = key.select(line=pl.format("{}. {}", "n", "name"), top=(pl.col("n") - 0.5) * _KEY_LINE)
+    return (  # type: ignore[no-any-return]
+        alt.Chart(lines)
+        .mark_text(align="left")
+        .encode(
+            x=alt.value(canvas.width + 20), y=alt.value(alt.ExprRef("datum.top")), text="line:N"
+        )
+    )

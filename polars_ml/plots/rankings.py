@@ -1,0 +1,181 @@
+"""The part of a key-driver analysis that one chart shows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, cast
+
+import altair as alt
+import polars as pl
+
+from polars_ml.data.arguments import one_of
+from polars_ml.errors import InputError, quoted
+from polars_ml.plots.charts import BLUE, RED, Chart, Layers, Panels, panel_heading
+from polars_ml.plots.stage import Stage
+from polars_ml.plots.text import cut_note, figure, inert_column, labels_for, shortened, widest
+from polars_ml.steps.drivers import KeyDrivers
+
+METHOD_TITLES = {
+    "pearson": "Pearson\ncorrelation",
+    "std_coef": "Std.\ncoefficient",
+    "usefulness": "Usefulness\n(R² lost)",
+    "lmg": "Shapley\n(LMG)",
+    "johnson": "Johnson\nweights",
+    "rf_gini": "Forest\nimpurity",
+    "permutation": "Forest\npermutation",
+    "xgboost": "XGBoost\ngain",
+    "nn_permutation": "Network\npermutation",
+    "beta_squared": "Squared\nbeta",
+}
+MOST_SEGMENTS = 12
+_EFFECTS = {1: "Raises it", -1: "Lowers it", 0: "No single direction"}
+_COLOURS = {1: BLUE, -1: RED, 0: "#999999"}
+_SHAPES = {1: "triangle-up", -1: "triangle-down", 0: "circle"}
+
+
+@dataclass(frozen=True)
+class Rankings:
+    """The leading drivers under one method, in the segments to draw."""
+
+    rows: pl.DataFrame  # One per segment and driver, leading drivers first.
+    segments: list[str | None]
+    target: str
+    method: str
+    notes: list[str]
+
+    @classmethod
+    def of(cls, stage: Stage, method: str | None, segment: object, top: int) -> "Rankings":
+        """Choose from a fitted step. Drivers are ordered by their mean share over the segments."""
+        step = cast(KeyDrivers, stage.fitted.step)
+        method = step.ranking_method if method is None else method
+        one_of("method", method, step.method_names)
+        shares = stage.table("driver_importance").filter(method=method)
+        rows = (
+            stage.table("driver_rankings")
+            .select("segment", "driver", "direction", "mean", "r2", "n_rows")
+            .join(
+                shares.select("segment", "driver", "rank", "share", "share_low", "share_high"),
+                on=["segment", "driver"],
+                nulls_equal=True,
+                maintain_order="left",
+            )
+        )
+        segments, notes = _segments(rows, step, segment, method)
+        rows = rows.filter(
+            pl.col("segment").is_in(
+                pl.Series(segments, dtype=pl.String).implode(), nulls_equal=True
+            )
+        )
+        weight = pl.col("n_rows") * pl.col("share")
+        order = rows.group_by("driver", maintain_order=True).agg(weight=weight.sum())
+        drivers = order.sort("weight", descending=True, maintain_order=True)["driver"].head(top)
+        labels = pl.DataFrame({"driver": drivers, "label": list(labels_for(drivers).values())})
+        rows = labels.join(rows, on="driver", maintain_order="left_right").with_columns(
+            effect=pl.col("direction").fill_null(0).replace_strict(_EFFECTS)
+        )
+        notes.append(cut_note(len(drivers), order.height, "the top {} drivers"))
+        if len(segments) == 1:
+            part = "" if step.by is None else f"{shortened(step.by, 30)} = {_name(segments[0])}: "
+            notes.insert(0, f"{part}{_fit_of(rows)}.")
+        target = shortened(step.target, 36)
+        if step.at_least is not None:
+            target += f" of {step.at_least:g} or more"
+        if len(segments) > 1:
+            target += f", by {shortened(str(step.by), 24)}"
+        return cls(cls.inert(rows), segments, target, method, notes)
+
+    @staticmethod
+    def inert(rows: pl.DataFrame) -> pl.DataFrame:
+        """The rows with their names made safe for a chart."""
+        return rows.with_columns(inert_column(name, rows[name]) for name in ("segment", "driver"))
+
+    @property
+    def labels(self) -> list[str]:
+        """The drivers' labels, in order."""
+        return self.rows["label"].unique(maintain_order=True).to_list()
+
+    @property
+    def label_width(self) -> float:
+        """The room that the labels take beside a panel."""
+        return widest(self.labels, 12)
+
+    @property
+    def method_note(self) -> str:
+        """The sentence that names the method."""
+        return "Method: {}.".format(METHOD_TITLES[self.method].replace("\n", " "))
+
+    def colour(self) -> alt.Color:
+        """The colour channel for a driver's direction."""
+        return alt.Color("effect:N", **self._by_effect(_COLOURS))
+
+    def shape(self) -> alt.Shape:
+        """The shape channel for a driver's direction."""
+        return alt.Shape("effect:N", **self._by_effect(_SHAPES))
+
+    def _by_effect(self, looks: dict[int, str]) -> dict[str, Any]:
+        signs = [sign for sign, effect in _EFFECTS.items() if effect in self.rows["effect"]]
+        scale = {"domain": [_EFFECTS[s] for s in signs], "range": [looks[s] for s in signs]}
+        return {"scale": scale, "legend": {"orient": "bottom"}, "title": None}
+
+    def tooltip(self, *shares: str) -> list[Any]:
+        """The tooltip of a driver's mark, with these further shares."""
+        percents = (alt.Tooltip(f"{name}:Q", format=".2%") for name in ("share", *shares))
+        return ["driver:N", "rank:Q", *percents, alt.Tooltip("mean:Q", format=".4~r")]
+
+    def arranged(
+        self,
+        rows: pl.DataFrame,
+        panel: Callable[[int, pl.DataFrame], dict[str, Any]],
+        title: alt.TitleParams,
+        columns: int,
+    ) -> Chart:
+        """One panel for each segment's rows. `panel` gives its properties from its place."""
+        if len(self.segments) == 1:
+            return Layers(**panel(0, rows), title=title)
+        panels = []
+        names = labels_for(map(_name, self.segments), 26).values()
+        for place, (key, name) in enumerate(
+            zip(inert_column("", self.segments), names, strict=True)
+        ):
+            part = rows.filter(pl.col("segment").eq_missing(key))
+            panels.append(
+                alt.LayerChart(**panel(place, part), title=panel_heading(name, _fit_of(part)))
+            )
+        return Panels(concat=panels, columns=columns, spacing=24, align="each", title=title)
+
+
+def _segments(
+    rows: pl.DataFrame, step: KeyDrivers, asked: object, method: str
+) -> tuple[list[str | None], list[str]]:
+    """The segments to draw, and what the chart must say about the others."""
+    sizes = rows.group_by("segment", maintain_order=True).agg(
+        pl.col("n_rows").first(), fitted=pl.col("share").is_not_null().any()
+    )
+    if asked is not None:
+        if step.by is None:
+            raise InputError("`segment` was given, but the model has none", "fit it with `by=`.")
+        several = list(asked) if isinstance(asked, list | tuple) else [asked]
+        wanted = [pl.Series([value]).cast(pl.String)[0] for value in several]
+        for value in wanted or [asked]:
+            one_of("segment", value, sizes["segment"])
+        sizes = sizes.filter(pl.col("segment").is_in(wanted))
+    fitted, empty = sizes.filter("fitted"), sizes.filter(~pl.col("fitted"))["segment"]
+    if not fitted.height:
+        raise InputError(
+            f"the method {method!r} has no results to draw"
+            + ("" if step.by is None else f" in {quoted(empty)}"),
+            "the fit's warning gave the reason. Choose another `method`, or fit on more rows.",
+        )
+    largest = fitted.filter(pl.col("n_rows").rank("ordinal", descending=True) <= MOST_SEGMENTS)
+    names = ", ".join(_name(name) for name in empty[:3]) + "…" * (len(empty) > 3)
+    return largest["segment"].to_list(), [
+        cut_note(largest.height, fitted.height, "the largest {} segments"),
+        f"No results for: {names}." * bool(len(empty)),
+    ]
+
+
+def _name(segment: str | None) -> str:
+    return "(missing)" if segment is None else shortened(segment, 30)
+
+
+def _fit_of(rows: pl.DataFrame) -> str:
+    return f"R² = {figure(rows['r2'][0], '.2f')}, {rows['n_rows'][0]:,} rows"

@@ -1,0 +1,96 @@
+"""Charts for choosing a number: of clusters, of neighbours or of latent classes."""
+
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from polars_ml.plots.canvas import limits_of, number_format
+from polars_ml.plots.charts import BLUE, RED, Layers, Panels, heading, panel_heading
+from polars_ml.plots.stage import Stage
+from polars_ml.plots.text import shortened
+
+_MOST_TICKS = 14
+
+
+def elbow(stage: Stage) -> Panels:
+    """Inertia and mean silhouette against the number of clusters."""
+    table = stage.table("k_selection")
+    panels = []
+    for field, title, flag, verdict in (
+        ("inertia", "Inertia", "is_elbow", "The elbow is at"),
+        ("silhouette", "Mean silhouette", "is_best_silhouette", "Highest at"),
+    ):
+        best = table.filter(flag)["k"]
+        note = f"{verdict} k = {best[0]}" if len(best) else "No k stands out"
+        curve = _curve(table, ("k", "Number of clusters, k"), (field, title), flag, width=320)
+        panels.append(alt.LayerChart(**curve, title=panel_heading(title, note)))
+    sampled = table.filter("is_sampled")["silhouette_rows"]
+    note = f"Silhouettes are from a sample of {sampled[0]:,} rows." if len(sampled) else ""
+    return Panels(
+        concat=panels, columns=2, spacing=36, title=heading("How many clusters?", note, width=700)
+    )
+
+
+def k_scores(stage: Stage) -> Layers:
+    """KNN's leave-one-out score against the number of neighbours."""
+    table = stage.table("knn_selection")
+    target = shortened(stage.table("knn_target")["column_name"][0], 36)
+    name, style = ("accuracy", ".1%") if stage.table("knn_classes").height else ("R²", ".3f")
+    y = ("score", f"Leave-one-out {name}")
+    curve = _curve(table, ("k", "Number of neighbours, k"), y, "is_best", percent="%" in style)
+    notes = [
+        f"Best at k = {k}, with {name} {score:{style}}."
+        for k, score in table.filter("is_best").select("k", "score").drop_nulls().rows()
+    ]
+    return Layers(**curve, title=heading(f"How many neighbours for {target}?", *notes, width=520))
+
+
+def class_scores(stage: Stage) -> Layers:
+    """BIC against the number of latent classes."""
+    table = stage.table("class_selection")
+    curve = _curve(table, ("n_classes", "Number of classes"), ("bic", "BIC"), "is_best")
+    note = f"Lower is better. The model keeps {table.filter('is_best')['n_classes'][0]}."
+    return Layers(**curve, title=heading("How many latent classes?", note, width=440))
+
+
+def _curve(
+    table: pl.DataFrame,
+    x: tuple[str, str],
+    y: tuple[str, str],
+    flag: str,
+    *,
+    width: int = 440,
+    percent: bool = False,
+) -> dict[str, Any]:
+    """The properties of a line chart with a ring on the flagged rows. Axes are field and title."""
+    counts, known = table[x[0]], table.drop_nulls(y[0])
+    ticks = {"values": counts.to_list()} if len(counts) <= _MOST_TICKS else {"tickMinStep": 1}
+    across: Any = {
+        "format": "d",
+        "grid": False,
+        "labelOverlap": "greedy",
+        "labelFlush": False,
+        **ticks,
+    }
+    size = known[y[0]].to_numpy() if known.height else counts.to_numpy()
+    up: Any = {"format": "~%" if percent else number_format(*limits_of(size)), "tickCount": 5}
+    base = alt.Chart(known).encode(
+        x=alt.X(
+            f"{x[0]}:Q",
+            title=x[1],
+            scale=alt.Scale(domain=list(limits_of(counts.to_numpy())), nice=False),
+            axis=across,
+        ),
+        y=alt.Y(
+            f"{y[0]}:Q", title=y[1], scale=alt.Scale(zero=False, padding=14, nice=False), axis=up
+        ),
+        tooltip=[f"{x[0]}:Q", f"{y[0]}:Q"],
+    )
+    ring = base.mark_point(size=240, color=RED, strokeWidth=2, opacity=1)
+    layers = [
+        base.mark_line(color=BLUE),
+        base.mark_circle(color=BLUE, size=46, opacity=1),
+        ring.transform_filter(f"datum.{flag}"),
+    ]
+    return {"layer": layers, "width": width, "height": 250}
