@@ -1,0 +1,91 @@
+"""Samples whose weighted inertia estimates that of all rows, and that keep small, far clusters.
+
+A row's chance has three equal parts: its share of the weight, of its cluster's weight, and of
+the squared distances from some rough centres (sensitivity sampling; Bachem et al. 2017).
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from polars_ml.kernels.arrays import Matrix, Vector
+from polars_ml.kernels.kmeans.rows import Rows, Span
+from polars_ml.kernels.kmeans.tally import Labels
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows drawn independently, each if its ticket fell below 1."""
+
+    values: Matrix  # (d, m)
+    weights: Vector  # The rows' own.
+    chances: Vector  # Above 1 for a row that a smaller sample would be sure of too.
+    tickets: Vector  # A uniform draw over the chance.
+
+    @classmethod
+    def join(cls, parts: list["Sample"]) -> "Sample":
+        """The rows of all the parts."""
+        fields = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(np.concatenate(arrays, axis=-1) for arrays in fields))
+
+    def span(self, share: float = 1.0) -> Span:
+        """The sample, or one of this share of its size. Rows weigh what they stand for."""
+        if share >= 1:
+            return Span.of(self.values, self.weights / np.minimum(self.chances, 1.0))
+        at = np.flatnonzero(self.tickets < share)
+        chances = np.minimum(self.chances[at] * share, 1.0)
+        return Span.of(self.values.take(at, axis=1), self.weights[at] / chances)
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Gives a row of weight w the chance `w * (by_cluster[label] + by_square * square)`."""
+
+    by_cluster: Vector
+    by_square: float
+    seed: tuple[int, ...]
+
+    @classmethod
+    def plan(cls, size: int, masses: Vector, inertia: float, seed: tuple[int, ...]) -> "Sampler":
+        """For about `size` rows, given estimates of the clusters' weights and the inertia."""
+        by_cluster = 1 / masses.sum() + 1 / (len(masses) * masses)
+        return cls(size / 3 * by_cluster, size / 3 / max(inertia, 1e-290), seed)
+
+    @classmethod
+    def from_pilot(
+        cls, size: int, pilot: Span, centres: Matrix, factor: Vector, seed: tuple[int, ...]
+    ) -> "Sampler":
+        """Take those estimates from an earlier sample."""
+        labels, _, tally = pilot.measure(centres, factor)
+        # A row that is alone in its cluster may be a lucky draw, and stand only for itself.
+        heaviest = np.zeros(len(centres))
+        np.maximum.at(heaviest, labels, pilot.weights_of(np.arange(pilot.n)))
+        return cls.plan(size, np.maximum(tally.weights - heaviest, 1.0), tally.inertia, seed)
+
+    def draw(self, span: Span, labels: Labels, squares: Vector) -> Sample:
+        """Draw from rows with these labels and squared distances, which it overwrites."""
+        with np.errstate(over="ignore"):
+            chances = np.multiply(squares, self.by_square, out=squares)
+            chances += self.by_cluster.take(labels, mode="clip")
+            if len(span.weights):
+                chances *= span.weights
+        uniform = np.random.default_rng([*self.seed, span.number]).random(span.n)
+        at = np.flatnonzero(uniform < chances)
+        return Sample(span.take(at), span.weights_of(at), chances[at], uniform[at] / chances[at])
+
+    def sample(self, rows: Rows, centres: Matrix) -> Sample:
+        """Draw from all the rows, in one pass."""
+        return Sample.join(rows.reduce(partial(self._measure_and_draw, centres, rows.factor), add))
+
+    def _measure_and_draw(self, centres: Matrix, factor: Vector, span: Span) -> list[Sample]:
+        return [self.draw(span, *span.nearest(centres, factor))]
+
+
+def pilot_of(whole: Span, size: int, seed: tuple[int, ...]) -> Span:
+    """One row at random from each of `size` equal runs of rows. It takes no pass."""
+    stride = whole.n / size
+    places = (np.arange(size) + np.random.default_rng(seed).random(size)) * stride
+    at = np.minimum(places.astype(np.int64), whole.n - 1)
+    return Span.of(whole.take(at), whole.weights_of(at) * stride)

@@ -1,0 +1,190 @@
+"""The inner loop of k-means: the two nearest centres for a tile of rows, one row to a lane.
+
+It is written in LLVM's portable vector types, since the auto-vectorizer would keep neither the
+running sums nor the two minima in registers. It only proposes: callers decide in float64.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+# A tile is (d, lanes), with this many lanes in float32 and float64.
+SINGLE_LANES, DOUBLE_LANES = 64, 32
+
+_GROUP = 4  # Centres measured together, so that each load of the rows serves all of them.
+_FEATURES = config.CPU_FEATURES if config.CPU_NAME else binding.get_host_cpu_features().flatten()
+# The sums for one group must fit in the registers. Results do not depend on this.
+_VECTOR_BYTES = 256 if "+avx512f" in (_FEATURES or "") else 64
+
+# Rounding a row x to float32 moves a squared distance D by up to about 2**-22 * sqrt(D) * |x|,
+# which is below 2**-18 * D + 2**-28 * |x|**2. These allow twice that for each of two distances.
+ROUNDING_RATIO, _ROUNDING_SLACK = 2.0**-16, 2.0**-26
+_UNDERFLOW = 2.0**-100
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+class _Lanes:
+    """Emits vector instructions for one float type."""
+
+    def __init__(self, builder: Any, bits: int, count: int) -> None:
+        self.builder, self.bits, self.count = builder, bits, count
+        self.float = ir.FloatType() if bits == 32 else ir.DoubleType()
+        self.integer = ir.IntType(bits)
+        self.floats = ir.VectorType(self.float, self.count)
+        self.integers = ir.VectorType(self.integer, self.count)
+        self.labels = ir.VectorType(_I32, self.count)
+
+    def load(self, data: Any, at: Any, kind: Any) -> Any:
+        return self.builder.load(self._pointer(data, at, kind), align=4)
+
+    def store(self, value: Any, data: Any, at: Any) -> None:
+        self.builder.store(value, self._pointer(data, at, value.type), align=4)
+
+    def _pointer(self, data: Any, at: Any, kind: Any) -> Any:
+        return self.builder.bitcast(self.builder.gep(data, [at]), kind.as_pointer())
+
+    def repeat(self, scalar: Any) -> Any:
+        blank = ir.Constant(ir.VectorType(scalar.type, self.count), ir.Undefined)
+        first = self.builder.insert_element(blank, scalar, _I32(0))
+        return self.builder.shuffle_vector(first, blank, ir.Constant(self.labels, None))
+
+    def narrow(self, value: Any, kind: Any) -> Any:
+        return value if value.type == kind else self.builder.trunc(value, kind)
+
+    def least(self, a: Any, b: Any) -> Any:
+        return self.builder.select(self.builder.icmp_unsigned("<", a, b), a, b)
+
+    def greatest(self, a: Any, b: Any) -> Any:
+        return self.builder.select(self.builder.icmp_unsigned(">", a, b), a, b)
+
+    def squared_distances(self, rows: Any, lanes: int, d: Any, points: Sequence[Any]) -> list[Any]:
+        """From the rows to each point, which is a pointer to d values or None for the origin."""
+        b = self.builder
+        sums = [cgutils.alloca_once_value(b, ir.Constant(self.floats, None)) for _ in points]
+        with cgutils.for_range(b, d) as feature:
+            x = self.load(rows, b.mul(feature.index, _I64(lanes)), self.floats)
+            for point, total in zip(points, sums, strict=True):
+                gap = x
+                if point is not None:
+                    gap = b.fsub(x, self.repeat(b.load(b.gep(point, [feature.index]))))
+                square = b.fmul(gap, gap, flags=["contract"])
+                b.store(b.fadd(b.load(total), square, flags=["contract"]), total)
+        return [b.load(total) for total in sums]
+
+    def two_least_keys(
+        self, rows: Any, lanes: int, d: Any, centres: Any, k: Any, tag: Any
+    ) -> list[Any]:
+        """A key is a squared distance's bits, the lowest of them replaced by the centre's number.
+
+        Keys sort as their distances do, so an integer minimum carries the number along.
+        """
+        b = self.builder
+        largest = self.integer(0x7F000000 if self.bits == 32 else 0x7FE << 52)
+        best, second = (cgutils.alloca_once_value(b, self.repeat(largest)) for _ in range(2))
+        grouped = b.and_(k, _I64(-_GROUP))
+        for start, stop, size in ((_I64(0), grouped, _GROUP), (grouped, k, 1)):
+            with cgutils.for_range_slice(b, start, stop, _I64(size)) as (first, _):
+                numbers = [b.add(first, _I64(offset)) for offset in range(size)]
+                points = [b.gep(centres, [b.mul(number, d)]) for number in numbers]
+                distances = self.squared_distances(rows, lanes, d, points)
+                for number, distance in zip(numbers, distances, strict=True):
+                    high = b.and_(b.bitcast(distance, self.integers), b.not_(tag))
+                    key = b.or_(high, self.repeat(self.narrow(number, self.integer)))
+                    b.store(self.least(b.load(second), self.greatest(b.load(best), key)), second)
+                    b.store(self.least(b.load(best), key), best)
+        return [b.load(best), b.load(second)]
+
+
+def _screen(
+    _: Any, tile: Any, centres: Any, ratio: Any, labels: Any, at: Any, found: Any, squares: Any
+) -> Any:
+    """Find the two nearest of centres (k, d) for each row of tile (d, lanes).
+
+    Their numbers go to found (2, lanes) and their squared distances to squares (2, lanes).
+    Returns two sets of bits, one to a lane: where the nearest is not `labels[at + lane]`, and
+    where the second is within `ratio` times the nearest, or is not a number.
+    """
+    bits = tile.dtype.bitwidth
+    lanes = SINGLE_LANES if bits == 32 else DOUBLE_LANES
+
+    def generate(context: Any, b: Any, signature: Any, given: Any) -> Any:
+        tile, centres, ratio, labels, at, found, squares = _unpacked(context, b, signature, given)
+        v = _Lanes(b, bits, _VECTOR_BYTES * 8 // bits)
+        k, d = cgutils.unpack_tuple(b, centres.shape)
+        tag_bits = b.sub(_I64(64), b.ctlz(b.sub(k, _I64(1)), cgutils.false_bit))
+        tag = v.repeat(v.narrow(b.sub(b.shl(_I64(1), tag_bits), _I64(1)), v.integer))
+        flags = [cgutils.alloca_once_value(b, _I64(0)) for _ in range(2)]
+        with cgutils.for_range_slice(b, _I64(0), _I64(lanes), _I64(v.count)) as (lane, _):
+            rows = b.gep(tile.data, [lane])
+            keys = v.two_least_keys(rows, lanes, d, centres.data, k, tag)
+            numbers = [v.narrow(b.and_(key, tag), v.labels) for key in keys]
+            distances = [b.bitcast(b.and_(key, b.not_(tag)), v.floats) for key in keys]
+            for place in range(2):
+                v.store(numbers[place], found.data, b.add(lane, _I64(place * lanes)))
+                v.store(distances[place], squares.data, b.add(lane, _I64(place * lanes)))
+            reach = b.fmul(distances[0], v.repeat(b.fptrunc(ratio, v.float)))
+            if bits == 32:
+                (norm,) = v.squared_distances(rows, lanes, d, [None])
+                slack = b.fmul(norm, v.repeat(v.float(_ROUNDING_SLACK)))
+                reach = b.fadd(reach, b.fadd(slack, v.repeat(v.float(_UNDERFLOW))))
+            before = v.load(labels.data, b.add(at, lane), v.labels)
+            changed = b.icmp_signed("!=", numbers[0], before)
+            close = b.fcmp_unordered("<=", distances[1], reach)
+            for bits_so_far, lanes_set in zip(flags, (changed, close), strict=True):
+                packed = b.zext(b.bitcast(lanes_set, ir.IntType(v.count)), _I64)
+                b.store(b.or_(b.load(bits_so_far), b.shl(packed, lane)), bits_so_far)
+        return context.make_tuple(b, signature.return_type, [b.load(each) for each in flags])
+
+    pair = types.UniTuple(types.int64, 2)
+    return pair(tile, centres, types.float64, labels, types.int64, found, squares), generate
+
+
+def _narrow_into(_: Any, tiles: Any, at: Any, column: Any, row: Any, shift: Any, scale: Any) -> Any:
+    """Write `(column[row + lane] - shift) * scale` to `tiles.flat[at + lane]`, for all lanes."""
+
+    def generate(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
+        tiles, at, column, row, shift, scale = _unpacked(context, b, signature, arguments)
+        v = _Lanes(b, 64, SINGLE_LANES)
+        scaled = b.fmul(b.fsub(v.load(column, row, v.floats), v.repeat(shift)), v.repeat(scale))
+        v.store(b.fptrunc(scaled, ir.VectorType(ir.FloatType(), v.count)), tiles.data, at)
+
+    return types.none(tiles, types.int64, column, types.int64, shift, scale), generate
+
+
+def _not_above(_: Any, values: Any, at: Any, limit: Any) -> Any:
+    """A bit for each lane where `values[at + lane]`, a float32, is not above the limit."""
+
+    def generate(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
+        values, at, limit = _unpacked(context, b, signature, arguments)
+        v = _Lanes(b, 32, SINGLE_LANES)
+        low = b.fcmp_unordered("<=", v.load(values.data, at, v.floats), v.repeat(limit))
+        return b.bitcast(low, _I64)
+
+    return types.int64(values, types.int64, limit), generate
+
+
+def _lowest_bit(_: Any, flags: Any) -> Any:
+    """The position of the lowest bit that is set."""
+    return types.int64(types.int64), lambda _, b, __, given: b.cttz(given[0], cgutils.false_bit)
+
+
+def _bit_count(_: Any, flags: Any) -> Any:
+    """How many bits are set."""
+    return types.int64(types.int64), lambda _, b, __, given: b.ctpop(given[0])
+
+
+def _unpacked(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    return [
+        context.make_array(kind)(context, builder, x) if isinstance(kind, types.Array) else x
+        for kind, x in zip(signature.args, arguments, strict=True)
+    ]
+
+
+screen, narrow_into, not_above, lowest_bit, bit_count = map(
+    intrinsic, (_screen, _narrow_into, _not_above, _lowest_bit, _bit_count)
+)

@@ -1,0 +1,77 @@
+"""A dataset as the rows that the k-means kernels take."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from polars_ml.data.blocks import Block, read_weights
+from polars_ml.data.dataset import Dataset
+from polars_ml.kernels.arrays import Vector
+from polars_ml.kernels.kmeans.fit import Fitter, Settings
+from polars_ml.kernels.kmeans.rows import Span
+from polars_ml.kernels.kmeans.streamed import StreamedRows, first_sample, sample_size
+from polars_ml.kernels.moments import Moments, reciprocal
+
+S = TypeVar("S")
+
+
+class Units(NamedTuple):
+    """The checked moments of the features, and the factors that distances give them."""
+
+    moments: Moments
+    factor: Vector
+
+    @classmethod
+    def of(cls, data: Dataset, k: int, standardize: bool) -> "Units":
+        """Measure the data, which must have rows enough for k clusters."""
+        moments = data.require_rows(k, f"finding {k:,} cluster{'s' * (k > 1)}")
+        if standardize:
+            return cls(moments, reciprocal(moments.complete.std()))
+        data.warn_if_unscaled()
+        return cls(moments, np.ones(len(data.features.names)))
+
+    @property
+    def total_inertia(self) -> float:
+        """The inertia of a single cluster."""
+        return float(self.moments.complete.variance(0) @ self.factor**2) * self.moments.n_rows
+
+
+def held(data: Dataset) -> Span:
+    """The usable rows of data in memory. Clean columns are not copied."""
+    moments = data.moments()
+    if moments.n_rows < moments.n_seen or data.features.widths:
+        block = data.block()
+        return Span.of(block.values, block.weights)
+    frame = data.frame()
+    weights = read_weights(frame, data.weights)
+    if weights is not None:
+        weights *= moments.weight_scale
+    return Span.of(data.features.read(frame), weights)
+
+
+def streamed(data: Dataset, factor: Vector) -> StreamedRows:
+    """The usable rows of any source, block by block."""
+
+    def read(summarize: Callable[[Span], S], merge: Callable[[S, S], S], *, inputs: bool) -> S:
+        def of_block(block: Block) -> S:
+            return summarize(Span.of(block.values, block.weights, block.number, block.inputs))
+
+        return data.reduce(of_block, merge, inputs=inputs and data.upstream is not None)
+
+    return StreamedRows(read, data.moments().n_rows, factor)
+
+
+def holds_all(data: Dataset, k: int) -> bool:
+    """Whether `fitter_for` will hold every row, and not just a sample."""
+    return data.in_memory or data.moments().n_rows <= sample_size(len(data.features.names), k)
+
+
+def fitter_for(data: Dataset, units: Units, k: int, settings: Settings) -> Fitter:
+    """A fitter of up to k clusters. Streamed data takes one pass."""
+    spread = units.moments.complete
+    if data.in_memory:
+        span = held(data)
+    else:
+        span = first_sample(streamed(data, units.factor), spread, k, settings.seed)
+    return Fitter(span, spread.mean, units.factor, k, settings)

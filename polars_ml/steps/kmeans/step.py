@@ -1,0 +1,216 @@
+"""The KMeans step: its options, and how a fit is applied."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass
+from numbers import Real
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from polars_ml.data.arguments import one_of, whole_number
+from polars_ml.data.blocks import score_rows
+from polars_ml.data.choice import Columns
+from polars_ml.data.dataset import Dataset
+from polars_ml.data.features import Features, Schema
+from polars_ml.errors import InputError, LimitError, quoted
+from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.moments import Moments
+from polars_ml.steps.base import Applier, Fitted, Transformer
+from polars_ml.steps.kmeans.matching import Earlier, HasTables
+from polars_ml.steps.kmeans.results import (
+    CLUSTER_CENTROIDS,
+    CLUSTER_PROFILES,
+    KMEANS_STEPS,
+    steps_table,
+    tables_of,
+)
+from polars_ml.steps.standardize import scaling_of
+from polars_ml.steps.tables import (
+    CLUSTER_SUMMARY,
+    FEATURE_SCALING,
+    INDEX,
+    REAL,
+    Tables,
+    scaling_table,
+)
+
+if TYPE_CHECKING:
+    from polars_ml.steps.kmeans.solving import Solution
+
+MAX_CLUSTERS = 20_000
+
+Init: TypeAlias = Literal["k-means++", "random"] | NDArray[Any] | Sequence[Sequence[float]]
+
+
+def check_cluster_count(name: str, k: object) -> None:
+    """Refuse anything but a whole number of clusters within the limit."""
+    if whole_number(name, k) > MAX_CLUSTERS:
+        raise LimitError(
+            f"k-means finds at most {MAX_CLUSTERS:,} clusters, but `{name}` asks for {k:,}",
+            "find fewer, then cluster within each with `.ml.kmeans(k).over('cluster')`.",
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class KMeans(Transformer):
+    """The step of `frame.ml.kmeans`, which describes the options."""
+
+    k: int
+    columns: Columns | None = None
+    _: KW_ONLY
+    standardize: bool = False
+    weights: str | None = None
+    distance: bool = False
+    init: Init = "k-means++"
+    n_init: int = 10
+    max_iter: int = 300
+    tol: float | None = None
+    match: HasTables | Earlier | None = None
+    history: bool = False
+    seed: int = 0
+    prefix: str = ""
+
+    TABLES: ClassVar = {
+        "feature_scaling": FEATURE_SCALING,
+        "cluster_summary": CLUSTER_SUMMARY,
+        "cluster_centroids": CLUSTER_CENTROIDS,
+        "cluster_profiles": CLUSTER_PROFILES,
+        "kmeans_steps": KMEANS_STEPS,
+    }
+    ROLES: ClassVar = ("weights",)
+
+    def __post_init__(self) -> None:
+        check_cluster_count("k", self.k)
+        whole_number("n_init", self.n_init)
+        whole_number("max_iter", self.max_iter)
+        whole_number("seed", self.seed, 0)
+        tol: object = self.tol
+        if tol is not None and not (isinstance(tol, Real) and 0 <= float(tol) < np.inf):
+            raise InputError(f"`tol` must be a number of at least 0, or None; got {tol!r}")
+        if isinstance(self.init, str):
+            one_of("init", self.init, ["k-means++", "random"])
+        else:
+            object.__setattr__(self, "init", _checked_start(self.init, self.k))
+        if self.match is not None:
+            object.__setattr__(self, "match", Earlier.of(self.match))
+
+    def learn(self, data: Dataset) -> Tables:
+        solution = self._solve(data, described=True)
+        tables = tables_of(solution)
+        if self.standardize:
+            spread = data.moments().complete
+            tables["feature_scaling"] = scaling_table(data.features, spread.mean, spread.std())
+        if self.history:
+            tables["kmeans_steps"] = steps_table(solution)
+        return tables
+
+    def fit_apply(self, data: Dataset) -> list[pl.Series]:
+        solution = self._solve(data, described=self.match is not None)
+        labels = None if self.distance or self.match else solution.labels()
+        if labels is not None:
+            return [pl.Series(self.prefix + "cluster", labels)]
+        factor = solution.units.factor
+        return self._score(data.frame(), data.features, solution.centres, factor, solution.numbers)
+
+    def _solve(self, data: Dataset, *, described: bool) -> "Solution":
+        from polars_ml.kernels.kmeans.fit import Settings
+        from polars_ml.steps.kmeans.reading import Units
+        from polars_ml.steps.kmeans.solving import solve
+
+        if isinstance(self.match, Earlier):
+            self.match.shared(data.inputs.names)
+        k, start = int(self.k), self.init.copy() if isinstance(self.init, np.ndarray) else None
+        settings = Settings(
+            greedy=start is not None or self.init == "k-means++",
+            n_init=int(self.n_init),
+            max_iter=int(self.max_iter),
+            tol=None if self.tol is None else float(self.tol),
+            seed=int(self.seed),
+        )
+        solution = solve(data, Units.of(data, k, self.standardize), k, start, settings)
+        if described:
+            solution.complete_tally()
+        if isinstance(self.match, Earlier):
+            solution.number_like(self.match)
+        return solution
+
+    def outputs(self, features: Features, schema: Schema) -> Schema:
+        if isinstance(self.init, np.ndarray) and self.init.shape[1] != len(features.names):
+            raise InputError(
+                f"`init` has {self.init.shape[1]} values to a centre, but there are "
+                f"{len(features.names)} features: {quoted(features.names)}"
+            )
+        distance = {self.prefix + "cluster_distance": REAL} if self.distance else {}
+        return {self.prefix + "cluster": INDEX, **distance}
+
+    def applier(self, fitted: Fitted) -> Applier:
+        numbers = fitted.vector("cluster_summary", "cluster").astype(np.int64)
+        centres = fitted.vector("cluster_centroids", "value").reshape(len(numbers), -1)
+        _, factor = scaling_of(fitted)
+        return lambda frame: self._score(frame, fitted.features, centres, factor, numbers)
+
+    def _score(
+        self,
+        frame: pl.DataFrame,
+        features: Features,
+        centres: Matrix,
+        factor: Vector,
+        numbers: Indices,
+    ) -> list[pl.Series]:
+        from polars_ml.kernels.kmeans.rows import Span
+
+        renumbered = None if numbers[-1] == len(numbers) - 1 else numbers.astype(np.int32)
+
+        def score(values: Matrix) -> list[NDArray[Any]]:
+            labels, squares = Span.of(values).nearest(centres, factor, measured=self.distance)
+            labels = labels if renumbered is None else renumbered[labels]
+            return [labels, np.sqrt(squares, out=squares)] if self.distance else [labels]
+
+        return score_rows(frame, features, score, self.outputs(features, {}), "KMeans")
+
+    def moments_after(self, fitted: Fitted, moments: Moments) -> Moments:
+        return moments
+
+    def headline(self, fitted: Fitted) -> str:
+        sizes = fitted.vector("cluster_summary", "n_rows")
+        low, high, share = sizes.min(), sizes.max(), fitted.metric("explained_share")
+        return (
+            f"{len(sizes):,} cluster{'s' * (len(sizes) > 1)} of "
+            + (f"{low:,.0f} to {high:,.0f}" if low < high else f"{low:,.0f}")
+            + f" row{'s' * int(high > 1)}, inertia {fitted.metric('inertia'):,.6g}"
+            + ("" if share is None else f" ({share:.1%} of the variance explained)")
+        )
+
+    def options(self) -> dict[str, Any]:
+        earlier = asdict(self.match) if isinstance(self.match, Earlier) else None
+        return {**super().options(), "match": earlier}
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> Self:
+        earlier = options.get("match")
+        return cls(**{**options, "match": earlier and Earlier(**earlier)})
+
+    def describe(self, skip: tuple[str, ...] = ()) -> str:
+        long = {"init": "<array>"} if isinstance(self.init, np.ndarray) else {}
+        long |= {"match": "<model>"} if self.match else {}
+        call = super().describe((*skip, *long)).removesuffix(")")
+        return "".join([call, *(f", {name}={text}" for name, text in long.items()), ")"])
+
+
+def _checked_start(init: Any, k: int) -> Matrix:
+    """A copy of the centres (k, d) that were given as `init`."""
+    try:
+        start = np.array(init, dtype=np.float64, order="C")
+    except (TypeError, ValueError):
+        start = np.array(np.nan)
+    if start.ndim != 2 or len(start) != k:
+        found = f"an array of shape {start.shape}" if start.ndim else repr(init)
+        raise InputError(
+            f"`init` must be 'k-means++', 'random' or an array of {k} centres, got {found}",
+            "give one row to each cluster and one column to each feature.",
+        )
+    if not (np.abs(start) < 1e150).all():
+        raise InputError("`init` holds a missing or infinite value")
+    return start
