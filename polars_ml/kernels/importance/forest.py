@@ -1,7 +1,8 @@
 """A random forest grown on binned terms, then shrunk as far as its out-of-bag rows ask.
 
-Splitting on histograms is many times faster than sorting at every node. Shrinking each step
-by its node's size (Agarwal et al. 2022) lets one setting suit both noisy and clean targets.
+Splitting on histograms is many times faster than sorting at every node. The first trees try
+every term at each split, and the rest try a term more often the more it gained in those.
+Shrinking each step by its node's size lets one setting suit both noisy and clean targets.
 For a target of 0 and 1 the squared error is the Gini impurity, and the mean a probability.
 """
 
@@ -19,7 +20,9 @@ from polars_ml.kernels.importance.trees import Trees
 from polars_ml.kernels.jit import kernel
 
 N_TREES = 64
-_TERM_SHARE = 0.5
+_PILOT_TREES = 8
+_LEAST_CHANCE = 0.2
+_CHANCE_PER_GAIN = 0.5
 _LEAST_LEAF = 2.5
 _BINS = 256
 _SHRINKAGES = (0.0, 4.0, 12.0, 36.0, 100.0, 300.0, 900.0)
@@ -34,12 +37,15 @@ def grow_forest(
     codes = np.array([e.searchsorted(x) for e, x in zip(edges, rows.values, strict=True)], np.uint8)
     distinct, units = np.unique(rows.units, return_inverse=True)
     tuning = slice(0, None, -(-len(units) // _TUNING_ROWS))
-    grown, out_of_bag = [], []
-    for _ in range(N_TREES):
+    grown, out_of_bag, chances = [], [], np.ones(len(codes))
+    for number in range(N_TREES):
         pulse()
+        if number == _PILOT_TREES:
+            gains = Trees.join(grown).training_gains(len(codes))
+            chances = _LEAST_CHANCE + _CHANCE_PER_GAIN * gains / (gains.mean() + 1e-300)
         draws = rng.integers(len(distinct), size=len(distinct))
         times = np.bincount(draws, minlength=len(distinct))[units]
-        grown.append(_tree(codes, edges, rows.target, rows.weights * times, rng))
+        grown.append(_tree(codes, edges, rows.target, rows.weights * times, chances, rng))
         out_of_bag.append(times[tuning] == 0)
     trees = Trees.join(grown)
     is_tuning = np.zeros(len(units), dtype=bool)
@@ -48,14 +54,17 @@ def grow_forest(
 
 
 def _edges(column: NDArray[np.floating]) -> Singles:
-    """Thresholds between neighbouring values, at evenly spaced ranks if there are too many."""
+    """Thresholds between neighbouring values, or a choice of them if there are too many."""
     ordered = np.sort(column)
     places = np.flatnonzero(ordered[1:] != ordered[:-1])
     if len(places) >= _BINS:
-        # Half by rank, and half by distinct value, which keeps detail beside a heavy tie.
+        # By rank for the bulk, by distance for long tails, and by distinct value for what
+        # lies beside a heavy tie.
         by_rank = places.searchsorted(np.linspace(0, places[-1], _BINS // 2))
-        by_value = np.linspace(0, len(places) - 1, _BINS - 1).astype(int)[1::2]
-        places = places[np.union1d(by_rank, by_value)]
+        lows = ordered[places]
+        by_distance = lows.searchsorted(np.linspace(lows[0], lows[-1], _BINS // 4)[:-1])
+        by_distinct = np.linspace(0, len(places) - 1, _BINS // 2).astype(int)[1::2]
+        places = places[np.unique(np.concatenate([by_rank, by_distance, by_distinct]))]
     low, high = ordered[places], ordered[places + 1]
     middle = low + (high - low) / 2
     edges = np.full(_BINS, np.inf, dtype=np.float32)
@@ -68,6 +77,7 @@ def _tree(
     edges: Singles,
     target: Vector,
     weights: Vector,
+    chances: Vector,
     rng: np.random.Generator,
 ) -> tuple[NDArray[Any], ...]:
     rows = np.flatnonzero(weights)
@@ -78,10 +88,10 @@ def _tree(
         codes,
         rows.astype(np.uint32),
         amounts,
-        int(np.ceil(_TERM_SHARE * len(codes))),
+        chances,
         _LEAST_LEAF,
         int(rng.integers(1 << 31)),
-        np.arange(len(codes)),
+        rng.permutation(len(codes)),
         np.zeros((_BINS, 2)),
         np.zeros(_BINS // 64, dtype=np.int64),
         nodes,
@@ -97,16 +107,19 @@ def _shrunk(trees: Trees, rows: Examples, out_of_bag: Mask) -> Trees:
     votes = out_of_bag.sum(axis=0)
     voted, size = rows.where(votes > 0), trees.weight[trees.parent]
     row, leaves = np.nonzero(out_of_bag)[1], leaves[out_of_bag]
-    best, lowest = trees.value, np.inf
+    mean, best, lowest = rows.mean, trees.value, np.inf
     for shrinkage in _SHRINKAGES:
         steps = trees.step * size / (size + shrinkage)
-        steps[trees.roots] = trees.value[trees.roots]
+        steps[trees.roots] = trees.value[trees.roots] - mean
         value = trees.sums_down(steps)
-        totals = np.bincount(row, value.take(leaves), len(votes))
-        error = voted.squared_error(totals[votes > 0] / votes[votes > 0])
+        effect = np.bincount(row, value.take(leaves), len(votes))[votes > 0] / votes[votes > 0]
+        # Averaging pulls a forest's predictions toward the mean, which a stretch undoes.
+        weighted = voted.weights * effect
+        stretch = np.clip(weighted @ (voted.target - mean) / (weighted @ effect + 1e-300), 1, 1.5)
+        error = voted.squared_error(mean + stretch * effect)
         if error >= lowest:
             break
-        best, lowest = value, error
+        best, lowest = mean + stretch * value, error
     return replace(trees, value=best)
 
 
@@ -115,7 +128,7 @@ def _grow(
     codes: NDArray[np.uint8],
     rows: NDArray[np.uint32],
     amounts: Matrix,
-    tries: int,
+    chances: Vector,
     least: float,
     state: int,
     terms: Indices,
@@ -135,13 +148,15 @@ def _grow(
         weight, total = sums[node, 0], sums[node, 1]
         best, best_weight, best_total = 1e-12 * weight, 0.0, 0.0
         nodes[node, 2], nodes[node, 3], nodes[node, 4] = 0, 0, -1
-        drawn, left_to_try = 0, tries if weight >= 2 * least else 0
-        while left_to_try > 0 and drawn < len(terms):
+        # Each term is tried by its chance. If none of those splits, the first that can does.
+        for turn in range(2 * len(terms) if weight >= 2 * least else 0):
+            is_retry = turn >= len(terms)
+            if is_retry and best_weight > 0.0:
+                break
+            term = terms[turn - len(terms) if is_retry else turn]
             state = (state * 1103515245 + 12345) & 0x7FFFFFFF
-            pick = drawn + (state * (len(terms) - drawn) >> 31)
-            term = terms[pick]
-            terms[pick], terms[drawn] = terms[drawn], term
-            drawn += 1
+            if not is_retry and state > chances[term] * 0x7FFFFFFF:
+                continue
             column = codes[term]
             # A small node fills few bins, so it marks them as bits and visits only those.
             is_small = last - first < _BINS
@@ -153,7 +168,7 @@ def _grow(
                 histogram[code, 1] += amounts[i, 1]
                 if is_small:
                     seen[np.uint64(code >> 6)] |= 1 << (code & 63)
-            low_weight, low_total, before, filled = 0.0, 0.0, 0, 0
+            low_weight, low_total, before = 0.0, 0.0, 0
             for word in range(len(seen)):
                 bits = seen[word]
                 while bits != 0:
@@ -170,8 +185,7 @@ def _grow(
                     low_weight += histogram[at, 0]
                     low_total += histogram[at, 1]
                     histogram[at, 0] = histogram[at, 1] = 0.0
-                    before, filled = now, filled + 1
-            left_to_try -= filled > 1
+                    before = now
         if best_weight > 0.0:
             column, last_bin, middle = codes[nodes[node, 2]], nodes[node, 3], first
             for i in range(first, last):  # Swapping every row avoids a branch on which side.

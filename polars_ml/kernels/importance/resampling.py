@@ -1,6 +1,6 @@
 """Bootstrap resamples, as the weight that each row gets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,17 +45,11 @@ class Resampler:
                 part, start = units[at : at + 2 * tile], bounds[first] + at
                 yield self._weighted(slice(start, start + len(part)), times.take(part, axis=1))
 
-    def original(self) -> Iterator[tuple[slice, Matrix]]:
-        """The weights of the resample that draws everything once."""
-        for start in range(0, self.n, _TILE * 128):
-            end = min(self.n, start + _TILE * 128)
-            yield self._weighted(slice(start, end), np.ones((1, end - start)))
-
     def _weighted(self, rows: slice, times: Matrix) -> tuple[slice, Matrix]:
         return rows, times if self.weights is None else times * self.weights[rows]
 
 
-def resampled_correlations(values: Matrix, tiles: Iterator[tuple[slice, Matrix]]) -> Matrix:
+def resampled_correlations(values: Matrix, tiles: Iterable[tuple[slice, Matrix]]) -> Matrix:
     """The correlations (B, m, m) of standardized values (1 + m, n) under a row of ones."""
     sums = np.asarray(sum(weighted_products(values[:, rows], weights) for rows, weights in tiles))
     sums /= sums[:, :1, :1].copy()

@@ -38,13 +38,14 @@ class Examples:
         """The weighted sum of squared errors."""
         return float(self.weights @ (self.target - predicted) ** 2)
 
-    def folds(self, count: int, rng: np.random.Generator) -> Indices:
-        """A random fold for each row, the same for all the rows of a respondent."""
-        distinct, numbers = np.unique(self.units, return_inverse=True)
-        return (rng.permutation(len(distinct)) % count)[numbers]
-
     def with_validation(self, rng: np.random.Generator) -> tuple["Examples", "Examples"]:
         """The rows to train on, and a few to tell when to stop."""
         count = max(round(1 / _VALIDATION_SHARE), len(self.target) // _MOST_VALIDATION)
-        aside = self.folds(count, rng) == 0
+        aside = folds_of(self.units, count, rng) == 0
         return self.where(~aside), self.where(aside)
+
+
+def folds_of(units: Indices, count: int, rng: np.random.Generator) -> Indices:
+    """A random fold for each row, the same for all the rows of a unit."""
+    distinct, numbers = np.unique(units, return_inverse=True)
+    return (rng.permutation(len(distinct)) % count)[numbers]

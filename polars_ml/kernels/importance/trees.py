@@ -95,7 +95,7 @@ class Trees:
         """The same for a forest on held-out rows, where a split on noise earns 0 on average.
 
         A split earns the product of the step that it takes and the error left at its node.
-        On training rows that is the usual decrease in impurity (Li et al. 2019).
+        On training rows that is the usual decrease in impurity.
         """
         weight, target = np.zeros((2, len(self.term)))
         for part, leaves in self.leaves(rows.values):

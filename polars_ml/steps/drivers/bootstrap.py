@@ -3,10 +3,9 @@
 import numpy as np
 
 from polars_ml.errors import LimitError
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
-from polars_ml.kernels.importance.resampling import Resampler
+from polars_ml.kernels.arrays import Matrix
 from polars_ml.progress import Progress
-from polars_ml.steps.drivers.linear import LinearFit, Values
+from polars_ml.steps.drivers.linear import Draw, LinearFit, Values
 from polars_ml.steps.drivers.scores import score
 from polars_ml.threads import parallel_map
 
@@ -24,21 +23,13 @@ def refuse_long_bootstrap(count: int, n_rows: int, n_terms: int) -> None:
         )
 
 
-def intervals(
-    fit: LinearFit,
-    estimates: Values,
-    values: Matrix,
-    weights: Vector | None,
-    starts: Indices | None,
-    count: int,
-) -> dict[str, Values]:
-    """Each method's columns of `driver_importance`. `starts` marks each respondent's rows."""
-    resample, sampler = fit.resampler(values), Resampler(values.shape[1], weights, starts)
-    step = int(np.clip(_WORK_PER_TASK / len(values) ** 3, 1, fit.RESAMPLES_PER_TASK))
+def intervals(fit: LinearFit, draw: Draw, count: int) -> dict[str, Values]:
+    """Each method's columns of `driver_importance`."""
+    step = int(np.clip(_WORK_PER_TASK / len(draw.values) ** 3, 1, fit.RESAMPLES_PER_TASK))
 
     def task(first: int) -> Values:
-        rng = np.random.default_rng([fit.seed, first])
-        return resample(sampler.tiles(min(step, count - first), rng))
+        rng = np.random.default_rng([fit.seed, first, 1])
+        return fit.resample(draw, min(step, count - first), rng)
 
     parts = []
     with Progress("Bootstrap", count) as progress:
@@ -46,10 +37,6 @@ def intervals(
             parts.append(part)
             progress.advance(len(part[fit.methods[0]]))
     draws = {name: np.concatenate([part[name] for part in parts]) for name in fit.methods}
-    if "lmg" in draws:
-        # Resamples of many drivers share a few sampled orders. That error is taken out here.
-        rough = resample(sampler.original())["lmg"]
-        draws["lmg"] = np.maximum(draws["lmg"] + (estimates["lmg"] - rough), 0)
     return {name: _summary(name, each * fit.design.varies) for name, each in draws.items()}
 
 

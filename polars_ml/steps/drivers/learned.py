@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
-from polars_ml.kernels.importance.training import Examples
+from polars_ml.kernels.importance.training import Examples, folds_of
 from polars_ml.kernels.moments import reciprocal
 from polars_ml.progress import Progress
 from polars_ml.steps.drivers.design import Design
@@ -98,7 +98,7 @@ class Study:
         self._owners = np.concatenate([self.design.drivers.owners, self.design.base_drivers])
         self._n_folds = min(_FOLDS, -(-_FOLDS * _SCORED_ROWS // len(target))) if self.holdout else 1
         count = _FOLDS if self.holdout else 1
-        self._folds = self._raw.folds(count, np.random.default_rng([self.seed, 0]))
+        self._folds = folds_of(units, count, np.random.default_rng([self.seed, 0]))
 
     @cached_property
     def _scaled(self) -> Examples:

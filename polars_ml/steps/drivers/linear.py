@@ -1,6 +1,7 @@
 """The linear methods for one segment, by least squares."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
@@ -10,7 +11,7 @@ from polars_ml.errors import LimitError
 from polars_ml.kernels.arrays import Matrix, Vector
 from polars_ml.kernels.importance import shapley
 from polars_ml.kernels.importance.regression import Regression, Runs
-from polars_ml.kernels.importance.resampling import resampled_correlations
+from polars_ml.kernels.importance.resampling import Resampler, resampled_correlations
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.schemas import MAX_EXACT_DRIVERS
 
@@ -19,9 +20,25 @@ TOLERANCE = 2e-4  # The standard error at which sampling stops, as a share of RÂ
 _SAMPLING_WORK = 1e9  # Cells of permuted matrices.
 _RESAMPLE_EXACT_WORK = 2e7
 _RESAMPLE_SAMPLING_WORK = 5e5
+_SHARING_ORDERS = 8  # Resamples.
 
 Values: TypeAlias = dict[str, Matrix]  # By method: (k), or (resamples, k).
-Tiles: TypeAlias = Iterator[tuple[slice, Matrix]]
+
+
+@dataclass(frozen=True)
+class Draw:
+    """What resamples are drawn from."""
+
+    values: Matrix  # As from `Design.standardized`.
+    sampler: Resampler
+    lmg: Vector | None  # The estimate from all rows.
+
+    def anchored(self, rough: Matrix) -> Matrix:
+        """Resamples' LMG from rough figures over the same orders, the first being of all rows.
+
+        A few orders measure the change from all rows far better than they do the level.
+        """
+        return np.asarray(np.maximum(rough[1:] - rough[0] + self.lmg, 0))
 
 
 class LinearFit:
@@ -88,17 +105,17 @@ class LinearFit:
             values["lmg"], error = lmg(self.design.corr, self.design.drivers, self.r2, self.seed)
         return values, error
 
-    def resampler(self, values: Matrix) -> Callable[[Tiles], Values]:
-        """A function from the weights of some resamples of these rows to their values."""
-
-        def resample(tiles: Tiles) -> Values:
-            corr = resampled_correlations(values, tiles)
-            out = dict(simple_values(self.design.regression(corr), self.methods))
-            if "lmg" in self.methods:
-                out["lmg"] = quick_lmg(corr, self.design.drivers, self.seed)
-            return out
-
-        return resample
+    def resample(self, draw: Draw, count: int, rng: np.random.Generator) -> Values:
+        """Each method's values in some resamples."""
+        corr = resampled_correlations(draw.values, draw.sampler.tiles(count, rng))
+        out = dict(simple_values(self.design.regression(corr), self.methods))
+        if draw.lmg is not None and _is_quick(self.design.drivers):
+            out["lmg"] = shapley.exact_lmg(corr, self.design.drivers)
+        elif draw.lmg is not None:
+            stacks = np.split(corr, range(_SHARING_ORDERS, count, _SHARING_ORDERS))
+            found = [quick_lmg(self.design, stack, rng) for stack in stacks]
+            out["lmg"] = np.concatenate([draw.anchored(each) for each in found])
+        return out
 
 
 def simple_values(regression: Regression, methods: Sequence[str]) -> Iterator[tuple[str, Matrix]]:
@@ -129,11 +146,15 @@ def lmg(corr: Matrix, drivers: Runs, r2: float, seed: int) -> tuple[Vector, Vect
     return shapley.exact_lmg(corr[None], drivers)[0], np.zeros(k)
 
 
-def quick_lmg(corr: Matrix, drivers: Runs, seed: int) -> Matrix:
-    """The Shapley values of a stack: exact if that is quick, else over the same few orders."""
-    k = len(drivers.widths)
-    if k <= MAX_EXACT_DRIVERS and shapley.exact_work(drivers.widths) <= _RESAMPLE_EXACT_WORK:
-        return shapley.exact_lmg(corr, drivers)
+def quick_lmg(design: Design, corr: Matrix, rng: np.random.Generator) -> Matrix:
+    """The Shapley values of the design and then of a stack, if need be over a few orders."""
+    corr, k = np.concatenate([design.corr[None], corr]), len(design.drivers.widths)
+    if _is_quick(design.drivers):
+        return shapley.exact_lmg(corr, design.drivers)
     count = int(np.clip(_RESAMPLE_SAMPLING_WORK / corr[0].size, 4, k))
-    places = shapley.random_places(k, count, np.random.default_rng(seed))
-    return shapley.mean_gains(corr, drivers, places)
+    return shapley.mean_gains(corr, design.drivers, shapley.random_places(k, count, rng))
+
+
+def _is_quick(drivers: Runs) -> bool:
+    is_exact = len(drivers.widths) <= MAX_EXACT_DRIVERS
+    return is_exact and shapley.exact_work(drivers.widths) <= _RESAMPLE_EXACT_WORK

@@ -1,6 +1,6 @@
 """The linear methods for one segment, by logistic regression and McFadden's R²."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from polars_ml.kernels.importance.resampling import resampled_correlations
 from polars_ml.progress import track
 from polars_ml.steps.drivers import linear
 from polars_ml.steps.drivers.design import Design
-from polars_ml.steps.drivers.linear import LinearFit, Tiles, Values
+from polars_ml.steps.drivers.linear import Draw, LinearFit, Values
 from polars_ml.steps.drivers.schemas import ALWAYS_EXACT_LOGISTIC
 from polars_ml.threads import parallel_map
 
@@ -28,7 +28,7 @@ _RESAMPLE_EXACT_WORK = 1 << 19
 class LogisticFit(LinearFit):
     """A segment's logistic regression, whose event is the greater of the target's two values."""
 
-    RESAMPLES_PER_TASK = 1
+    RESAMPLES_PER_TASK = 5
 
     def __init__(
         self,
@@ -112,26 +112,28 @@ class LogisticFit(LinearFit):
         values["lmg"] = _held_to(difference + ratio * guide, self.r2)
         return values, np.hypot(error, ratio * guide_error)
 
-    def resampler(self, values: Matrix) -> Callable[[Tiles], Values]:
-        k = len(self.design.drivers.widths)
-        places = shapley.random_places(k, 2, np.random.default_rng(self.seed))
-
-        def resample(tiles: Tiles) -> Values:
-            parts = list(tiles)
-            weights = np.concatenate([each[0] for _, each in parts])
-            if not (weights @ self._is_event and weights @ ~self._is_event):
-                return {name: np.zeros((1, k)) for name in self.methods}
-            logit, corr = self._logit(weights), resampled_correlations(values, iter(parts))
-            out = self._simple_values(logit, corr[0])
-            if "lmg" in self.methods and (k <= 6 or self._cost << k <= _RESAMPLE_EXACT_WORK):
-                out["lmg"] = self._exact(logit)
-            elif "lmg" in self.methods:
-                guide = linear.quick_lmg(corr, self.design.drivers, self.seed)[0]
-                beyond = self._gains_beyond(logit, corr[0], places)
-                out["lmg"] = beyond + self._ratio(logit, corr[0]) * guide
-            return {name: each[None] for name, each in out.items()}
-
-        return resample
+    def resample(self, draw: Draw, count: int, rng: np.random.Generator) -> Values:
+        k, fits = len(self.design.drivers.widths), []
+        for _ in range(count):
+            tiles = list(draw.sampler.tiles(1, rng))
+            weights = np.concatenate([each[0] for _, each in tiles])
+            if weights @ self._is_event and weights @ ~self._is_event:
+                fits.append((self._logit(weights), resampled_correlations(draw.values, tiles)[0]))
+        if not fits:
+            return {name: np.zeros((0, k)) for name in self.methods}
+        simple = [self._simple_values(*each) for each in fits]
+        out = {name: np.array([each[name] for each in simple]) for name in simple[0]}
+        if draw.lmg is not None and (k <= 6 or self._cost << k <= _RESAMPLE_EXACT_WORK):
+            out["lmg"] = np.array([self._exact(logit) for logit, _ in fits])
+        elif draw.lmg is not None:
+            guides = linear.quick_lmg(self.design, np.array([corr for _, corr in fits]), rng)
+            places = shapley.random_places(k, 2, rng)
+            rough = [
+                self._gains_beyond(*each, places) + self._ratio(*each) * guide
+                for each, guide in zip([(self.logit, self.design.corr), *fits], guides, strict=True)
+            ]
+            out["lmg"] = draw.anchored(np.array(rough))
+        return out
 
     def _simple_values(self, logit: Logit, corr: Matrix) -> Values:
         """Coefficients and relative weights refer to the latent score behind the outcome."""
