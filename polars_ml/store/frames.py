@@ -1,0 +1,117 @@
+"""Frames into and out of DuckDB, through the Arrow stream that needs no pyarrow."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, TypeAlias
+from uuid import uuid4
+
+import polars as pl
+
+from polars_ml.errors import InputError
+from polars_ml.scoring_sql.text import folded, identifier
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+Connection: TypeAlias = "DuckDBPyConnection"
+
+# Types that travel as another, and the type that DuckDB then makes of them.
+_SQL_TYPES: dict[object, str] = {pl.Int128: "hugeint", pl.UInt128: "uhugeint", pl.Time: "time"}
+
+
+class _Stream:
+    """Shows a frame only as an Arrow stream. Given the frame itself, DuckDB imports pyarrow."""
+
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self._frame = frame.rechunk()  # Or each of DuckDB's several requests would do it again.
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        return self._frame.__arrow_c_stream__(requested_schema)
+
+
+@contextmanager
+def as_query(connection: Connection, frame: pl.DataFrame) -> Iterator[str]:
+    """A subquery that gives the frame's rows, in types that DuckDB 1.4 can read back."""
+    import duckdb
+
+    view = f"_polars_ml_{uuid4().hex}"
+    columns = [_portable(series).alias(f"c{j}") for j, series in enumerate(frame)]
+    casts = [f"::{sql}" if (sql := _SQL_TYPES.get(type(t))) else "" for t in frame.dtypes]
+    items = (f"c{j}{casts[j]} as {identifier(name)}" for j, name in enumerate(frame.columns))
+    connection.register(view, _Stream(pl.DataFrame(columns)))
+    try:
+        yield f"(select {', '.join(items)} from {view})"
+    finally:
+        with suppress(duckdb.Error):  # In an aborted transaction, the rollback will drop it.
+            connection.unregister(view)
+
+
+def insert(connection: Connection, table: str, frame: pl.DataFrame) -> None:
+    """Append a frame to a table that has its columns."""
+    with as_query(connection, frame) as rows:
+        connection.execute(f"insert into {table} by name select * from {rows}")
+
+
+def _portable(series: pl.Series) -> pl.Series:
+    dtype = series.dtype
+    if isinstance(dtype, pl.Int128 | pl.UInt128 | pl.Categorical | pl.Enum):
+        return series.cast(pl.String)
+    if isinstance(dtype, pl.Float16):
+        return series.cast(pl.Float32)
+    zoned = isinstance(dtype, pl.Datetime) and dtype.time_zone is not None
+    if isinstance(dtype, pl.Time):
+        _refuse_nanoseconds(series)
+    elif (zoned or isinstance(dtype, pl.Duration)) and getattr(dtype, "time_unit", "") == "ns":
+        _refuse_nanoseconds(series)
+        return series.dt.cast_time_unit("us")
+    return series
+
+
+def _refuse_nanoseconds(series: pl.Series) -> None:
+    if (series.to_physical() % 1000 != 0).any():
+        raise InputError(
+            f"column {series.name!r} is {series.dtype} and holds nanoseconds, which DuckDB would "
+            "round away",
+            f"save it as a number, with `pl.col({series.name!r}).to_physical()`.",
+        )
+
+
+def fetch(connection: Connection, query: str, params: object = None) -> pl.DataFrame:
+    """A query's result. A repeated column name gets a number, and an interval is a Duration."""
+    relation = connection.sql(query, params=params)
+    if relation is None:
+        return pl.DataFrame()
+    names = _distinct(relation.columns)
+    intervals = [str(dtype) == "INTERVAL" for dtype in relation.types]
+    if names == relation.columns and not any(intervals):
+        return pl.DataFrame(relation)
+    items = (
+        f"{f'epoch_us(#{j + 1})' if intervals[j] else f'#{j + 1}'} as {identifier(name)}"
+        for j, name in enumerate(names)
+    )
+    frame = pl.DataFrame(relation.project(", ".join(items)))
+    return frame.with_columns(
+        series.cast(pl.Duration("us")) for j, series in enumerate(frame) if intervals[j]
+    )
+
+
+def _distinct(names: list[str]) -> list[str]:
+    distinct: dict[str, str] = {}
+    for name in names:
+        new, number = name, 0
+        while folded(new) in distinct:
+            number += 1
+            new = f"{name}_{number}"
+        distinct[folded(new)] = new
+    return list(distinct.values())
+
+
+def rows_of(connection: Connection, query: str) -> list[tuple[Any, ...]]:
+    """A small result as tuples."""
+    return connection.execute(query).fetchall()
+
+
+def value_of(connection: Connection, query: str) -> Any:
+    """The first value of a result, or None if it has no rows."""
+    rows = rows_of(connection, query)
+    return rows[0][0] if rows else None

@@ -1,0 +1,124 @@
+"""The views and the macro through which SQL clients read a store."""
+
+from collections.abc import Iterable, Sequence
+
+from polars_ml.errors import InputError
+from polars_ml.model import Model
+from polars_ml.scoring_sql import has_sql, query_over
+from polars_ml.scoring_sql.text import identifier, literal
+from polars_ml.store.catalog import Catalog
+from polars_ml.store.frames import Connection, rows_of
+from polars_ml.store.runs import Run, all_runs, step_tables
+
+# By the suffix of a view's name: the runs that it shows, and how its comment says so.
+_SCOPES = {
+    "": ("latest_runs", "Shows the latest run of each model."),
+    "_history": ("runs", "Shows every run."),
+}
+_COMMENTS = """
+select table_name, tables.comment, column_name, columns.comment
+from duckdb_columns() as columns
+join duckdb_tables() as tables using (database_name, schema_name, table_name)
+where database_name = current_database() and schema_name = '_polars_ml'
+    and column_name not in ('run_id', 'step', 'row_index')
+order by column_index"""
+_MACRO_PARAMETER = "_pml_table"  # A parameter hides any column of its name.
+_UNION_WIDTH = 32
+
+
+def shared_view_names(tables: Iterable[str]) -> list[str]:
+    """The views of a store whose steps have these tables."""
+    paired = ["cluster_membership", *tables]
+    return ["model_runs", *(name + suffix for name in paired for suffix in _SCOPES)]
+
+
+def put_shared_views(connection: Connection, catalog: Catalog) -> None:
+    """Write the views that every store has."""
+    catalog.put_view("model_runs", "model_runs", {})
+    put_membership(catalog, all_runs(connection))
+    described = rows_of(connection, _COMMENTS)
+    for table in step_tables(connection):
+        own = [row[1:] for row in described if row[0] == table]
+        grain, comments = own[0][0] or "", {column: comment for _, column, comment in own}
+        for suffix, (runs, scope) in _SCOPES.items():
+            catalog.put_view(
+                table + suffix,
+                "step_table",
+                comments,
+                table=table,
+                columns=", ".join(map(identifier, comments)),
+                runs=runs,
+                grain=grain.replace("'", "''"),
+                scope=scope,
+            )
+
+
+def put_membership(catalog: Catalog, runs: Sequence[Run]) -> None:
+    """Write `cluster_membership` and its history over the runs that now exist."""
+    for suffix, (_, scope) in _SCOPES.items():
+        shown = [r for r in runs if r.rows_table and r.cluster_column and (suffix or r.is_latest)]
+        members = f"union all {_union([_members(run) for run in shown])}" if shown else ""
+        name = "cluster_membership"
+        catalog.put_view(name + suffix, name, {}, members=members, scope=scope)
+
+
+def _members(run: Run) -> str:
+    parts = [f"{identifier(name)}::varchar" for name in run.key_columns]
+    key = parts[0] if len(parts) == 1 else f"[{', '.join(parts)}]::varchar"
+    cluster, distance = (
+        identifier(name) if name else "null" for name in (run.cluster_column, run.distance_column)
+    )
+    return (
+        f"select {literal(run.model)}, {run.run_id}::bigint, {key}, {cluster}, {distance}, "
+        f"scored_at from _polars_ml.{run.rows_table}"
+    )
+
+
+def _union(queries: list[str]) -> str:
+    """In groups, because one chain of a thousand is deeper than DuckDB's parser allows."""
+    while len(queries) > _UNION_WIDTH:
+        starts = range(0, len(queries), _UNION_WIDTH)
+        queries = [f"select * from ({_union(queries[i : i + _UNION_WIDTH])})" for i in starts]
+    return "\nunion all ".join(queries)
+
+
+def macro_query(model: Model) -> str | None:
+    """The body of a model's scoring macro, if SQL can apply the model."""
+    try:
+        source = f"query_table({_MACRO_PARAMETER})"
+        return query_over(model.steps, source) if has_sql(model.steps) else None
+    except InputError:  # Its columns have names that SQL cannot tell apart.
+        return None
+
+
+def require_free_names(catalog: Catalog, name: str, *, view: bool, macro: bool) -> None:
+    """Refuse a model whose own view or macro would replace something of the user's."""
+    hint = "use another name for the model, or rename that object."
+    if view:
+        catalog.require_free_views([name], hint)
+    if macro:
+        catalog.require_free_macro(f"{name}_score", hint)
+
+
+def put_rows_view(connection: Connection, catalog: Catalog, name: str, run: Run | None) -> None:
+    """Point the view of a model's name at the rows of its latest run, or drop it."""
+    if run is None or run.rows_table is None:
+        catalog.drop_view(name)
+        return
+    columns = connection.sql(f"from _polars_ml.{run.rows_table}").columns
+    comments = {
+        column: "Identifies the row." if column in run.key_columns else "An output of the model."
+        for column in columns
+        if column != "scored_at"
+    }
+    listed = ", ".join(map(identifier, columns))
+    catalog.put_view(name, "model_rows", comments, table=run.rows_table, columns=listed)
+
+
+def put_macro(catalog: Catalog, name: str, query: str | None) -> None:
+    """Write a model's scoring macro, or drop it. It holds its numbers, and reads no other table."""
+    if query is None:
+        catalog.drop_macro(f"{name}_score")
+    else:
+        comment = "Applies the latest run of this model to the table or view that is named."
+        catalog.put_macro(f"{name}_score", _MACRO_PARAMETER, query, comment)
