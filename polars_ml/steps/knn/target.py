@@ -1,0 +1,124 @@
+"""What a target column means, and how its type and classes are kept as text."""
+
+import json
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from polars_ml.data.blocks import refuse_infinity
+from polars_ml.data.features import as_floats, is_category
+from polars_ml.data.text import refuse_numbers_as_text
+from polars_ml.errors import InputError
+from polars_ml.kernels.arrays import Vector
+from polars_ml.steps.tables import REAL
+
+CLASSIFICATION, REGRESSION = "classification", "regression"
+MOST_WHOLE_CLASSES = 20  # With more distinct values, whole numbers and times are quantities.
+
+
+def task_of_type(name: str, dtype: pl.DataType, asked: str | None) -> str | None:
+    """The task that the option and the target's type settle, or None if the values must."""
+    is_label = is_category(dtype) or dtype == pl.Boolean
+    if not (is_label or dtype.is_numeric() or dtype.is_temporal()):
+        raise InputError(
+            f"target column {name!r} is {dtype}", "a target holds labels, numbers or times."
+        )
+    if asked == REGRESSION and is_category(dtype):
+        raise InputError(
+            f"a regression needs numbers, but target column {name!r} is {dtype}",
+            "cast it if it holds numbers, or leave out `task`.",
+        )
+    if asked is not None or dtype.is_integer() or dtype.is_temporal():
+        return asked
+    return CLASSIFICATION if is_label else REGRESSION
+
+
+def task_of(target: pl.Series, asked: str | None) -> str:
+    """The task for this target, whose missing values are null."""
+    task = task_of_type(target.name, target.dtype, asked)
+    if task is None:
+        return CLASSIFICATION if _has_few_values(target) else REGRESSION
+    if asked is None and target.dtype == pl.String and not _holds_codes(target):
+        refuse_numbers_as_text(target.to_frame(), [target.name])
+    return task
+
+
+def _has_few_values(target: pl.Series) -> bool:
+    return all(
+        part.n_unique() - part.has_nulls() <= MOST_WHOLE_CLASSES
+        for part in (target.head(1000), target)
+    )
+
+
+def _holds_codes(text: pl.Series) -> bool:
+    """Whether the values would be classes even if they had been read as numbers."""
+    is_code = r"(?i)^(-?\d+|true|false)$"
+    return all(
+        part.str.contains(is_code).all() for part in (text.head(10), text)
+    ) and _has_few_values(text)
+
+
+def prediction_type(dtype: pl.DataType, task: str) -> pl.DataType:
+    """The target's own type, unless that cannot hold a mean."""
+    return dtype if task == CLASSIFICATION or dtype.is_float() or dtype.is_temporal() else REAL
+
+
+def quantities(target: pl.Series) -> Vector:
+    """A regression's target as floats, with NaN for null."""
+    values = as_floats(target.to_physical() if target.dtype.is_temporal() else target)
+    refuse_infinity([values], [target.name])
+    return values
+
+
+def from_quantities(values: Vector, dtype: pl.DataType) -> pl.Series:
+    """Means of `quantities`, in the prediction's type."""
+    return pl.Series(np.rint(values).astype(np.int64) if dtype.is_temporal() else values).cast(
+        dtype
+    )
+
+
+def classes_as_text(classes: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """The classes as a person reads them, and as `classes_from_text` does."""
+    if classes.dtype.is_temporal():
+        readable = "polars" if classes.dtype == pl.Duration else "iso"
+        return classes.dt.to_string(readable), classes.to_physical().cast(pl.String)
+    exact = classes.cast(REAL) if classes.dtype.is_float() else classes
+    return classes.cast(pl.String), exact.cast(pl.String)
+
+
+def classes_from_text(stored: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """The classes in their own type."""
+    if dtype == pl.Boolean:
+        return stored == "true"
+    if dtype.is_temporal() or dtype.is_float():
+        stored = stored.cast(REAL if dtype.is_float() else pl.Int64)
+    return stored.cast(dtype)
+
+
+def type_as_text(dtype: pl.DataType) -> str:
+    """A type as JSON: its name, then its parameters."""
+    parameters: list[Any] = [
+        getattr(dtype, name)
+        for name in ("time_unit", "time_zone", "precision", "scale")
+        if hasattr(dtype, name)
+    ]
+    if isinstance(dtype, pl.Enum):
+        parameters = [dtype.categories.to_list()]
+    if isinstance(dtype, pl.Categorical) and not (pool := dtype.categories).is_global():
+        parameters = [pool.name(), pool.namespace(), str(pool.physical())]
+    return json.dumps([type(dtype).__name__, *parameters], ensure_ascii=False)
+
+
+def type_from_text(text: str) -> pl.DataType:
+    """The type that `type_as_text` describes."""
+    kinds: dict[str, Any] = {
+        name: kind
+        for name, kind in vars(pl.datatypes).items()
+        if isinstance(kind, type) and issubclass(kind, pl.DataType)
+    }
+    name, *parameters = json.loads(text)
+    if name == "Categorical" and parameters:
+        parameters = [pl.Categories(parameters[0], parameters[1], kinds[parameters[2]])]
+    dtype: pl.DataType = kinds[name](*parameters)
+    return dtype

@@ -1,0 +1,44 @@
+"""Columns of labels or ids, of any type, for steps that hold all their rows."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from polars_ml.data.dataset import Dataset
+from polars_ml.data.sources import FrameSource
+from polars_ml.errors import InputError, TooFewRowsError
+from polars_ml.kernels.arrays import Indices, Mask
+
+
+def nan_as_null(series: pl.Series) -> pl.Series:
+    """The column with null for both kinds of missing value."""
+    return series.fill_nan(None) if series.dtype.is_float() else series
+
+
+def encode(series: pl.Series) -> tuple[Indices, pl.Series]:
+    """Each value's place among the sorted distinct values, or -1 if missing, and those values."""
+    if series.dtype == pl.Object:
+        raise InputError(
+            f"column {series.name!r} holds Python objects", "convert them to text or numbers."
+        )
+    labels = nan_as_null(series).alias("label")
+    distinct = labels.unique().drop_nulls().sort()
+    if distinct.is_empty():
+        return np.full(len(series), -1), distinct
+    codes = labels.to_frame().join(
+        distinct.to_frame().with_row_index("code"), on="label", how="left", maintain_order="left"
+    )
+    return codes["code"].cast(pl.Int64).fill_null(-1).to_numpy(writable=True), distinct
+
+
+def restricted(data: Dataset, frame: pl.DataFrame, usable: Mask, role: str) -> Dataset:
+    """The dataset of a step's frame, with the rows that a role column rules out left out."""
+    data = replace(data, source=FrameSource(frame), upstream=None)
+    if usable.all():
+        return data
+    if not usable.any():
+        raise TooFewRowsError(f"column {role!r} is missing in every row")
+    # A weight of 0 takes a row out of the fit without a copy of the features.
+    flagged = FrameSource(frame.with_columns(pl.Series(role, usable)))
+    return replace(data, source=flagged, weights=role, known=None)
