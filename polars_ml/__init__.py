@@ -3,6 +3,8 @@
 Importing this package adds the `ml` namespace to DataFrame, LazyFrame and Expr.
 """
 
+from typing import TYPE_CHECKING
+
 from polars_ml.config import Config
 from polars_ml.errors import (
     InputError,
@@ -15,19 +17,43 @@ from polars_ml.errors import (
 from polars_ml.fitting import fit_distributed
 from polars_ml.model import Model
 from polars_ml.namespace import ml
+from polars_ml.steps.choose_k import ChooseK
+from polars_ml.steps.drivers import KeyDrivers
+from polars_ml.steps.kmeans import KMeans
+from polars_ml.steps.knn import KNN
+from polars_ml.steps.latent_class import LatentClass
 from polars_ml.steps.pca import PCA
 from polars_ml.steps.standardize import Standardize
 from polars_ml.version import __version__
 
+if TYPE_CHECKING:
+    from polars_ml.store import Store
+else:
+
+    def __getattr__(name):
+        """Load the store on first use, since most programs start without it."""
+        if name != "Store":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from polars_ml.store import Store
+
+        return Store
+
+
 __all__ = [
+    "KNN",
     "PCA",
+    "ChooseK",
     "Config",
     "InputError",
+    "KMeans",
+    "KeyDrivers",
+    "LatentClass",
     "LimitError",
     "Model",
     "PolarsMLError",
     "PolarsMLWarning",
     "Standardize",
+    "Store",
     "StoreError",
     "TooFewRowsError",
     "__version__",

@@ -114,35 +114,30 @@ def _fit_planned(source: Source, plans: Sequence[Plan]) -> Model:
     roles = _roles([each.step for each in plans])
     done: list[Fitted] = []
     current, known = plans[0], None
-    with single_threaded_blas():
-        for following in [*plans[1:], None]:
-            data = current.dataset(source, _upstream(done, current, plans[0].schema))
-            data.known = known
-            if following is not None and _shares_moments(current, following):
-                wide = (data.n_seen or float("inf")) < len(current.features.names)
-                data.cross_wanted = following.step.needs_cross(following.features) and not wide
-            fitted = current.step.fit_to(data)
-            done.append(fitted)
-            if following is None or not isinstance(fitted.step, Transformer):
-                break
+    for following in [*plans[1:], None]:
+        step, features = current.step, current.features
+        data = current.dataset(source, _upstream(done, current, plans[0].schema))
+        data.known = known
+        if following is not None and _hands_over(current, following, list(features.columns)):
+            wide = (data.n_seen or float("inf")) < len(features.names)
+            data.cross_wanted = following.step.needs_cross(following.features) and not wide
+        with single_threaded_blas():
+            done.append(fitted := step.fit_to(data))
+        if following is not None and isinstance(step, Transformer):
             # Planned again, since the data may have settled how many outputs there are.
-            step, features = fitted.step, current.features
-            following = plan(
-                following.step,
-                step.schema_after(features, current.schema, fitted.outputs),
-                roles=roles,
-                inherited=step.passes_on(features, fitted.outputs),
-            )
-            reusable = _shares_moments(current, following)
+            schema = step.schema_after(features, current.schema, fitted.outputs)
+            passed = step.passes_on(features, fitted.outputs)
+            following = plan(following.step, schema, roles=roles, inherited=passed)
+            reusable = _hands_over(current, following, passed)
             known = step.moments_after(fitted, data.moments()) if reusable else None
             current = following
     return Model(done)
 
 
-def _shares_moments(first: Plan, second: Plan) -> bool:
-    """Whether the second step measures the same columns, with the same weights."""
+def _hands_over(first: Plan, second: Plan, columns: list[str]) -> bool:
+    """Whether the second step takes just these columns from the first, with the same weights."""
     weights = [each.step.roles().get("weights") for each in (first, second)]
-    return first.features.columns == second.features.columns and weights[0] == weights[1]
+    return list(second.features.columns) == columns and weights[0] == weights[1]
 
 
 def _upstream(done: Sequence[Fitted], current: Plan, raw: Schema) -> Upstream | None:

@@ -81,7 +81,10 @@ def test_a_balanced_plus_or_minus_one_is_not_a_z_score():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a;b\n1;NA\n2;5\n3;6\n", r"'b' is text, but holds numbers and 'NA'[\s\S]*null_values=\"NA\""),
+        (
+            "a;b\n1;NA\n2;5\n3;6\n",
+            r"'b' is text, but holds numbers and 'NA'[\s\S]*null_values=\"NA\"",
+        ),
         ("a;b\n1;1,5\n2;2,5\n3;4\n", r"such as '1,5'[\s\S]*decimal_comma=True"),
         ("a;b\n1;1.5 \n2;2.5 \n3;4 \n", r"such as '1.5 '[\s\S]*strip_chars"),
         ("a;b\n1;$1,200.50\n2;$3\n3;$4\n", r"such as '\$1,200.50'"),

@@ -15,8 +15,8 @@ INTERFACES = {
     "lazy": lambda frame, **options: frame.lazy().ml.standardize(**options).collect(),
     "model": lambda frame, **options: frame.ml.fit(pml.Standardize(**options)).transform(frame),
     "expression": lambda frame, **options: frame.select(pl.all().ml.standardize(**options)),
-    "grouped": lambda frame, **options: (
-        frame.with_columns(g=0).select(pl.exclude("g").ml.standardize(**options).over("g"))
+    "grouped": lambda frame, **options: frame.with_columns(g=0).select(
+        pl.exclude("g").ml.standardize(**options).over("g")
     ),
     "struct": lambda frame, **options: frame.select(
         pl.struct(pl.all()).ml.standardize(**options).struct.unnest()
@@ -87,7 +87,9 @@ def test_weights_are_scaled_to_mean_one(n):
 
 
 def test_an_array_column_keeps_its_shape():
-    frame = pl.DataFrame({"v": pl.Series([[1, 5], [2, None], None, [3, 5]], dtype=pl.Array(pl.Int8, 2))})
+    frame = pl.DataFrame(
+        {"v": pl.Series([[1, 5], [2, None], None, [3, 5]], dtype=pl.Array(pl.Int8, 2))}
+    )
     expected = [[-1, 0], [0, None], None, [1, 0]]
 
     assert frame.ml.standardize()["v"].to_list() == expected

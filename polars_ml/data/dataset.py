@@ -75,7 +75,7 @@ class Dataset:
         return self.known
 
     def accept(self, moments: Moments) -> Moments:
-        """Check and keep the numeric features' moments, which a step may measure in its own pass."""
+        """Check and keep the numeric features' moments, which a step may measure itself."""
         checks.refuse_no_rows(moments, self.weights)
         checks.refuse_extremes(moments, self.features.names)
         if self.guessed:

@@ -152,3 +152,8 @@ def schema_of(frame: pl.DataFrame | pl.LazyFrame) -> Schema:
     if isinstance(frame, pl.LazyFrame):
         return frame.collect_schema()
     raise InputError(f"expected a Polars DataFrame or LazyFrame, got {type(frame).__name__}")
+
+
+def frame_of(columns: Iterable[pl.Series]) -> pl.DataFrame:
+    """A frame of these columns. Given a list, Polars would rename one whose name is empty."""
+    return pl.DataFrame({series.name: series for series in columns})

@@ -71,9 +71,8 @@ def _sample(series: pl.Series) -> pl.Series:
 
 def _are_codes(values: list[str]) -> bool:
     """Whether digits are text on purpose, like postal codes: one length, and leading zeros."""
-    return (
-        all(value.isdigit() and len(value) == len(values[0]) > 2 for value in values)
-        and any(value.startswith("0") for value in values)
+    return all(value.isdigit() and len(value) == len(values[0]) > 2 for value in values) and any(
+        value.startswith("0") for value in values
     )
 
 

@@ -113,6 +113,15 @@ class Moments:
             complete=self.complete.rescaled(centre, factor),
         )
 
+    def uncorrelated(self, variances: Vector) -> "Moments":
+        """The moments of centred, uncorrelated scores that only the complete rows have."""
+        zeros, weight = np.zeros(len(variances)), self.complete.weight[0]
+        squares = variances * weight * (self.n_rows - 1) / self.n_rows
+        spread = Spread(
+            zeros + self.n_rows, zeros + weight, zeros, zeros, squares, np.diag(squares)
+        )
+        return replace(self, by_column=spread, complete=spread)
+
 
 @np.errstate(over="ignore", invalid="ignore")
 def measure(columns: ColumnViews, n: int, weights: Vector | None, *, cross: bool) -> Moments:

@@ -1,13 +1,13 @@
 """`expr.ml`: the verbs inside expressions."""
 
-from typing import TYPE_CHECKING, Any
-
 import polars as pl
 
 from polars_ml.data.features import is_number
+from polars_ml.model import Model
 from polars_ml.namespace.grouped import GroupFit
 from polars_ml.namespace.zscore import z_score
 from polars_ml.steps.base import Transformer
+from polars_ml.steps.kmeans.step import Init, KMeans
 from polars_ml.steps.pca import PCA
 from polars_ml.steps.standardize import Standardize
 
@@ -62,6 +62,44 @@ class ExprNamespace:
         )
         step.require_known_outputs({})
         return self._fit(step, packed=True).alias("pca")
+
+    def kmeans(
+        self,
+        k: int,
+        *,
+        standardize: bool = False,
+        weights: str | None = None,
+        distance: bool = False,
+        init: Init = "k-means++",
+        n_init: int = KMeans.n_init,
+        max_iter: int = KMeans.max_iter,
+        tol: float | None = None,
+        match: Model | None = None,
+        seed: int = 0,
+    ) -> pl.Expr:
+        """Each row's cluster, named `cluster`. The options are those of the frame verb.
+
+        With `distance`, it is a struct of `cluster` and `cluster_distance`.
+
+        Examples
+        --------
+        >>> frame = pl.DataFrame({"spend": [90, 1, 2, 3]})
+        >>> frame.select(pl.col("spend").ml.kmeans(2))["cluster"].to_list()
+        [1, 0, 0, 0]
+        """
+        step = KMeans(
+            k,
+            standardize=standardize,
+            weights=weights,
+            distance=distance,
+            init=init,
+            n_init=n_init,
+            max_iter=max_iter,
+            tol=tol,
+            match=match,
+            seed=seed,
+        )
+        return self._fit(step, packed=distance).alias("cluster")
 
     def _fit(self, step: Transformer, *, packed: bool) -> pl.Expr:
         return self._expr.pipe_with_dtype(

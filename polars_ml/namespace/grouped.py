@@ -7,10 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from polars_ml.data.features import Schema
+from polars_ml.data.features import Schema, frame_of
 from polars_ml.errors import TooFewRowsError, each_warning_once, warn
 from polars_ml.steps.base import Transformer
-from polars_ml.steps.chain import as_promised
 from polars_ml.steps.planning import plan
 from polars_ml.threads import single_threaded_blas
 
@@ -56,15 +55,15 @@ class GroupFit:
         frame = column.struct.unnest() if self._is_struct else column.to_frame(self._name)
         with each_warning_once(self._warnings), single_threaded_blas():
             try:
-                fitted = self._step.fit_apply(self._plan.dataset_of(frame))
-                outputs = as_promised(fitted, self._outputs)
+                outputs = self._step.fit_apply(self._plan.dataset_of(frame))
+                self._step.check_promise(self._outputs, outputs)
             except TooFewRowsError as error:
                 reason = str(error).partition("\n")[0]
                 warn(f"groups too small to fit get nulls. In the first of them, {reason}.")
                 outputs = pl.DataFrame(schema=self._outputs).clear(len(column)).get_columns()
         if self._in_place:
             return self._step.attach(frame, self._plan.features, outputs)
-        return pl.DataFrame(outputs)
+        return frame_of(outputs)
 
 
 def _on_all_fields(step: Transformer, schema: Schema) -> Transformer:

@@ -38,7 +38,13 @@ class Verbs(Generic[FrameT]):
         if isinstance(frame, pl.DataFrame):
             return step.attach(frame, features, compute(frame))
         step.require_known_outputs(schema)
-        return attach_lazily(frame, _reads(planned), compute, outputs, after, row_wise=False)
+
+        def as_promised(rows: pl.DataFrame) -> list[pl.Series]:
+            columns = compute(rows)
+            step.check_promise(outputs, columns)
+            return columns
+
+        return attach_lazily(frame, _reads(planned), as_promised, outputs, after, row_wise=False)
 
     def _analyse(self, step: Analysis) -> FrameT:
         """The step's table."""

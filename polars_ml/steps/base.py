@@ -11,7 +11,7 @@ import polars as pl
 
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema
+from polars_ml.data.features import Features, Schema, frame_of
 from polars_ml.errors import InputError
 from polars_ml.kernels.arrays import Vector
 from polars_ml.kernels.moments import Moments, Spread
@@ -165,6 +165,9 @@ class Transformer(Step):
     def require_known_outputs(self, schema: Schema) -> None:
         """Raise if `outputs` depends on the rows, which a lazy verb cannot wait for."""
 
+    def check_promise(self, promised: Schema, columns: list[pl.Series]) -> None:
+        """Raise if the rows gave other columns than a query's schema has promised."""
+
     def consumes(self, features: Features) -> tuple[str, ...]:
         """The columns that leave the frame, or that an output of the same name replaces."""
         return ()
@@ -208,13 +211,13 @@ class Transformer(Step):
         new = {series.name: series for series in outputs}
         if not consumed & new.keys():
             kept = [name for name in frame.columns if name not in consumed]
-            return frame[kept].hstack(outputs) if kept else pl.DataFrame(outputs)
+            return frame[kept].hstack(outputs) if kept else frame_of(outputs)
         kept_columns = [
             new.pop(series.name, series)
             for series in frame.get_columns()
             if series.name not in consumed or series.name in new
         ]
-        return pl.DataFrame([*kept_columns, *new.values()])
+        return frame_of([*kept_columns, *new.values()])
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 import polars.selectors as cs
 
-from polars_ml.data.features import Schema
-from polars_ml.errors import TooFewRowsError, quoted
+from polars_ml.data.features import Schema, frame_of
 from polars_ml.steps.base import Applier, Fitted
 
 
@@ -29,16 +28,6 @@ def apply_steps(steps: Sequence[Fitted], frame: pl.DataFrame) -> pl.DataFrame:
     return frame
 
 
-def as_promised(columns: list[pl.Series], outputs: Schema) -> list[pl.Series]:
-    """The columns, provided that the rows gave all that a query's schema has promised."""
-    if len(columns) < len(outputs):
-        raise TooFewRowsError(
-            f"there are too few rows for the {len(outputs)} columns {quoted(outputs, 4)}",
-            f"ask for at most {len(columns)}.",
-        )
-    return columns
-
-
 def attach_lazily(
     frame: pl.LazyFrame,
     reads: list[str],
@@ -58,7 +47,7 @@ def attach_lazily(
         packed += "_"
 
     def pack(rows: pl.Series) -> pl.Series:
-        return pl.DataFrame(as_promised(compute(rows.struct.unnest()), outputs)).to_struct()
+        return frame_of(compute(rows.struct.unnest())).to_struct()
 
     # Unnesting in the same expression would call the function once for each field.
     results = pl.struct(cs.by_name(reads)).map_batches(

@@ -14,7 +14,7 @@ from polars_ml.data.features import Features, Schema
 from polars_ml.errors import InputError, LimitError, TooFewRowsError
 from polars_ml.kernels.arrays import ColumnViews, Matrix, Vector
 from polars_ml.kernels.components import axes_of, project, residual_squares, with_fixed_signs
-from polars_ml.kernels.moments import reciprocal
+from polars_ml.kernels.moments import Moments, reciprocal
 from polars_ml.kernels.wide import wide_axes
 from polars_ml.progress import track
 from polars_ml.steps.base import Applier, Fitted, Transformer
@@ -174,6 +174,16 @@ class PCA(Transformer):
                 "leaves to the data",
                 f"pass a count, or use `frame.ml.fit(pml.PCA({self.n})).transform(frame)`.",
             )
+
+    def check_promise(self, promised: Schema, columns: list[pl.Series]) -> None:
+        if len(columns) < len(promised):
+            raise TooFewRowsError(
+                "there are too few rows for a component per feature, which the query expects",
+                f"ask for at most {len(columns) - self.reconstruction_error}.",
+            )
+
+    def moments_after(self, fitted: Fitted, moments: Moments) -> Moments:
+        return moments.uncorrelated(fitted.vector("pca_variance", "variance"))
 
     def consumes(self, features: Features) -> tuple[str, ...]:
         return () if self.keep else features.columns

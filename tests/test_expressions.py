@@ -1,0 +1,173 @@
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+
+import polars_ml as pml
+
+BOTH = pl.struct("x", "y")
+# Each expression, and the frame verbs that it stands for.
+TWINS = {
+    "standardize a column": (
+        pl.col("x").ml.standardize(),
+        lambda f: f.select("x").ml.standardize(),
+    ),
+    "standardize a struct": (
+        BOTH.ml.standardize().alias("z"),
+        lambda f: f.ml.standardize(["x", "y"]).select(z=BOTH),
+    ),
+    "standardize an array": (
+        pl.concat_arr("x", "y").ml.standardize(),
+        lambda f: f.ml.standardize(["x", "y"]).select(pl.concat_arr("x", "y")),
+    ),
+    "pca": (
+        BOTH.ml.pca(2, standardize=True),
+        lambda f: f.ml.pca(2, ["x", "y"], standardize=True).select(pca=pl.struct("pc1", "pc2")),
+    ),
+    "pca of an array": (
+        pl.concat_arr("x", "y").ml.pca(1),
+        lambda f: f.ml.pca(1, ["x", "y"]).select(pca=pl.struct("pc1")),
+    ),
+    "kmeans of a column": (
+        pl.col("x").ml.kmeans(2),
+        lambda f: f.ml.kmeans(2, "x").select("cluster"),
+    ),
+    "weighted kmeans": (
+        pl.struct("x", "y", "w").ml.kmeans(3, weights="w", seed=4),
+        lambda f: f.ml.kmeans(3, ["x", "y"], weights="w", seed=4).select("cluster"),
+    ),
+    "a chain": (
+        BOTH.ml.standardize().ml.pca(1, reconstruction_error=True).ml.kmeans(3),
+        lambda f: f.select("x", "y").ml.standardize().ml.pca(1).ml.kmeans(3).select("cluster"),
+    ),
+}
+twins = pytest.mark.parametrize(("expression", "verbs"), TWINS.values(), ids=TWINS)
+lazily = pytest.mark.parametrize("lazy", [False, True], ids=["eager", "lazy"])
+
+
+def synthetic(n=400, groups=5, seed=0):
+    rng = np.random.default_rng(seed)
+    x, y = rng.normal(size=(2, n)) + 4 * rng.integers(2, size=(2, n))
+    x[7::41] = np.nan
+    frame = pl.DataFrame({"g": rng.permutation(n) % groups, "x": x, "y": y, "w": rng.random(n)})
+    return frame.fill_nan(None).with_row_index()
+
+
+FRAME = synthetic()
+
+
+def run(query, lazy, frame=FRAME):
+    return query(frame.lazy()).collect() if lazy else query(frame)
+
+
+def group_by_group(verbs, frame=FRAME):
+    parts = [verbs(part).with_columns(part["index"]) for part in frame.partition_by("g")]
+    return pl.concat(parts).sort("index").drop("index")
+
+
+@twins
+@lazily
+def test_an_expression_equals_the_frame_verb(expression, verbs, lazy):
+    assert_frame_equal(run(lambda f: f.select(expression), lazy), verbs(FRAME))
+
+
+@twins
+@lazily
+def test_each_group_is_fitted_alone(expression, verbs, lazy):
+    expected = group_by_group(verbs)
+
+    over = run(lambda f: f.select(expression.over("g")), lazy)
+    listed = run(lambda f: f.group_by("g").agg("index", expression), lazy).drop("g")
+
+    assert_frame_equal(over, expected)
+    assert_frame_equal(listed.explode(listed.columns).sort("index").drop("index"), expected)
+
+
+@twins
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_later_filter_or_slice_changes_nothing(expression, verbs, grouped):
+    expected = FRAME.with_columns(
+        out=(group_by_group(verbs) if grouped else verbs(FRAME)).to_series()
+    )
+    query = FRAME.lazy().with_columns(out=expression.over("g") if grouped else expression)
+
+    for then in (lambda f: f.filter(pl.col("y") > 2), lambda f: f.filter(g=1), lambda f: f.head(9)):
+        assert_frame_equal(then(query).collect(), then(expected))
+
+
+@twins
+def test_no_rows_give_no_rows(expression, verbs):
+    for each in (expression, expression.over("g")):
+        assert_frame_equal(FRAME.clear().select(each), verbs(FRAME).clear())
+
+
+def test_plain_standardize_is_native_polars():
+    def plan(expression):
+        return FRAME.lazy().select(expression.over("g")).explain()
+
+    assert "python" in plan(pl.col("x").ml.kmeans(2))
+    assert "python" not in plan(pl.col("x").ml.standardize())
+
+
+@lazily
+@pytest.mark.parametrize("grouped", [False, True])
+def test_unnesting_fits_once_and_not_once_per_field(monkeypatch, lazy, grouped):
+    fits, eigh = [], np.linalg.eigh
+    monkeypatch.setattr(np.linalg, "eigh", lambda matrix: fits.append(1) or eigh(matrix))
+    scores = BOTH.ml.standardize().ml.pca(2)
+
+    run(lambda f: f.select((scores.over("g") if grouped else scores).struct.unnest()), lazy)
+
+    assert len(fits) == (5 if grouped else 1)
+
+
+def test_groups_that_start_and_end_alike_are_told_apart():
+    frame = pl.DataFrame({"g": [0] * 4 + [1] * 4, "x": [0, 1, 2, 9, 0, 7, 8, 9]})
+
+    scores = frame.select(pl.col("x").ml.pca(1).over("g").struct.unnest())
+
+    assert scores["pc1"].to_list() == [-3, -2, -1, 6, -6, 1, 2, 3]
+
+
+@lazily
+def test_groups_too_small_get_nulls_and_one_warning(lazy):
+    frame = pl.DataFrame({"g": list("aaaabccc"), "x": [1, 2, 3, 9, 5, 4, 4, 4]})
+
+    with pytest.warns(pml.PolarsMLWarning, match="too small") as caught:
+        result = run(lambda f: f.select(pl.col("x").ml.kmeans(2).over("g")), lazy, frame)
+
+    assert result["cluster"].to_list() == [0, 0, 0, 1, None, None, None, None]
+    assert len(caught) == 1
+
+
+def test_several_large_fits_at_once_do_not_starve_polars_threads():
+    frame = synthetic(600_000, groups=2)
+    fits = {f"k{k}": BOTH.ml.pca(2).ml.kmeans(k).over("g") for k in (2, 3, 4)}
+
+    result = frame.lazy().select(**fits).collect()
+
+    assert result.max().row(0) == (1, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        (lambda: BOTH.ml.pca(0.9), "fit"),
+        (lambda: BOTH.ml.pca(3), "only 2 features"),
+        (lambda: pl.col("x").cast(pl.String).ml.standardize(), "'x' is String"),
+        (lambda: pl.concat_list("x", "y").ml.kmeans(2), "to_array"),
+        (lambda: BOTH.ml.kmeans(2, weights="w"), "no column 'w'"),
+    ],
+)
+def test_bad_input_is_named(expression, message):
+    with pytest.raises(pml.InputError, match=message):
+        FRAME.select(expression())
+
+
+@given(st.integers(0, 1000), st.integers(1, 6), st.sampled_from(list(TWINS)))
+def test_groups_agree_on_any_data(seed, groups, name):
+    frame, (expression, verbs) = synthetic(90, groups, seed), TWINS[name]
+
+    assert_frame_equal(frame.select(expression.over("g")), group_by_group(verbs, frame))
