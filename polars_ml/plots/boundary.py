@@ -9,13 +9,13 @@ import polars as pl
 from polars_ml.data.features import Features, schema_of
 from polars_ml.kernels.arrays import Matrix
 from polars_ml.plots.canvas import Canvas
-from polars_ml.plots.charts import Layers, by_group, heading
+from polars_ml.plots.charts import INK, Layers, by_group, heading
 from polars_ml.plots.clusters import xy
 from polars_ml.plots.plane import Plane, plane_of
 from polars_ml.plots.stage import Frame, Sample, Stage, where_complete
 from polars_ml.plots.text import labels_for, shortened
 
-_FINE_CELL, _COARSE_CELL = 2, 10  # In pixels.
+_FINE_CELL, _COARSE_CELL = 2, 7  # In pixels.
 _FINE_MOST_VALUES = 200_000  # Of training rows times features. Each cell is a search among them.
 _MOST_CELLS = 5000  # Altair's limit on rows, which holds in charts that users combine with ours.
 
@@ -27,12 +27,13 @@ def boundary(stage: Stage, frame: Frame, x: str | None, y: str | None, max_point
     sample, known = _sample(stage, frame, target, max_points)
     plane = plane_of(stage, sample, x, y)
     rows = plane.scatter(sample.values)
-    canvas = Canvas.around(rows, plane.titles, height=380 if plane.titles[1] else 160)
+    # A whole number of cells of either size, or seams would show between them.
+    canvas = Canvas.around(rows, plane.titles, width=518, height=378 if plane.titles[1] else 160)
     values = sample.raw[target] if known else stage.fitted.compute(stage.given(sample.raw))[0]
     name = shortened(target, 30)
     if classes.height:
         is_small = stage.table("knn_rows").height * len(plane.centre) <= _FINE_MOST_VALUES
-        cells = _cells(stage, plane, canvas, _FINE_CELL if is_small else _COARSE_CELL // 2)
+        cells = _cells(stage, plane, canvas, _FINE_CELL if is_small else _COARSE_CELL)
         if cells.height > _MOST_CELLS:
             cells = _cells(stage, plane, canvas, _COARSE_CELL)
         values = _as_text(values, cells["prediction"].dtype)
@@ -44,6 +45,7 @@ def boundary(stage: Stage, frame: Frame, x: str | None, y: str | None, max_point
     else:
         cells, values = _cells(stage, plane, canvas, _COARSE_CELL), values.cast(pl.Float64)
         looks = {"color": alt.Color("prediction:Q", scale=alt.Scale(scheme="viridis"), title=name)}
+        looks |= {"stroke": alt.value(INK), "strokeWidth": alt.value(0.5)}
         style = {"opacity": 0.6}
     regions = alt.Chart(cells).mark_rect(aria=False, **style)
     layers = [
@@ -102,9 +104,9 @@ def _cells(stage: Stage, plane: Plane, canvas: Canvas, pixels: int) -> pl.DataFr
 
 def _frame_of(features: Features, values: Matrix) -> pl.DataFrame:
     """The frame from which `features.read` would give these values (d, n)."""
-    columns, at = [], 0
+    columns, at = {}, 0
     for name in features.columns:
         width = features.widths.get(name)
-        columns.append(pl.Series(name, values[at] if width is None else values[at : at + width].T))
+        columns[name] = pl.Series(values[at] if width is None else values[at : at + width].T)
         at += width or 1
     return pl.DataFrame(columns)

@@ -8,12 +8,12 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from polars_ml.kernels.arrays import Matrix, Vector
-from polars_ml.plots.charts import FAINT, LABEL_SIZE
-from polars_ml.plots.text import width_of
+from polars_ml.kernels.arrays import Mask, Matrix, Vector
+from polars_ml.plots.charts import LABEL_SIZE, MUTED
+from polars_ml.plots.text import shortened, width_of
 
 _LINE_HEIGHT = LABEL_SIZE + 3
-_GAPS = (8, 14, 22, 32, 44, 58, 76, 98)
+_GAPS = (10, 16, 22, 32, 44, 58, 76, 98)
 _ANGLES = np.radians([0, 180, 90, 270, 45, 135, 315, 225, 22, 158, 338, 202, 68, 112, 292, 248])
 _MARKER_RADIUS = 6
 _PLAIN = "#8fb4cf"  # For rows of no group: light enough to draw over.
@@ -62,10 +62,11 @@ class Canvas:
 
     def _axis(self, side: int, ticks: int, style: str | None) -> dict[str, Any]:
         limits = self.limits[side]
+        title = shortened(self.titles[side], (self.width, self.height)[side] // 6)
         style = style or number_format(*limits)
         axis = {"grid": False, "tickCount": max(ticks, 3), "format": style, "labelFlush": False}
         return {
-            "title": self.titles[side] if self.has_titles[side] else None,
+            "title": title if self.has_titles[side] else None,
             "scale": {"domain": list(limits), "nice": False, "zero": False},
             "axis": axis if self.titles[side] else None,
         }
@@ -73,7 +74,7 @@ class Canvas:
     def dots(self, points: pl.DataFrame, **channels: Any) -> alt.Chart:
         """Rows as points, smaller and lighter the more there are."""
         crowding = points.height / (self.width * self.height)
-        size = float(np.clip(0.9 / np.sqrt(crowding + 1e-9), 10, 36))
+        size = float(np.clip(1.4 / np.sqrt(crowding + 1e-9), 10, 44))
         opacity = 0.75 if size > 18 else 0.55
         colour: Any = alt.Undefined if "color" in channels else _PLAIN
         return (  # type: ignore[no-any-return]
@@ -87,42 +88,38 @@ class Canvas:
     ) -> pl.DataFrame:
         """Find room for each mark's `label`, earlier marks first. Without room it gets nulls.
 
-        `label_x` and `label_y` are the label's middle, and `edge_x` and `edge_y` the end of a
-        line to it from the mark. Labels keep off the obstacles (2, n) where they can, and
-        `inset` pixels from the top and bottom.
+        The label's middle (`dx`, `dy`) and the end of a line to it (`edge_dx`, `edge_dy`) are in
+        pixels from the mark, so that they hold if the chart is resized. Labels keep `inset`
+        pixels from the top and bottom, and off the obstacles (2, n) where they can.
         """
         anchors = self._to_pixels(marks.select("x", "y").to_numpy())
         soft = np.empty((0, 2)) if obstacles is None else self._to_pixels(obstacles.T)
         widths = [width_of(label, LABEL_SIZE) for label in marks["label"]]
         area = np.array([[2, inset], [self.width, self.height - inset]])
-        middles, edges = _placed(anchors, widths, soft, area)
-        found = np.hstack([self._from_pixels(middles), self._from_pixels(edges)])
+        offsets = np.hstack([spots - anchors for spots in _placed(anchors, widths, soft, area)])
         return marks.with_columns(
-            pl.Series(name, column, nan_to_null=True)
-            for name, column in zip(
-                ("label_x", "label_y", "edge_x", "edge_y"), found.T, strict=True
-            )
+            pl.Series(name, column.round(1), nan_to_null=True)
+            for name, column in zip(("dx", "dy", "edge_dx", "edge_dy"), offsets.T, strict=True)
         )
 
     def labels(self, placed: pl.DataFrame, **style: Any) -> list[alt.Chart]:
         """The layers that write placed labels, with a halo that parts them from the points."""
-        base = alt.Chart(placed.drop_nulls("label_x"))
-        text = base.encode(**self.at("label_x", "label_y"), text="label:N")
-        leaders = alt.Chart(placed.drop_nulls("edge_x")).mark_rule(color=FAINT, aria=False)
-        halo = {"stroke": "white", "strokeWidth": 3.5, "strokeJoin": "round", "aria": False}
+        style |= {"dx": {"expr": "datum.dx"}, "dy": {"expr": "datum.dy"}}
+        halo: Any = {"stroke": "white", "strokeWidth": 3.5, "strokeJoin": "round", "aria": False}
+        ends: Any = {"x2Offset": {"expr": "datum.edge_dx"}, "y2Offset": {"expr": "datum.edge_dy"}}
+        text = alt.Chart(placed.drop_nulls("dx")).encode(**self.at(), text="label:N")
+        leaders = alt.Chart(placed.drop_nulls("edge_dx")).encode(**self.at(), x2="x", y2="y")
         return [
-            leaders.encode(**self.at(), x2="edge_x", y2="edge_y"),
-            text.mark_text(**halo, **style),  # type: ignore[arg-type]
+            leaders.mark_rule(color=MUTED, strokeWidth=0.8, aria=False, **ends),
+            text.mark_text(**halo, **style),
             text.mark_text(**style),
         ]
 
     def _to_pixels(self, points: Matrix) -> Matrix:
-        low, high = np.array(self.limits).T
-        return np.asarray((points - low) / (high - low) * (self.width, self.height))
-
-    def _from_pixels(self, pixels: Matrix) -> Matrix:
-        low, high = np.array(self.limits).T
-        return np.asarray(low + pixels / (self.width, self.height) * (high - low))
+        """Points (n, 2) in pixels from the top left corner."""
+        (left, right), (bottom, top) = self.limits
+        size = np.array([self.width / (right - left), self.height / (bottom - top)])
+        return np.asarray((points - (left, top)) * size)
 
 
 def _placed(
@@ -142,19 +139,28 @@ def _placed(
         near = anchor + directions * gaps[:, None]
         spots = near + sides * half
         free = ((spots >= area[0] + half) & (spots <= area[1] - half)).all(axis=1)
-        free &= ~(np.abs(spots[:, None] - centres) < halves + half).all(axis=2).any(axis=1)
+        free &= ~_meets(spots, centres, halves + half)
         if not free.any():
             continue
-        covers = (np.abs(spots[:, None] - soft) < half).all(axis=2).any(axis=1)
+        covers = _meets(spots, soft, half)
         # A label that is as close to another mark as to its own could be read as that mark's.
         distances = np.linalg.norm(np.maximum(np.abs(spots[:, None] - anchors) - half, 0.0), axis=2)
         unclear = distances.min(axis=1) < distances[:, i] - 1e-9
-        best = np.where(free, gaps + 30 * covers + 12 * unclear, np.inf).argmin()
+        leaders = np.linspace(anchor, near, 12, axis=1)[:, 1:]
+        written = slice(len(anchors), None)
+        crosses = _meets(leaders.reshape(-1, 2), centres[written], halves[written])
+        cost = gaps + 30 * covers + 12 * unclear + 60 * crosses.reshape(len(spots), -1).any(axis=1)
+        best = np.where(free, cost, np.inf).argmin()
         middles[i] = spots[best]
         centres, halves = np.vstack([centres, spots[best]]), np.vstack([halves, half])
         if gaps[best] > _GAPS[0] or unclear[best]:
             edges[i] = near[best]
-            leader = np.linspace(anchor, near[best], 2 + gaps[best] // 6)[1:]
-            centres = np.vstack([centres, leader])
-            halves = np.vstack([halves, np.zeros_like(leader)])
+            centres = np.vstack([centres, leaders[best]])
+            halves = np.vstack([halves, np.zeros_like(leaders[best])])
     return middles, edges
+
+
+def _meets(points: Matrix, centres: Matrix, halves: Matrix) -> Mask:
+    """Which points (n, 2) lie in any of the boxes with these centres and half sizes."""
+    inside = np.abs(points[:, None] - centres) < halves
+    return np.asarray((inside[..., 0] & inside[..., 1]).any(axis=1))

@@ -99,7 +99,7 @@ def _apart(charts: list[Any], columns: int) -> Panels:
 
 def heading(title: str, *notes: str, width: float) -> alt.TitleParams:
     """A title, with the notes that are not empty as sentences below it."""
-    subtitle = wrapped(" ".join(note for note in notes if note), max(width, 420), 12)
+    subtitle = wrapped(filter(None, notes), max(width, 420) + 80, 12)
     return alt.TitleParams(title, subtitle=subtitle or alt.Undefined)
 
 
@@ -114,6 +114,11 @@ def panel_heading(title: str, note: str = "") -> alt.TitleParams:
         offset=6,
         subtitlePadding=3,
     )
+
+
+def columns_for(panels: int) -> int:
+    """How many narrow panels go in a row, so that the last row is nearly full."""
+    return 3 if panels in (5, 6, 9) else min(panels, 4)
 
 
 def colour_of(number: int) -> str:

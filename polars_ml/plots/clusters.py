@@ -12,7 +12,7 @@ from polars_ml.plots.charts import INK, MOST_IN_LEGEND, Layers, by_group, headin
 from polars_ml.plots.heatmap import shaded_table, signed_scale
 from polars_ml.plots.plane import places_of, plane_of
 from polars_ml.plots.stage import Frame, Stage
-from polars_ml.plots.text import cut_note, figure, inert_column, labels_for, shortened
+from polars_ml.plots.text import common_style, cut_note, figure, inert_column, labels_for, shortened
 
 _MOST_NUMBERED = 60
 
@@ -65,7 +65,7 @@ def clusters(stage: Stage, frame: Frame, x: str | None, y: str | None, max_point
     ]
     if len(numbers) <= _MOST_NUMBERED:
         placed = canvas.place(marks.with_columns(label=pl.col("cluster").cast(pl.String)))
-        layers += canvas.labels(placed, fontWeight="bold")
+        layers[1:1] = canvas.labels(placed, fontWeight="bold")
     title = heading(
         "Clusters and their centroids",
         sample.note,
@@ -92,7 +92,7 @@ def profiles(stage: Stage, top: int) -> Layers:
         cluster=None, mean="overall_mean", z=0.0
     )
     cells = pl.concat([table.sort("cluster", maintain_order=True), overall], how="vertical_relaxed")
-    styles = {name: _style_of(part["mean"]) for (name,), part in cells.group_by("feature")}
+    styles = {name: common_style(part["mean"]) for (name,), part in cells.group_by("feature")}
     cells = cells.with_columns(
         inert_column("feature", cells["feature"]),
         row=pl.col("feature").replace_strict(labels),
@@ -105,7 +105,6 @@ def profiles(stage: Stage, top: int) -> Layers:
     chart = shaded_table(
         cells,
         alt.Color("shade:Q", scale=signed_scale(limit), legend=legend),
-        f"abs(datum.shade) > {0.72 * limit}",
         tooltip=["feature:N", "cluster:N", "mean:Q", "overall_mean:Q", "z:Q"],
         column_title="Cluster and share of rows",
     )
@@ -117,13 +116,3 @@ def profiles(stage: Stage, top: int) -> Layers:
         width=chart["width"],
     )
     return Layers(**chart, title=title)
-
-
-def _style_of(means: pl.Series) -> str:
-    """One format for a feature's means, with enough digits to tell them apart."""
-    values = means.drop_nulls().to_numpy()
-    size = np.abs(values).max(initial=0.0)
-    if not 1e-4 < size < 1e12:
-        return ".3g"
-    step = min(size / 100, max(np.ptp(values) / 10, size * 1e-9) if np.ptp(values) else size)
-    return f",.{max(0, -int(np.floor(np.log10(step))))}f"

@@ -5,9 +5,17 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from polars_ml.plots.charts import MUTED, Panels, colour_of, heading, panel_heading, row_axis
+from polars_ml.plots.charts import (
+    MUTED,
+    Panels,
+    colour_of,
+    columns_for,
+    heading,
+    panel_heading,
+    row_axis,
+)
 from polars_ml.plots.stage import Stage
-from polars_ml.plots.text import cut_note, figure, inert_column, labels_for, widest
+from polars_ml.plots.text import common_style, cut_note, figure, inert_column, labels_for, widest
 
 _Z_95 = 1.959964
 _WIDTH, _ROW_HEIGHT = 190, 26
@@ -22,9 +30,11 @@ def coefficients(stage: Stage, top: int) -> Panels:
         features.filter(pl.col("z").rank("ordinal", descending=True) <= top)["feature"]
     )
     table = table.filter(pl.col("feature").is_in(list(labels)))
+    styles = {name: common_style(part["coef"]) for (name,), part in table.group_by("feature")}
     table = table.with_columns(
         inert_column("feature", table["feature"]),
         label=pl.col("feature").replace_strict(labels),
+        text=pl.Series([figure(x, styles[name]) for name, x in table["feature", "coef"].rows()]),
         low=pl.col("coef") - _Z_95 * pl.col("se"),
         high=pl.col("coef") + _Z_95 * pl.col("se"),
     )
@@ -32,21 +42,19 @@ def coefficients(stage: Stage, top: int) -> Panels:
     along: dict[str, Any] = {
         "title": "Coefficient",
         "scale": {"domain": [low, high], "nice": False, "clamp": True},
-        "axis": {"tickCount": 4, "labelFlush": False},
+        "axis": {"tickCount": 4, "labelFlush": False, "grid": False},
     }
     shares = stage.table("cluster_summary").select("cluster", "share").sort("cluster").rows()
-    columns = len(shares) if len(shares) <= 4 else 3 if len(shares) in (5, 6, 9) else 4
-    panels = []
+    columns = columns_for(len(shares))
+    panels, right = [], _WIDTH + 6 + widest(table["text"], 12)
     for place, (number, share) in enumerate(shares):
-        part = table.filter(cluster=number)
-        base = alt.Chart(
-            part.with_columns(text=pl.Series([figure(x) for x in part["coef"]]))
-        ).encode(
+        base = alt.Chart(table.filter(cluster=number)).encode(
             y=row_axis("label", list(labels.values()), shown=place % columns == 0),
             tooltip=["feature:N", "coef:Q", "se:Q"],
         )
         colour = colour_of(number)
         layers = [
+            base.mark_rule(color="#e6e6e6").encode(x=alt.value(0), x2=alt.value(_WIDTH)),
             alt.Chart(pl.DataFrame({"coef": [0.0]}))
             .mark_rule(color=MUTED)
             .encode(x=alt.X("coef:Q", **along)),
@@ -54,7 +62,7 @@ def coefficients(stage: Stage, top: int) -> Panels:
                 x=alt.X("low:Q", **along), x2="high"
             ),
             base.mark_circle(color=colour, size=80, opacity=1).encode(x=alt.X("coef:Q", **along)),
-            base.mark_text(align="right").encode(x=alt.value(_WIDTH + 46), text="text:N"),
+            base.mark_text(align="right").encode(x=alt.value(right), text="text:N"),
         ]
         title = panel_heading(f"Class {number}", f"Share {share:.0%}")
         panels.append(

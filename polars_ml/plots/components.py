@@ -84,7 +84,6 @@ def loadings(stage: Stage, top: int, n_components: int) -> Layers:
             title="Loading",
             legend={"gradientLength": 90, "tickCount": 4},
         ),
-        f"abs(datum.loading) > {0.72 * limit}",
         tooltip=["feature:N", "component:O", alt.Tooltip("loading:Q", format=".4f")],
         column_title="Component and share of variance",
     )

@@ -49,7 +49,7 @@ class _History:
     def caption(self, place: int) -> tuple[str, str]:
         """The name of an iteration, and its inertia."""
         iteration, inertia = self.iterations[place]
-        style = ",.1f" if 10 <= inertia < 1e4 else ",.0f" if 1e4 <= inertia < 1e12 else "#.4g"
+        style = ",.1f" if 10 <= inertia < 1e4 else ",.0f" if 1e4 <= inertia < 1e12 else ".4g"
         return (
             f"Iteration {iteration}" if iteration else "Start",
             f"Inertia {figure(inertia, style)}",

@@ -6,8 +6,8 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from polars_ml.plots.charts import BLUE, INK, Chart, heading, row_axis
-from polars_ml.plots.heatmap import shaded_table
+from polars_ml.plots.charts import INK, Chart, columns_for, heading, row_axis
+from polars_ml.plots.heatmap import rising_scale, shaded_table
 from polars_ml.plots.rankings import METHOD_TITLES, Rankings
 from polars_ml.plots.stage import Stage
 from polars_ml.plots.text import figure
@@ -21,14 +21,15 @@ def bars(stage: Stage, method: str | None, segment: object, top: int) -> Chart:
     found = Rankings.of(stage, method, segment, top)
     rows = found.rows.with_columns(end=pl.max_horizontal("share", "share_high"))
     count = len(found.segments)
-    columns = count if count <= 4 else 3 if count in (5, 6, 9) else 4
+    columns = columns_for(count)
     width = 420 if count == 1 else 260 if count == 2 else 200
     furthest = float(np.nanmax(rows["end"].to_numpy(), initial=0.0)) or 1.0
     has_intervals = rows["share_low"].null_count() < rows.height
     along: dict[str, Any] = {
         "title": "Share of importance",
         "scale": {"domain": [0, furthest * width / (width - 46)], "nice": False},
-        "axis": {"format": "%", "tickCount": width // 70},
+        "axis": {"format": "%", "tickCount": width // 50, "grid": False},
+        "stack": None,  # Vega's stacking fails on a name like "constructor".
     }
 
     def panel(place: int, part: pl.DataFrame) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def bars(stage: Stage, method: str | None, segment: object, top: int) -> Chart:
             tooltip=found.tooltip(*["share_low", "share_high"] * has_intervals),
         )
         layers = [
-            base.mark_bar(height=_BAR_HEIGHT - 7).encode(
+            base.mark_bar(height={"band": 0.78}).encode(
                 x=alt.X("share:Q", **along), color=found.colour()
             ),
             base.mark_text(align="left", dx=5).encode(
@@ -70,34 +71,31 @@ def table(stage: Stage, segment: object, top: int) -> Chart:
         maintain_order="left_right",
     )
     is_lower = pl.col("direction") < 0
-    marked = cells.select(is_lower.any().over("driver")).to_series()
     cells = cells.with_columns(
         row="label",
         column=pl.col("method").replace_strict(METHOD_TITLES),
         text=pl.Series([figure(share, ".1%") for share in cells["share"]]),
         shade=pl.col("share").fill_null(0.0),
     )
-    largest = float(cells["shade"].to_numpy().max()) or 1.0
-    scale = alt.Scale(domain=[0, largest], range=["#f7f7f7", BLUE], interpolate="rgb")
+    scale = rising_scale(float(cells["shade"].to_numpy().max()) or 1.0)
 
     def panel(_: int, part: pl.DataFrame) -> dict[str, Any]:
         return shaded_table(
             part.with_columns(row=pl.when(is_lower).then(pl.col("row") + " (−)").otherwise("row")),
             alt.Color("shade:Q", scale=scale, legend=None),
-            f"datum.shade > {0.72 * largest}",
             tooltip=["driver:N", "method:N", alt.Tooltip("share:Q", format=".2%")],
         )
 
-    methods = cells["method"].n_unique()
+    width = 80 * cells["method"].n_unique() + found.label_width
     title = heading(
         f"Key drivers of {found.target}",
         "Each driver's share of importance, by method.",
-        "(−) marks a driver that lowers it." * marked.any(),
+        "(−) marks a driver that lowers it." * cells.select(is_lower.any()).item(),
         *found.notes,
         _held_out(stage, found.segments[0]) if len(found.segments) == 1 else "",
-        width=75 * methods + found.label_width,
+        width=width,
     )
-    return found.arranged(cells, panel, title, 1 if methods > 3 else 2)
+    return found.arranged(cells, panel, title, 1 if width > 600 else 2)
 
 
 def _held_out(stage: Stage, segment: str | None) -> str:

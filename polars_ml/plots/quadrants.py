@@ -39,7 +39,7 @@ def importance_performance(stage: Stage, method: str | None, segment: object, to
     )
     parts = rows.partition_by("segment")
     named = n_drivers <= _MOST_NAMED and max(map(len, rows["label"])) <= _LONGEST_NAME
-    named = named and not any(_place(canvas, part)["label_x"].null_count() for part in parts)
+    named = named and not any(_place(canvas, part)["dx"].null_count() for part in parts)
     key = pl.DataFrame({"name": rows["label"].unique(maintain_order=True)}).with_row_index("n", 1)
     if not named:
         rows = rows.with_columns(

@@ -36,6 +36,7 @@ _SHAPES = {1: "triangle-up", -1: "triangle-down", 0: "circle"}
 class Rankings:
     """The leading drivers under one method, in the segments to draw."""
 
+    step: KeyDrivers
     rows: pl.DataFrame  # One per segment and driver, leading drivers first.
     segments: list[str | None]
     target: str
@@ -75,13 +76,13 @@ class Rankings:
         notes.append(cut_note(len(drivers), order.height, "the top {} drivers"))
         if len(segments) == 1:
             part = "" if step.by is None else f"{shortened(step.by, 30)} = {_name(segments[0])}: "
-            notes.insert(0, f"{part}{_fit_of(rows)}.")
+            notes.insert(0, f"{part}{_fit_of(rows, step)}.")
         target = shortened(step.target, 36)
         if step.at_least is not None:
             target += f" of {step.at_least:g} or more"
         if len(segments) > 1:
             target += f", by {shortened(str(step.by), 24)}"
-        return cls(cls.inert(rows), segments, target, method, notes)
+        return cls(step, cls.inert(rows), segments, target, method, notes)
 
     @staticmethod
     def inert(rows: pl.DataFrame) -> pl.DataFrame:
@@ -138,7 +139,9 @@ class Rankings:
         ):
             part = rows.filter(pl.col("segment").eq_missing(key))
             panels.append(
-                alt.LayerChart(**panel(place, part), title=panel_heading(name, _fit_of(part)))
+                alt.LayerChart(
+                    **panel(place, part), title=panel_heading(name, _fit_of(part, self.step))
+                )
             )
         return Panels(concat=panels, columns=columns, spacing=24, align="each", title=title)
 
@@ -177,5 +180,6 @@ def _name(segment: str | None) -> str:
     return "(missing)" if segment is None else shortened(segment, 30)
 
 
-def _fit_of(rows: pl.DataFrame) -> str:
-    return f"R² = {figure(rows['r2'][0], '.2f')}, {rows['n_rows'][0]:,} rows"
+def _fit_of(rows: pl.DataFrame, step: KeyDrivers) -> str:
+    name = "McFadden R²" if step.logistic else "R²"
+    return f"{name} = {figure(rows['r2'][0], '.2f')}, {rows['n_rows'][0]:,} rows"

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+import numpy as np
 import polars as pl
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
@@ -42,8 +43,8 @@ def shortened(text: str, most: int = 60) -> str:
     """Inert text of at most so many characters. Names often differ last, so the middle goes."""
     if len(text) > most:
         head, tail = text[: most * 2 // 5], text[most * 2 // 5 + 1 - most :]
-        # Whole words, where that costs only a few characters.
-        text = re.sub(r"\.? \S{0,6}$", "", head) + "…" + re.sub(r"^\S{0,6} ", "", tail)
+        stub = rf"\S{{0,{most // 6}}}"  # What is left of a word goes too, if it is short.
+        text = re.sub(rf"\.? {stub}$", "", head) + "…" + re.sub(rf"^{stub} ", "", tail)
     return inert(text) if text.strip() else "(blank)"
 
 
@@ -67,14 +68,15 @@ def widest(texts: Iterable[str], size: float) -> float:
     return max((width_of(text, size) for text in texts), default=0.0)
 
 
-def wrapped(text: str, width: float, size: float) -> list[str]:
-    """Lines of about this many pixels, broken between words."""
+def wrapped(sentences: Iterable[str], width: float, size: float) -> list[str]:
+    """Lines of about this many pixels. Only a sentence too long for one is broken."""
     lines: list[str] = []
-    for word in text.split():
-        if lines and width_of(f"{lines[-1]} {word}", size) <= width:
-            lines[-1] += f" {word}"
-        else:
-            lines.append(word)
+    for sentence in sentences:
+        for piece in [sentence] if width_of(sentence, size) <= width else sentence.split():
+            if lines and width_of(f"{lines[-1]} {piece}", size) <= width:
+                lines[-1] += f" {piece}"
+            else:
+                lines.append(piece)
     return lines
 
 
@@ -83,12 +85,20 @@ def cut_note(shown: int, total: int, which: str) -> str:
     return "" if shown >= total else f"Showing {which.format(f'{shown:,} of {total:,}')}."
 
 
-def figure(value: float | None, style: str = "") -> str:
-    """A number as a cell shows it: in this format, or to about three significant digits."""
+def common_style(numbers: pl.Series) -> str:
+    """One format for numbers that are read together, with enough digits to tell them apart."""
+    values = numbers.drop_nulls().to_numpy()
+    size = np.abs(values).max(initial=0.0)
+    if not 1e-4 < size < 1e12:
+        return ".3g"
+    span = np.ptp(values)
+    step = min(size / 100, span / 10 if span > size * 1e-12 else size)
+    return f",.{max(0, -int(np.floor(np.log10(step))))}f"
+
+
+def figure(value: float | None, style: str) -> str:
+    """A number in this format, with a true minus sign and no negative zero."""
     if value is None:
         return "–"
-    size = abs(value)
-    if not style:
-        style = ",.0f" if 99.95 <= size < 1e12 or not size else "#.3g"
     text = format(value, style)
     return text.replace("-", "−") if text.strip("-0.%") else text.lstrip("-")
