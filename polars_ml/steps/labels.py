@@ -11,8 +11,9 @@ from polars_ml.errors import InputError, TooFewRowsError
 from polars_ml.kernels.arrays import Indices, Mask
 
 
-def nan_as_null(series: pl.Series) -> pl.Series:
-    """The column with null for both kinds of missing value."""
+def as_labels(series: pl.Series) -> pl.Series:
+    """The column with null for NaN, named `label`: Series methods read `^a$` as a pattern."""
+    series = series.alias("label")
     return series.fill_nan(None) if series.dtype.is_float() else series
 
 
@@ -22,7 +23,7 @@ def encode(series: pl.Series) -> tuple[Indices, pl.Series]:
         raise InputError(
             f"column {series.name!r} holds Python objects", "convert them to text or numbers."
         )
-    labels = nan_as_null(series).alias("label")
+    labels = as_labels(series)
     distinct = labels.unique().drop_nulls().sort()
     if distinct.is_empty():
         return np.full(len(series), -1), distinct

@@ -218,7 +218,8 @@ def _localize(tree: Tree, leaf: int, query: Vector, out: NDArray[np.float32]) ->
 
 @_step
 def _limit(bound: float, scale: float, norm: float) -> float:
-    return bound * scale * scale - norm + 1e-30  # The last term covers underflow in float32.
+    # The last term covers underflow in float32.
+    return bound * scale * scale - norm + 1e-30 if bound < _FARTHEST else np.inf
 
 
 @_step

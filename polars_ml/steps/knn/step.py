@@ -18,7 +18,7 @@ from polars_ml.steps.base import Applier, Fitted, Transformer
 from polars_ml.steps.knn import target
 from polars_ml.steps.knn.tables import KNN_CLASSES, KNN_ROWS, KNN_SELECTION, KNN_TARGET
 from polars_ml.steps.knn.training import Training, ranked_classes, read_rows
-from polars_ml.steps.labels import encode, nan_as_null, restricted
+from polars_ml.steps.labels import as_labels, encode, restricted
 from polars_ml.steps.tables import (
     FEATURE_SCALING,
     REAL,
@@ -94,8 +94,11 @@ class KNN(Transformer):
         self, data: Dataset, frame: pl.DataFrame, *, leave_one_out: bool
     ) -> tuple[Training, Moments, Mask | None]:
         """The training rows, their moments, and which of the frame's rows they are."""
-        column, k = nan_as_null(frame[self.target]), self._ks[-1]
-        task, labelled = target.task_of(column, self.task), column.is_not_null().to_numpy()
+        column, k = as_labels(frame[self.target]), self._ks[-1]
+        task, labelled = (
+            target.task_of(self.target, column, self.task),
+            column.is_not_null().to_numpy(),
+        )
         data = restricted(data, frame, labelled, self.target)
         purpose = f"leave-one-out with k={k}" if leave_one_out else f"KNN with k={k}"
         moments = data.require_rows(k + leave_one_out, purpose)
@@ -105,7 +108,7 @@ class KNN(Transformer):
         column = column if kept is None else column.filter(pl.Series(kept))
         to_z = reciprocal(moments.complete.std())
         if task == target.REGRESSION:
-            targets, classes = target.quantities(column), None
+            targets, classes = target.quantities(self.target, column), None
         else:
             codes, distinct = encode(column)
             order = ranked_classes(codes, rows, moments.complete.mean, to_z)

@@ -34,13 +34,13 @@ def task_of_type(name: str, dtype: pl.DataType, asked: str | None) -> str | None
     return CLASSIFICATION if is_label else REGRESSION
 
 
-def task_of(target: pl.Series, asked: str | None) -> str:
+def task_of(name: str, target: pl.Series, asked: str | None) -> str:
     """The task for this target, whose missing values are null."""
-    task = task_of_type(target.name, target.dtype, asked)
+    task = task_of_type(name, target.dtype, asked)
     if task is None:
         return CLASSIFICATION if _has_few_values(target) else REGRESSION
     if asked is None and target.dtype == pl.String and not _holds_codes(target):
-        refuse_numbers_as_text(target.to_frame(), [target.name])
+        refuse_numbers_as_text(target.to_frame(name), [name])
     return task
 
 
@@ -64,10 +64,10 @@ def prediction_type(dtype: pl.DataType, task: str) -> pl.DataType:
     return dtype if task == CLASSIFICATION or dtype.is_float() or dtype.is_temporal() else REAL
 
 
-def quantities(target: pl.Series) -> Vector:
+def quantities(name: str, target: pl.Series) -> Vector:
     """A regression's target as floats, with NaN for null."""
     values = as_floats(target.to_physical() if target.dtype.is_temporal() else target)
-    refuse_infinity([values], [target.name])
+    refuse_infinity([values], [name])
     return values
 
 

@@ -1,0 +1,153 @@
+"""Nearest neighbours, beside scikit-learn, scikit-learn-intelex and faiss."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+import polars_ml as pml
+from benchmarks.harness import Contest, Job
+from benchmarks.synthetic import AWKWARD, blobs, label
+
+_TREE_MAX_FEATURES = 12  # Beyond this the peers' trees take minutes, and brute force is their best.
+
+
+def labelled(n, d, awkward=None):
+    """Synthetic rows with three noisy classes."""
+    frame = blobs(n, d, 8)
+    frame = frame if awkward is None else AWKWARD[awkward](frame)
+    rng = np.random.default_rng(0)
+    return frame.with_columns(y=pl.nth(0).rank("ordinal") * 2 // (n + 1) + rng.integers(2, size=n))
+
+
+def estimators(d, k):
+    """The peers' classifiers, each with the algorithm that suits this many features."""
+    import sklearn.neighbors
+    import sklearnex.neighbors
+
+    algorithm = "kd_tree" if d <= _TREE_MAX_FEATURES else "brute"
+    libraries = {"scikit-learn": sklearn.neighbors, "scikit-learn-intelex": sklearnex.neighbors}
+    return {
+        name: partial(library.KNeighborsClassifier, k, algorithm=algorithm, n_jobs=-1)
+        for name, library in libraries.items()
+    }
+
+
+def arrays(frame, dtype=pl.Float64):
+    return frame.drop("y").cast(dtype).to_numpy(order="c"), frame["y"].to_numpy()
+
+
+def by_estimator(make, train, new):
+    train, new = train.drop_nulls(), new.drop_nulls()
+    classifier = make().fit(*arrays(train))
+    shares = classifier.predict_proba(arrays(new)[0])
+    return with_votes(new, shares)
+
+
+def by_faiss(k, train, new):
+    import faiss
+
+    train, new = train.drop_nulls(), new.drop_nulls()
+    points, y = arrays(train, pl.Float32)
+    _, found = faiss.knn(arrays(new, pl.Float32)[0], points, k)
+    return with_votes(new, np.stack([(y[found] == c).mean(axis=1) for c in range(3)], axis=1))
+
+
+def with_votes(frame, shares):
+    return frame.with_columns(
+        knn_prediction=shares.argmax(axis=1), knn_probability=shares.max(axis=1)
+    )
+
+
+def agree(result, peers, tied=False):
+    """The votes must match, and so must the winner of a majority, unless distances tie."""
+    result = result.drop_nulls("knn_prediction")
+    for name, peer in peers.items():
+        same = np.isclose(result["knn_probability"], peer["knn_probability"])
+        same &= (result["knn_prediction"] == peer["knn_prediction"]).to_numpy() | (
+            result["knn_probability"].to_numpy() <= 0.5
+        )
+        if not tied and same.mean() < (0.995 if name == "faiss" else 0.9999):  # It uses float32.
+            raise AssertionError(f"{name} agrees on {same.mean():.2%} of the rows")
+    return "the peers break ties by row order, so votes were not compared" if tied else None
+
+
+def new_rows(n, d, m, k=5, awkward=None, lazy=False):
+    frame = labelled(n + m, d, awkward)
+    is_new = pl.Series(np.random.default_rng(1).permutation(n + m) < m)
+    train, new = frame.filter(~is_new), frame.filter(is_new)
+
+    def ours():
+        if lazy:
+            return pml.ml(new.lazy()).knn("y", k, train=train.lazy()).collect()
+        return pml.ml(new).knn("y", k, train=train)
+
+    peers = {
+        name: partial(by_estimator, make, train, new) for name, make in estimators(d, k).items()
+    }
+    if n * m <= 4e9:
+        peers["faiss"] = partial(by_faiss, k, train, new)
+    tied = awkward in ("Int8 and Boolean", "heavy duplicates")
+    return Contest(ours, peers, partial(agree, tied=tied), 8 * n * d)
+
+
+def fitted(n, d, m):
+    """`transform` alone, with every side fitted beforehand."""
+    frame = labelled(n + m, d)
+    train, new = frame[:n], frame[n:]
+    model = pml.ml(train).fit(pml.KNN("y", 5))
+
+    def apply(classifier):
+        return with_votes(new, classifier.predict_proba(arrays(new)[0]))
+
+    peers = {
+        name: partial(apply, make().fit(*arrays(train))) for name, make in estimators(d, 5).items()
+    }
+    return Contest(lambda: model.transform(new), peers, agree, 8 * m * d)
+
+
+def selection(n, d):
+    """k from 1 to 30 by leave-one-out; the peers too search only once."""
+    frame, ks = labelled(n, d), range(1, 31)
+
+    def scores(make):
+        points, y = arrays(frame)
+        found = y[make().fit(points, y).kneighbors(return_distance=False)]
+        votes = np.stack([(found == c).cumsum(axis=1) for c in range(3)])
+        return pl.DataFrame({"k": ks, "score": (votes.argmax(axis=0) == y[:, None]).mean(axis=0)})
+
+    def check(result, peers):
+        for peer in peers.values():
+            assert abs(result["score"][0] - peer["score"][0]) < 1e-4
+            np.testing.assert_allclose(result["score"], peer["score"], atol=0.02)  # Tied votes.
+
+    return Contest(
+        lambda: pml.ml(frame).fit(pml.KNN("y", ks)).tables["knn_selection"],
+        {name: partial(scores, make) for name, make in estimators(d, 30).items()},
+        check,
+        8 * n * d,
+    )
+
+
+def job(n, d, m, text="", *, must=1.0, goal=None, suite="wide", **options):
+    described = f"{label(n, d)}, {m:,} queries{text}"
+    return Job("knn", described, partial(new_rows, n, d, m, **options), must, goal, suite)
+
+
+JOBS = [
+    *(
+        job(200_000, d, 20_000, text, awkward=awkward, must=must, goal=5, suite="headline")
+        for d, must in ((20, 2), (4, 1))
+        for text, awkward in ((", clusters", None), (", no structure", "no structure"))
+    ),
+    job(300, 4, 300),
+    job(10_000_000, 4, 100_000),
+    job(10_000, 2_000, 2_000),
+    job(100_000, 20, 5_000, ", k=500", k=500),
+    job(100_000, 10, 10_000, ", lazy", lazy=True),
+    *(job(100_000, 10, 10_000, f", {name}", awkward=name) for name in AWKWARD),
+    Job("knn transform", "100k×10, 1 query", partial(fitted, 100_000, 10, 1), suite="wide"),
+    Job("knn transform", "10k×4, 10M queries", partial(fitted, 10_000, 4, 10**7), suite="wide"),
+    Job("knn, k=1 to 30", "100k×4", partial(selection, 100_000, 4), suite="wide"),
+    Job("knn, k=1 to 30", "30k×20", partial(selection, 30_000, 20), suite="wide"),
+]
