@@ -35,7 +35,8 @@ def store(connection):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr("polars_ml.store.rows._BATCH_VALUES", 40)
+    monkeypatch.setattr("polars_ml.store.rows._READ_VALUES", 40)
+    monkeypatch.setattr("polars_ml.store.rows._WRITE_VALUES", 70)
 
 
 def test_clusters_have_their_numbers_in_every_view(store, line_model):

@@ -89,7 +89,6 @@ def _open(path: Path, write: bool) -> Connection:
     if path_of(connection) is None:
         connection.close()
         raise _unreadable(path, "it holds data in another format")
-    connection.execute("set enable_progress_bar = false")
     return connection
 
 

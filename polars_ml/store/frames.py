@@ -23,10 +23,10 @@ class _Stream:
     """Shows a frame only as an Arrow stream. Given the frame itself, DuckDB imports pyarrow."""
 
     def __init__(self, frame: pl.DataFrame) -> None:
-        self._frame = frame.rechunk()  # Or each of DuckDB's several requests would do it again.
+        self.frame = frame.rechunk()  # Or each of DuckDB's several requests would do it again.
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
-        return self._frame.__arrow_c_stream__(requested_schema)
+        return self.frame.__arrow_c_stream__(requested_schema)
 
 
 @contextmanager
@@ -38,10 +38,12 @@ def as_query(connection: Connection, frame: pl.DataFrame) -> Iterator[str]:
     columns = [_portable(series).alias(f"c{j}") for j, series in enumerate(frame)]
     casts = [f"::{sql}" if (sql := _SQL_TYPES.get(type(t))) else "" for t in frame.dtypes]
     items = (f"c{j}{casts[j]} as {identifier(name)}" for j, name in enumerate(frame.columns))
-    connection.register(view, _Stream(pl.DataFrame(columns)))
+    stream = _Stream(pl.DataFrame(columns))
+    connection.register(view, stream)
     try:
         yield f"(select {', '.join(items)} from {view})"
     finally:
+        stream.frame = stream.frame.clear()  # The transaction holds the stream until it ends.
         with suppress(duckdb.Error):  # In an aborted transaction, the rollback will drop it.
             connection.unregister(view)
 

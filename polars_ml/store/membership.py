@@ -14,6 +14,10 @@ from polars_ml.store.runs import Run, now, timestamp
 
 # Key types within one of these can stand for each other, if every value survives the cast.
 _FAMILIES = (("INT", "DECIMAL", "FLOAT", "DOUBLE"), ("DATE", "TIMESTAMP"))
+_COMPRESSION = {
+    **dict.fromkeys(("INTEGER", "BIGINT", "UINTEGER", "UBIGINT"), "bitpacking"),
+    "DOUBLE": "uncompressed",  # Computed values use all their bits.
+}
 
 
 @dataclass(frozen=True)
@@ -34,14 +38,26 @@ def stage(connection: Connection, rows: Rows, like: str | None = None) -> Staged
                 if like is not None:
                     _refuse_changed_keys(connection, source, f"_polars_ml.{like}", rows.key)
                 if number == 0:
-                    shape = select if like is None else f"from _polars_ml.{like}"
-                    connection.execute(f"create table _polars_ml.{table} as {shape} limit 0")
+                    _create(
+                        connection, table, select if like is None else f"from _polars_ml.{like}"
+                    )
                 connection.execute(f"insert into _polars_ml.{table} by name {select}")
             count += batch.height
             progress.advance(batch.height)
         if not rows.is_unique:
             _refuse_repeats(connection, table, rows)
     return Staged(table, count)
+
+
+def _create(connection: Connection, table: str, query: str) -> None:
+    """An empty table with a query's columns. Naming each compression saves trying them all."""
+    shape, columns = connection.sql(query), []
+    for name, dtype in zip(shape.columns, map(str, shape.types), strict=True):
+        method = "rle" if name == "scored_at" else _COMPRESSION.get(dtype)
+        columns.append(
+            f"{identifier(name)} {dtype}{f' using compression {method}' if method else ''}"
+        )
+    connection.execute(f"create table _polars_ml.{table} ({', '.join(columns)})")
 
 
 @contextmanager

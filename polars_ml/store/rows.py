@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import chain
 
+import numpy as np
 import polars as pl
 import polars.selectors as cs
 
@@ -19,7 +21,9 @@ from polars_ml.steps.kmeans import KMeans
 from polars_ml.steps.latent_class import LatentClass
 
 _ROW_GROUP = 122_880  # DuckDB writes a whole row group straight to the file, and in parallel.
-_BATCH_VALUES = 12_000_000
+_NUMPY_INTEGERS = (pl.Int64, pl.Int32, pl.UInt64, pl.UInt32)
+_READ_VALUES = 1_500_000  # Polars keeps several batches in flight, so they are small.
+_WRITE_VALUES = 6_000_000
 
 
 def key_columns(key: object) -> list[str]:
@@ -74,8 +78,11 @@ class Rows:
     def __iter__(self) -> Iterator[pl.DataFrame]:
         first, self._first = self._first, None
         assert first is not None
-        yield from slices(first, 16 * _ROW_GROUP)
-        del first
+        if self.expected is not None:
+            return slices(first, 48 * _ROW_GROUP)
+        return _gathered(chain([first], self._rest()), _row_groups(_WRITE_VALUES // self.width))
+
+    def _rest(self) -> Iterator[pl.DataFrame]:
         for batch in map(self._apply, self._source):
             before, self._greatest = self._greatest, None
             if before is not None:
@@ -92,8 +99,7 @@ class Rows:
         steps = [(f, f.step) for f in self._model.steps if isinstance(f.step, Transformer)]
         reads = [n for f, step in steps for n in (*f.features.columns, *step.also_reads(schema))]
         columns, source = present(self.key + reads, schema), LazySource(frame)
-        rows = _BATCH_VALUES // max(len(fitted.features.names) + 1 for fitted, _ in steps)
-        rows = min(rows // _ROW_GROUP, 8) * _ROW_GROUP or max(rows, 1)
+        rows = _row_groups(_READ_VALUES // max(len(f.features.names) + 1 for f, _ in steps))
         with naming_bad_files(frame):
             if all(step.ROW_WISE for _, step in steps):
                 yield from source.batches(columns, rows)
@@ -111,9 +117,11 @@ class Rows:
         return persons.agg(cs.by_name(self.outputs).drop_nulls().first())
 
     def _refuse_repeats(self, keys: pl.DataFrame) -> None:
-        distinct = keys.to_series().n_unique() if keys.width == 1 else keys.n_unique()
-        if distinct < keys.height:
-            raise self.repeated(keys.filter(keys.is_duplicated()).row(0))
+        # Sorting in NumPy is quicker than a hash table, and only equal codes need a second look.
+        is_whole = keys.width == 1 and keys.dtypes[0] in _NUMPY_INTEGERS
+        codes = np.sort((keys.to_series() if is_whole else keys.hash_rows()).to_numpy())
+        if (codes[1:] == codes[:-1]).any() and (repeats := keys.is_duplicated()).any():
+            raise self.repeated(keys.filter(repeats).row(0))
 
     def repeated(self, example: tuple[object, ...]) -> InputError:
         """The error for a key that several rows have."""
@@ -122,6 +130,19 @@ class Rows:
             f"the key {quoted(self.key)} must be unique, but has duplicates, such as {shown}",
             self.repeat_hint,
         )
+
+
+def _row_groups(rows: int) -> int:
+    """At most this many rows, in whole row groups if there is room for one."""
+    return rows // _ROW_GROUP * _ROW_GROUP or max(rows, 1)
+
+
+def _gathered(batches: Iterator[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
+    """Join batches until they have this many rows."""
+    for batch in batches:
+        while batch.height < rows and (following := next(batches, None)) is not None:
+            batch = batch.vstack(following)
+        yield batch
 
 
 def _with_distance(fitted: Fitted) -> Fitted:
