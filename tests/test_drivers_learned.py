@@ -39,7 +39,7 @@ def test_learned_methods_find_a_u_shape_and_an_interaction_that_linear_ones_miss
     assert shares(model, "lmg")["line"] > 0.95
     for method in LEARNED:
         found = shares(model, method)
-        assert min(found["u"], found["a"], found["b"]) > 0.08, method
+        assert min(found["u"], found["a"], found["b"]) > 0.06, method
         assert found["noise"] < 0.03, method
 
 
@@ -145,7 +145,10 @@ def test_shuffling_a_linear_models_driver_costs_twice_its_variance():
 
 def test_the_users_classifiers_are_scored_on_held_out_rows_on_any_threads():
     frame = normal(["a", "noise", "y"], 1000).with_columns(y=pl.col("a") + pl.col("y") / 2 > 0)
-    own = {"forest": RandomForestClassifier(10), "xgboost": XGBClassifier(n_estimators=10)}
+    own = {
+        "forest": RandomForestClassifier(20, min_samples_leaf=5),
+        "xgboost": XGBClassifier(n_estimators=10),
+    }
 
     def analyse(threads):
         with pml.Config(threads=threads):

@@ -1,7 +1,6 @@
 """Gradient-boosted trees from XGBoost, stopped early, and any booster read into flat trees."""
 
 import json
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import xgboost
 
 from polars_ml.kernels.arrays import Vector
+from polars_ml.kernels.importance.pulse import Pulse
 from polars_ml.kernels.importance.training import Examples
 from polars_ml.kernels.importance.trees import Trees
 
@@ -17,7 +17,7 @@ _PATIENCE = 20
 _LEAST_PROGRESS = 2e-4  # In R².
 
 
-def boost(rows: Examples, rng: np.random.Generator, pulse: Callable[[], None]) -> Any:
+def boost(rows: Examples, rng: np.random.Generator, pulse: Pulse) -> Any:
     """A booster, cut back to the round that did best on rows set aside."""
     train, check = rows.with_validation(rng)
     n, variance = len(train.target), rows.squared_error(rows.mean) / rows.weights.sum()

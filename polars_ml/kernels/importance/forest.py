@@ -1,13 +1,13 @@
 """A random forest grown on binned terms, then shrunk as far as its out-of-bag rows ask.
 
-Splitting on histograms is many times faster than sorting at every node. The first trees try
-every term at each split, and the rest try a term more often the more it gained in those.
+Splitting on histograms is many times faster than sorting at every node. The first trees treat
+all terms alike, and the rest try a term more often the more it gained in those.
 Shrinking each step by its node's size lets one setting suit both noisy and clean targets.
 For a target of 0 and 1 the squared error is the Gini impurity, and the mean a probability.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,39 +15,46 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from polars_ml.kernels.arrays import Indices, Mask, Matrix, Vector
+from polars_ml.kernels.importance.pulse import Pulse
 from polars_ml.kernels.importance.training import Examples, Singles
 from polars_ml.kernels.importance.trees import Trees
 from polars_ml.kernels.jit import kernel
+from polars_ml.threads import parallel_map
 
 N_TREES = 64
 _PILOT_TREES = 8
 _LEAST_CHANCE = 0.2
 _CHANCE_PER_GAIN = 0.5
+# In nodes with over a tenth of the rows no term is tried often. That makes room for splits that
+# gain nothing at once, which is how a pure interaction starts.
+_TOP_SHARE = 0.1
+_TOP_CHANCE = 0.3
 _LEAST_LEAF = 2.5
 _BINS = 256
 _SHRINKAGES = (0.0, 4.0, 12.0, 36.0, 100.0, 300.0, 900.0)
 _TUNING_ROWS = 8000
 
 
-def grow_forest(
-    rows: Examples, rng: np.random.Generator, pulse: Callable[[], None]
-) -> tuple[Trees, Trees]:
+def grow_forest(rows: Examples, rng: np.random.Generator, pulse: Pulse) -> tuple[Trees, Trees]:
     """The trees as grown, each on a bootstrap sample of the respondents, and as shrunk."""
     edges = np.array([_edges(column) for column in rows.values])
     codes = np.array([e.searchsorted(x) for e, x in zip(edges, rows.values, strict=True)], np.uint8)
     distinct, units = np.unique(rows.units, return_inverse=True)
     tuning = slice(0, None, -(-len(units) // _TUNING_ROWS))
-    grown, out_of_bag, chances = [], [], np.ones(len(codes))
-    for number in range(N_TREES):
+
+    def grow(chances: Vector, own: np.random.Generator) -> tuple[tuple[NDArray[Any], ...], Mask]:
         pulse()
-        if number == _PILOT_TREES:
-            gains = Trees.join(grown).training_gains(len(codes))
-            chances = _LEAST_CHANCE + _CHANCE_PER_GAIN * gains / (gains.mean() + 1e-300)
-        draws = rng.integers(len(distinct), size=len(distinct))
+        draws = own.integers(len(distinct), size=len(distinct))
         times = np.bincount(draws, minlength=len(distinct))[units]
-        grown.append(_tree(codes, edges, rows.target, rows.weights * times, chances, rng))
-        out_of_bag.append(times[tuning] == 0)
-    trees = Trees.join(grown)
+        tree = _tree(codes, edges, rows.target, rows.weights * times, chances, own)
+        return tree, times[tuning] == 0
+
+    grown = list(parallel_map(partial(grow, np.ones(len(codes))), rng.spawn(_PILOT_TREES)))
+    gains = Trees.join([tree for tree, _ in grown]).training_gains(len(codes))
+    chances = _LEAST_CHANCE + _CHANCE_PER_GAIN * gains / (gains.mean() + 1e-300)
+    grown += parallel_map(partial(grow, chances), rng.spawn(N_TREES - _PILOT_TREES))
+    trees, out_of_bag = Trees.join([tree for tree, _ in grown]), [mask for _, mask in grown]
+    del grown
     is_tuning = np.zeros(len(units), dtype=bool)
     is_tuning[tuning] = True
     return trees, _shrunk(trees, rows.where(is_tuning), np.array(out_of_bag))
@@ -89,7 +96,6 @@ def _tree(
         rows.astype(np.uint32),
         amounts,
         chances,
-        _LEAST_LEAF,
         int(rng.integers(1 << 31)),
         rng.permutation(len(codes)),
         np.zeros((_BINS, 2)),
@@ -97,7 +103,7 @@ def _tree(
         nodes,
         sums,
     )
-    term, last_bin, left = nodes[:count, 2:].T.copy()
+    term, last_bin, left = nodes[:count, 2:].T.astype(np.int32)
     weight, total = sums[:count].T.copy()
     return term, edges[term, last_bin], left, left + 1, weight, total / weight
 
@@ -129,7 +135,6 @@ def _grow(
     rows: NDArray[np.uint32],
     amounts: Matrix,
     chances: Vector,
-    least: float,
     state: int,
     terms: Indices,
     histogram: Matrix,
@@ -148,14 +153,16 @@ def _grow(
         weight, total = sums[node, 0], sums[node, 1]
         best, best_weight, best_total = 1e-12 * weight, 0.0, 0.0
         nodes[node, 2], nodes[node, 3], nodes[node, 4] = 0, 0, -1
+        most = _TOP_CHANCE if weight > _TOP_SHARE * sums[0, 0] else 1.0
         # Each term is tried by its chance. If none of those splits, the first that can does.
-        for turn in range(2 * len(terms) if weight >= 2 * least else 0):
+        for turn in range(2 * len(terms) if weight >= 2 * _LEAST_LEAF else 0):
             is_retry = turn >= len(terms)
             if is_retry and best_weight > 0.0:
                 break
-            term = terms[turn - len(terms) if is_retry else turn]
+            term = terms[(turn + node) % len(terms) if is_retry else turn]
             state = (state * 1103515245 + 12345) & 0x7FFFFFFF
-            if not is_retry and state > chances[term] * 0x7FFFFFFF:
+            draw = state / 0x80000000
+            if not is_retry and (draw > most or draw > chances[term]):
                 continue
             column = codes[term]
             # A small node fills few bins, so it marks them as bits and visits only those.
@@ -179,7 +186,10 @@ def _grow(
                         continue
                     gap = low_total * weight - total * low_weight
                     scale = low_weight * (weight - low_weight) * weight
-                    if gap * gap > best * scale and least <= low_weight <= weight - least:
+                    if (
+                        gap * gap > best * scale
+                        and _LEAST_LEAF <= low_weight <= weight - _LEAST_LEAF
+                    ):
                         best, best_weight, best_total = gap * gap / scale, low_weight, low_total
                         nodes[node, 2], nodes[node, 3] = term, (before + now - 1) >> 1
                     low_weight += histogram[at, 0]

@@ -1,11 +1,12 @@
 """Logistic regressions on many subsets of the same terms, fitted side by side."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from polars_ml.kernels.arrays import Indices, Mask, Matrix, Vector
+from polars_ml.kernels.importance.pulse import Pulse
 from polars_ml.kernels.importance.regression import SINGULAR, weighted_products
 from polars_ml.threads import stop_if_cancelled
 
@@ -32,60 +33,36 @@ def distinct_rows(values: Matrix) -> tuple[Indices, Indices]:
     return order[is_new], numbers
 
 
-def probability(logits: Matrix) -> Matrix:
+def probability(logits: NDArray[Any]) -> NDArray[Any]:
     """The logistic function."""
-    return 0.5 + 0.5 * np.tanh(0.5 * logits)
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * logits))
 
 
-@dataclass(frozen=True)
 class Logit:
-    """Standardized terms (1 + p, n) under a row of ones, with each row's total weight and the
-    part of it that had the event. The weights sum to 1, and both outcomes occur."""
+    """The model of all terms, fitted when made.
 
-    values: Matrix
-    total: Vector
-    events: Vector
+    It takes standardized terms (1 + p, n) under a row of ones, each row's total weight, and the
+    part of that which had the event. The weights sum to 1, and both outcomes occur.
+    """
 
-    @cached_property
-    def _empty(self) -> Vector:
-        coefs, rate = np.zeros(len(self.values)), self.events.sum()
-        coefs[0] = np.log(rate / (1 - rate))
-        return coefs
-
-    @cached_property
-    def loglik_null(self) -> float:
-        """The mean log-likelihood of the intercept alone."""
-        rate = self.events.sum()
-        return float(rate * np.log(rate) + (1 - rate) * np.log1p(-rate))
-
-    @cached_property
-    def _full(self) -> tuple[Vector, float]:
-        used = np.ones((1, len(self.values)), dtype=bool)
-        coefs, loglik = self._maximize(used, self._empty[None].copy(), 1e-15)
-        return coefs[0], float(loglik[0])
-
-    @property
-    def coefs(self) -> Vector:
-        """The coefficients of the model with every term, intercept first."""
-        return self._full[0]
-
-    @property
-    def r2(self) -> float:
-        """McFadden's R² of the model with every term."""
-        return max(0.0, 1 - self._full[1] / self.loglik_null)
-
-    @cached_property
-    def information(self) -> Matrix:
-        """The full model's mean information matrix."""
-        return np.asarray(self._derivatives(self.coefs[None])[2][0])
+    def __init__(self, values: Matrix, total: Vector, events: Vector) -> None:
+        self.values, self.total, self.events = values, total, events
+        rate, used = events.sum(), np.ones((1, len(values)), dtype=bool)
+        self._empty = np.append(np.log(rate / (1 - rate)), np.zeros(len(values) - 1))
+        self.loglik_null = float(rate * np.log(rate) + (1 - rate) * np.log1p(-rate))
+        coefs, loglik = self._maximize(used, self._empty[None].copy(), 1e-15, stop_if_cancelled)
+        self.coefs: Vector = coefs[0]
+        self.r2 = max(0.0, 1 - float(loglik[0]) / self.loglik_null)  # McFadden's.
+        _, self._gradient, information = self._derivatives(coefs, stop_if_cancelled)
+        self.information: Matrix = information[0]
 
     def is_separated(self) -> bool:
         """Whether the likelihood still rises as some coefficient grows without bound."""
-        _, gradient, information = self._derivatives(self.coefs[None])
-        step = _solve(information, gradient, np.ones(gradient.shape, dtype=bool))[0]
+        used = np.ones(self._gradient.shape, dtype=bool)
+        step = _solve(self.information[None], self._gradient, used)[0]
         return bool(np.abs(step @ self.values).max() > 1e-3)
 
-    def r2_of(self, subsets: Mask) -> Vector:
+    def r2_of(self, subsets: Mask, pulse: Pulse) -> Vector:
         """McFadden's R² for each subset (S, p) of the terms."""
         out = np.empty(len(subsets))
         step = int(np.clip((1 << 20) // len(self.values) ** 2, 1, BATCH))
@@ -94,17 +71,19 @@ class Logit:
             used = np.column_stack([np.ones(len(part), dtype=bool), part])
             # Each fit starts from the best point of the full model's quadratic approximation.
             guess = _solve(self.information[None], (self.information @ self.coefs)[None], used)
-            _, loglik = self._maximize(used, guess, 1e-8)
+            _, loglik = self._maximize(used, guess, 1e-8, pulse)
             out[start : start + step] = 1 - loglik / self.loglik_null
         return out
 
-    def _maximize(self, used: Mask, coefs: Matrix, tolerance: float) -> tuple[Matrix, Vector]:
+    def _maximize(
+        self, used: Mask, coefs: Matrix, tolerance: float, pulse: Pulse
+    ) -> tuple[Matrix, Vector]:
         """Newton's method, halving any step that lowers the likelihood."""
         best = np.tile(self._empty, (len(used), 1))
         reached = np.full(len(used), self.loglik_null)
         expected, active = reached.copy(), np.arange(len(used))
         for _ in range(_MOST_STEPS):
-            loglik, gradient, information = self._derivatives(coefs[active])
+            loglik, gradient, information = self._derivatives(coefs[active], pulse)
             is_better = loglik >= reached[active] - 1e-13
             worse, better = active[~is_better], active[is_better]
             coefs[worse] = (coefs[worse] + best[worse]) / 2
@@ -119,12 +98,12 @@ class Logit:
                 break
         return coefs, expected
 
-    def _derivatives(self, coefs: Matrix) -> tuple[Vector, Matrix, Matrix]:
+    def _derivatives(self, coefs: Matrix, pulse: Pulse) -> tuple[Vector, Matrix, Matrix]:
         loglik, gradient = np.zeros(len(coefs)), np.zeros(coefs.shape)
         information = np.zeros((*coefs.shape, coefs.shape[1]))
         rows = int(np.clip(_TILE_VALUES // len(coefs), 512, 4096))
         for start in range(0, len(self.total), rows):
-            stop_if_cancelled()
+            pulse()
             tile = slice(start, start + rows)
             values, total, events = self.values[:, tile], self.total[tile], self.events[tile]
             logits = (coefs @ values).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
@@ -144,4 +123,4 @@ def _solve(information: Matrix, right: Matrix, used: Mask) -> Matrix:
     matrices = information * (used[:, :, None] & used[:, None, :])
     ridge = SINGULAR * information[:, :1, 0] + 1e-30
     np.einsum("bii->bi", matrices)[...] += np.where(used, ridge, 1.0)
-    return np.linalg.solve(matrices, (right * used)[:, :, None])[:, :, 0]
+    return np.asarray(np.linalg.solve(matrices, (right * used)[:, :, None]), float)[:, :, 0]

@@ -1,6 +1,5 @@
 """A small float32 neural network that starts from the linear fit and is stopped early."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count, pairwise
 
@@ -9,11 +8,13 @@ from numpy.typing import NDArray
 
 from polars_ml.kernels.arrays import Vector
 from polars_ml.kernels.importance.logit import probability
+from polars_ml.kernels.importance.pulse import Pulse
 from polars_ml.kernels.importance.training import Examples, Singles
 
 _HIDDEN = (64, 32)
 _RATE = 5e-3
 _DECAY = 0.1
+_SPARSITY = 50.0
 _MOST_STEPS = 6000
 _PATIENCE = 5
 _LEAST_PROGRESS = 3e-4  # In R².
@@ -76,7 +77,7 @@ class Network:
         return probability(out) if self.is_binary else out
 
 
-def train_network(rows: Examples, rng: np.random.Generator, pulse: Callable[[], None]) -> Network:
+def train_network(rows: Examples, rng: np.random.Generator, pulse: Pulse) -> Network:
     """Train by AdamW on standardized float32 terms, keeping the best running mean of weights."""
     train, check = rows.with_validation(rng)
     p, n = train.values.shape
@@ -102,6 +103,7 @@ def train_network(rows: Examples, rng: np.random.Generator, pulse: Callable[[], 
         slope = (probability(predicted) if rows.is_binary else predicted) - side[:, 1:2]
         layers.backward(outputs, slope * side[:, 2:], gradient)
         optimizer.step(gradient.flat)
+        _shrink_rows(layers.weights[0], _RATE * _SPARSITY / n**0.5)
         mean += (layers.flat - mean) * (2 / between_checks)
         if step % between_checks:
             continue
@@ -128,6 +130,12 @@ def _linear_start(rows: Examples, mean: float) -> Network:
         each.astype(np.float32) for each in (rows.values.min(1), rows.values.max(1), slopes)
     )
     return Network(low, high, single, float(mean - slopes @ centre), _Layers(p), rows.is_binary)
+
+
+def _shrink_rows(weights: Singles, amount: float) -> None:
+    """The group lasso's step, which lets the network ignore a term altogether."""
+    sizes = np.sqrt(np.vecdot(weights, weights))
+    weights *= (1 - amount / np.maximum(sizes, amount + 1e-20))[:, None]
 
 
 class _Adam:

@@ -6,7 +6,7 @@ so that a thousand resamples cost a few calls. A constant term is uncorrelated w
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class Runs:
     @cached_property
     def starts(self) -> Indices:
         """The first term of each run."""
-        return self.widths.cumsum() - self.widths
+        return np.asarray(self.widths.cumsum() - self.widths)
 
     @cached_property
     def owners(self) -> Indices:
@@ -52,7 +52,6 @@ def correlations(cross: Matrix, floor: float = 0.0) -> Matrix:
     return out
 
 
-@dataclass(frozen=True)
 class Regression:
     """The target on all terms. Among collinear terms the coefficients are the shortest that fit.
 
@@ -60,13 +59,10 @@ class Regression:
     one column gave: a number's single term, or a category's indicators.
     """
 
-    corr: Matrix
-    drivers: Runs
-    columns: Runs
-
-    @cached_property
-    def _eigen(self) -> tuple[Matrix, Matrix]:
-        return _eigen(self.corr[:, :-1, :-1])
+    def __init__(self, corr: Matrix, drivers: Runs, columns: Runs) -> None:
+        self.corr, self.drivers, self.columns = corr, drivers, columns
+        # Not a cached property: in Python 3.11 those share one lock, and threads would queue.
+        self._eigen = _eigen(corr[:, :-1, :-1])
 
     @cached_property
     def inverse(self) -> Matrix:
@@ -77,7 +73,7 @@ class Regression:
     def null(self) -> Matrix:
         """The projection onto the combinations of terms that are constant (B, p, p)."""
         values, vectors = self._eigen
-        return (vectors * (values == 0)[:, None, :]) @ vectors.mT
+        return np.asarray((vectors * (values == 0)[:, None, :]) @ vectors.mT)
 
     @cached_property
     def aliased(self) -> Mask:
@@ -92,7 +88,7 @@ class Regression:
     @cached_property
     def r2(self) -> Matrix:
         """The share of the target's variance explained (B)."""
-        return np.clip((self.beta * self.corr[:, :-1, -1]).sum(axis=1), 0, 1)
+        return np.asarray(np.vecdot(self.beta, self.corr[:, :-1, -1])).clip(0, 1)
 
     def pearson(self) -> Matrix:
         """Each driver's correlation with the target; the multiple one for several terms."""
@@ -161,11 +157,18 @@ def weighted_products(values: Matrix, weights: Matrix) -> Matrix:
     if len(weights) < p or p > 64:
         return np.stack([(values * each) @ values.T for each in weights])
     # With many sets, forming each pair's products once turns the work into one large product.
+    row, column, place = _pairs(p)
+    products = values.take(row, axis=0)
+    products *= values.take(column, axis=0)
+    return (weights @ products.T).take(place, axis=1)
+
+
+@cache
+def _pairs(p: int) -> tuple[Indices, Indices, Indices]:
     row, column = np.tril_indices(p)
-    sums = weights @ (values[row] * values[column]).T
     place = np.empty((p, p), dtype=np.int64)
     place[row, column] = place[column, row] = np.arange(len(row))
-    return sums.take(place, axis=1)
+    return row, column, place
 
 
 def _eigen(matrices: Matrix) -> tuple[Matrix, Matrix]:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.importance.pulse import Pulse
 from polars_ml.kernels.importance.regression import correlations, weighted_products
-from polars_ml.threads import stop_if_cancelled
 
-_TILE = 512
+_TILE_VALUES = 1 << 16  # Resamples × rows. A row within a tile must fit in 16 bits.
 _CONSTANT = 1e-12  # Of a standardized term's variance: what rounding leaves of none.
 
 
@@ -20,6 +20,7 @@ class Resampler:
     n: int
     weights: Vector | None
     starts: Indices | None
+    pulse: Pulse
 
     def tiles(self, count: int, rng: np.random.Generator) -> Iterator[tuple[slice, Matrix]]:
         """The weights (count, rows) of `count` resamples, a few rows at a time.
@@ -27,16 +28,17 @@ class Resampler:
         Draws are first shared among tiles and then made within each, so they stay in cache.
         """
         n_units = self.n if self.starts is None else len(self.starts)
-        tile = max(_TILE, (_TILE * 128) // count)
+        tile = _TILE_VALUES // count
         edges = np.append(np.arange(0, n_units, tile), n_units)
         bounds = None if self.starts is None else np.append(self.starts, self.n)
         draws = rng.multinomial(n_units, np.diff(edges) / n_units, size=count)
         for first, last, drawn in zip(edges[:-1], edges[1:], draws.T, strict=True):
-            stop_if_cancelled()
+            self.pulse()
             size = last - first
             cells = (np.arange(count) * size).repeat(drawn)
-            cells += rng.integers(size, size=len(cells), dtype=np.int32)
-            times = np.bincount(cells, minlength=count * size).reshape(count, size).astype(float)
+            cells += rng.integers(int(size), size=len(cells), dtype=np.uint16)
+            times = np.zeros((count, size))
+            np.add.at(times.reshape(-1), cells, 1.0)
             if bounds is None:
                 yield self._weighted(slice(first, last), times)
                 continue

@@ -13,6 +13,7 @@ from polars_ml.threads import parallel_map, stop_if_cancelled
 _LANES = 128
 _WORK_WITHOUT_NUMBA = 1 << 20  # NumPy finishes this much before numba would have loaded.
 _WORK_PER_TASK = 1 << 26
+_CACHED_VALUES = 1 << 15
 _STACK_VALUES = 1 << 22
 _LEAST_BLOCKS = 8
 _RIDGE = 10 * SINGULAR
@@ -71,7 +72,7 @@ def exact_lmg(corr: Matrix, drivers: Runs) -> Matrix:
     values = np.zeros((k, len(corr)))
     tasks = _decide(stack, np.zeros(1, dtype=np.int64), widths, tail)
     with Progress("LMG", 1 << (k - tail)) as progress:
-        for part, done in parallel_map(finish, tasks):
+        for part, done in parallel_map(finish, tasks) if tail else map(finish, tasks):
             values += part
             progress.advance(done)
     return np.maximum(values[order.argsort()].T, 0.0)
@@ -95,18 +96,20 @@ def _decide(
     if len(widths) == tail:
         yield stack, subsets
         return
-    is_full = tail and 2 * stack[0, 0].size > _LANES
+    is_full = 2 * stack[0, 0].size > _LANES if tail else stack.size > _CACHED_VALUES
     if len(subsets) > 1 and (is_full or stack.size > _STACK_VALUES):
         half = len(subsets) // 2
         for part in (slice(half), slice(half, None)):
             yield from _decide(stack[:, :, part], subsets[part], widths, tail)
         return
-    taken = stack
-    for _ in range(widths[-1]):
-        pivot = taken[-1, -1]
-        factor = taken[-1, :-1] / np.where(pivot > SINGULAR, pivot, np.inf)
-        taken = taken[:-1, :-1] - factor[:, None] * taken[-1, :-1]
-    both = np.concatenate([stack[: len(taken), : len(taken)], taken], axis=2)
+    side = len(stack) - widths[-1]
+    both = np.empty((side, side, 2, *stack.shape[2:]))
+    both[:, :, 0] = stack[:side, :side]
+    for left in reversed(range(widths[-1])):
+        factor = stack[-1, :-1] / np.where(stack[-1, -1] > SINGULAR, stack[-1, -1], np.inf)
+        fitted = np.multiply(factor[:, None], stack[-1, :-1], out=None if left else both[:, :, 1])
+        stack = np.subtract(stack[:-1, :-1], fitted, out=fitted)
+    both = both.reshape(side, side, 2 * len(subsets), -1)
     subsets = np.concatenate([subsets, subsets | 1 << (len(widths) - 1)])
     yield from _decide(both, subsets, widths[:-1], tail)
 

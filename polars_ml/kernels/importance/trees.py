@@ -12,10 +12,10 @@ from polars_ml.kernels.arrays import Indices, Matrix, Vector
 from polars_ml.kernels.importance.logit import probability
 from polars_ml.kernels.importance.training import Examples, Singles
 from polars_ml.kernels.jit import kernel
-from polars_ml.threads import stop_if_cancelled
+from polars_ml.threads import parallel_map
 
 _TILE = 16
-_LEAVES_AT_A_TIME = 1 << 20
+_LEAVES_AT_A_TIME = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,19 @@ class Trees:
         """From each tree's term, threshold, left, right, weight and value; -1 marks no child."""
         sizes = np.array([len(tree[0]) for tree in trees])
         roots = sizes.cumsum() - sizes
-        term, threshold, left, right, weight, value = map(np.concatenate, zip(*trees, strict=True))
-        children = np.column_stack([left, right]) + roots.repeat(sizes)[:, None]
-        children[left < 0] = np.flatnonzero(left < 0)[:, None]
+        term, threshold, left, right, weight, value = zip(*trees, strict=True)
+        children = np.empty((sizes.sum(), 2), dtype=np.uint32)
+        for root, first, second in zip(roots, left, right, strict=True):
+            own = np.arange(len(first))
+            children[root : root + len(own), 0] = root + np.where(first < 0, own, first)
+            children[root : root + len(own), 1] = root + np.where(first < 0, own, second)
         return cls(
             roots,
-            np.where(left < 0, 0, term).astype(np.uint32),
-            threshold.astype(np.float32),
-            children.astype(np.uint32),
-            weight.astype(np.float64),
-            value.astype(np.float64),
+            np.concatenate([np.maximum(each, 0).astype(np.uint32) for each in term]),
+            np.concatenate(threshold, dtype=np.float32),
+            children,
+            np.concatenate(weight, dtype=np.float64),
+            np.concatenate(value, dtype=np.float64),
         )
 
     @cached_property
@@ -62,14 +65,14 @@ class Trees:
     def leaves(self, values: NDArray[np.floating]) -> Iterator[tuple[slice, Indices]]:
         """The leaf (trees, rows) that each row of values (p, n) reaches, some rows at a time."""
         rows = max(_TILE, _LEAVES_AT_A_TIME // len(self.roots))
-        for start in range(0, values.shape[1], rows):
-            stop_if_cancelled()
+
+        def find(start: int) -> tuple[slice, Indices]:
             part = np.ascontiguousarray(values[:, start : start + rows], dtype=np.float32)
-            out = np.empty((len(self.roots), part.shape[1]), dtype=np.int64)
-            _descend(
-                part, self.roots, self.term, self.threshold, self.children, out.view(np.uint64)
-            )
-            yield slice(start, start + rows), out
+            out = np.empty((len(self.roots), part.shape[1]), dtype=np.uint64)
+            _descend(part, self.roots, self.term, self.threshold, self.children, out)
+            return slice(start, start + rows), out.view(np.int64)
+
+        return parallel_map(find, range(0, values.shape[1], rows))
 
     def average(self, values: NDArray[np.floating]) -> Vector:
         """The mean of the trees' predictions."""

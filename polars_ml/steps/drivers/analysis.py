@@ -12,14 +12,13 @@ from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Schema
 from polars_ml.errors import InputError, LimitError, quoted
 from polars_ml.kernels.arrays import Indices, Vector
-from polars_ml.kernels.importance.resampling import Resampler
 from polars_ml.progress import track
 from polars_ml.steps.drivers import bootstrap, cautions, learned, report
 from polars_ml.steps.drivers.census import take_census
 from polars_ml.steps.drivers.coefficients import Scores, coefficients, scores_of
 from polars_ml.steps.drivers.design import Design, designs_of
 from polars_ml.steps.drivers.learned import Sample, Study
-from polars_ml.steps.drivers.linear import Draw, LinearFit
+from polars_ml.steps.drivers.linear import LinearFit
 from polars_ml.steps.drivers.logistic import LogisticFit
 from polars_ml.steps.drivers.report import Segment
 from polars_ml.steps.drivers.rows import Labels, Reader, Rows, without_nan
@@ -155,8 +154,8 @@ class Run:
         if settings.with_coefficients and not (weights is None and starts is None):
             self._scores[number] = scores_of(fit, values, weights, starts)
         if settings.bootstrap:
-            draw = Draw(values, Resampler(len(chosen), weights, starts), segment.values.get("lmg"))
-            segment.intervals = bootstrap.intervals(fit, draw, settings.bootstrap)
+            lmg, count = segment.values.get("lmg"), settings.bootstrap
+            segment.intervals = bootstrap.intervals(fit, values, weights, starts, lmg, count)
             if repeating := every.repeating_keys(chosen):
                 self._cautions.add(
                     f"key column {quoted(repeating)} repeats, but the bootstrap resamples single "

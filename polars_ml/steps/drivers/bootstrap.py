@@ -3,7 +3,9 @@
 import numpy as np
 
 from polars_ml.errors import LimitError
-from polars_ml.kernels.arrays import Matrix
+from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.importance.pulse import pulse_of
+from polars_ml.kernels.importance.resampling import Resampler
 from polars_ml.progress import Progress
 from polars_ml.steps.drivers.linear import Draw, LinearFit, Values
 from polars_ml.steps.drivers.scores import score
@@ -23,19 +25,27 @@ def refuse_long_bootstrap(count: int, n_rows: int, n_terms: int) -> None:
         )
 
 
-def intervals(fit: LinearFit, draw: Draw, count: int) -> dict[str, Values]:
-    """Each method's columns of `driver_importance`."""
-    step = int(np.clip(_WORK_PER_TASK / len(draw.values) ** 3, 1, fit.RESAMPLES_PER_TASK))
-
-    def task(first: int) -> Values:
-        rng = np.random.default_rng([fit.seed, first, 1])
-        return fit.resample(draw, min(step, count - first), rng)
-
-    parts = []
+def intervals(
+    fit: LinearFit,
+    values: Matrix,
+    weights: Vector | None,
+    starts: Indices | None,
+    lmg: Vector | None,
+    count: int,
+) -> dict[str, Values]:
+    """Each method's columns of `driver_importance`. `starts` marks each respondent's rows."""
+    step = int(np.clip(_WORK_PER_TASK / len(values) ** 3, 1, fit.RESAMPLES_PER_TASK))
+    firsts, parts = range(0, count, step), []
     with Progress("Bootstrap", count) as progress:
-        for part in parallel_map(task, range(0, count, step)):
+        draw = Draw(values, Resampler(values.shape[1], weights, starts, pulse_of(progress)), lmg)
+
+        def task(first: int) -> Values:
+            rng = np.random.default_rng([fit.seed, first, 1])
+            return fit.resample(draw, min(step, count - first), rng)
+
+        for first, part in zip(firsts, parallel_map(task, firsts), strict=True):
             parts.append(part)
-            progress.advance(len(part[fit.methods[0]]))
+            progress.advance(min(step, count - first))
     draws = {name: np.concatenate([part[name] for part in parts]) for name in fit.methods}
     return {name: _summary(name, each * fit.design.varies) for name, each in draws.items()}
 
@@ -45,8 +55,10 @@ def _summary(method: str, draws: Matrix) -> Values:
     ranked = ~np.isnan(ranks[:, 0])  # A resample may draw a constant target.
     if not ranked.any():
         return {}
-    low, high = np.quantile([values[ranked], shares[ranked]], _TAILS, axis=1)
-    best, worst = np.quantile(ranks[ranked], _TAILS, axis=0, method="nearest")
+    ordered = np.sort(np.stack([values.T, shares.T, ranks.T]).compress(ranked, axis=2))
+    places = np.array(_TAILS) * (ranked.sum() - 1)
+    below, above = (ordered[:, :, end(places).astype(int)] for end in (np.floor, np.ceil))
+    low, high = (below + (above - below) * (places % 1)).transpose(2, 0, 1)
     # Drivers that tie for first, as duplicates do, split the credit.
     is_first = shares[ranked] >= shares[ranked].max(axis=1, keepdims=True) - 1e-10
     return {
@@ -54,7 +66,7 @@ def _summary(method: str, draws: Matrix) -> Values:
         "high": high[0],
         "share_low": low[1],
         "share_high": high[1],
-        "rank_low": best,
-        "rank_high": worst,
+        "rank_low": low[2].round(),
+        "rank_high": high[2].round(),
         "first_share": (is_first / is_first.sum(axis=1, keepdims=True)).mean(axis=0),
     }

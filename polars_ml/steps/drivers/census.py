@@ -32,7 +32,9 @@ class Census:
 
 def take_census(data: Dataset, reader: Reader) -> Census:
     """Read the data once, and apply the rules for input on the way."""
-    census = data.reduce_frames(reader, partial(_summarize, reader), partial(_merge, reader))
+    census: Census = data.reduce_frames(
+        reader, partial(_summarize, reader), partial(_merge, reader)
+    )
     moments, features = census.moments, slice(-1)
     data.accept(
         Moments(

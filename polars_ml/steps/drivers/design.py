@@ -67,7 +67,8 @@ def designs_of(census: Census, features: Features, drivers: Drivers) -> list[Des
     is_numeric = np.array([len(own) == 1 and own[0] in numeric for own in drivers.values()])
 
     def design(segment: int, label: str | None) -> Design:
-        places, terms, widths, bases = [], [], [], []
+        chosen_terms: list[tuple[int, str]] = []
+        widths, bases = [], []
         for number, name in members:
             if name in numeric:
                 own = {numeric[name]: name}
@@ -79,21 +80,23 @@ def designs_of(census: Census, features: Features, drivers: Drivers) -> list[Des
                 if len(own) > 1:
                     bases.append((start + present[0], number))
                     del own[start + present[0]]
-            places += own.keys()
-            terms += own.values()
+            chosen_terms += own.items()
             widths.append(len(own))
+        places, terms = zip(*chosen_terms, strict=True)
         chosen = np.array([*places, target])
+        base_levels, base_drivers = np.array(bases, dtype=np.int64).reshape(-1, 2).T
         return Design(
             label,
             int(spread.count[segment, 0]),
             float(spread.weight[segment, 0]),
-            terms,
+            list(terms),
             names,
             chosen,
             Runs(np.bincount(owners, widths).astype(np.int64)),
             Runs(np.array(widths)),
             is_numeric,
-            *np.array(bases, dtype=np.int64).reshape(-1, 2).T,
+            base_levels,
+            base_drivers,
             means[segment, chosen],
             stds[segment, chosen],
             correlations(np.asarray(spread.cross)[segment][chosen[:, None], chosen]),

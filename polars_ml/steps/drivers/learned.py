@@ -7,20 +7,23 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.importance.pulse import Pulse, pulse_of
 from polars_ml.kernels.importance.training import Examples, folds_of
 from polars_ml.kernels.moments import reciprocal
 from polars_ml.progress import Progress
 from polars_ml.steps.drivers.design import Design
-from polars_ml.steps.drivers.models import Pulse, Trained, train_built_in, train_estimator
+from polars_ml.steps.drivers.models import Trained, train_built_in, train_estimator
 from polars_ml.steps.drivers.schemas import MODELS
-from polars_ml.threads import parallel_map, stop_if_cancelled
+from polars_ml.threads import parallel_map
 
 MAX_SEGMENTS = 1_000
 LEAST_UNITS = 15
 _FOLDS = 5
 _SCORED_ROWS = 10_000  # Folds are held out in turn until this many rows have been.
+_SHUFFLES = 500_000  # Rows × drivers × repeats.
 _MOST_REPEATS = 10
 _SHUFFLED_VALUES = 1 << 20
 
@@ -120,6 +123,10 @@ class Study:
         wanted = [model for model, own in MODELS.items() if set(own) & set(self.methods)]
         return ((self, model, fold) for model in wanted for fold in range(self._n_folds))
 
+    def runs_alone(self, model: str) -> bool:
+        """Whether a model gets the calling thread, and with it Ctrl-C and all the others."""
+        return model in self.estimators or (model == "forest" and self._n_folds < _FOLDS)
+
     def run(self, model: str, fold: int, pulse: Pulse) -> Finding:
         """Train one model without a fold, and score it on that fold."""
         train = test = self._rows(model)
@@ -145,11 +152,14 @@ class Study:
     ) -> Vector:
         """The squared error with each driver's terms shuffled together, averaged over repeats."""
         n, k = len(test.target), len(self.design.drivers.widths)
-        repeats = int(np.clip(round(_SCORED_ROWS / (n * self._n_folds)), 1, _MOST_REPEATS))
-        if np.ptp(test.weights) == 0:
-            donors = np.concatenate([rng.permutation(n) for _ in range(repeats)])
-        else:  # Replacement values follow the weighted population too.
-            donors = rng.choice(n, n * repeats, p=test.weights / test.weights.sum())
+        n_scored, repeats = n * self._n_folds, 1
+        if n_scored < 0.9 * _SCORED_ROWS:  # Few rows make one shuffle noisy, and many cheap.
+            repeats = int(np.clip(round(_SHUFFLES / max(k, 20) / n_scored), 1, _MOST_REPEATS))
+        # Over the repeats a row meets values from across the driver's range, not merely random
+        # ones, which cuts the noise severalfold. Without weights, one repeat is a permutation.
+        quantiles = (
+            ((rng.permutation(n) + 0.5) / n + np.arange(repeats)[:, None]) / repeats
+        ).ravel()
         repeated = np.tile(test.values, repeats)
         errors, step = np.empty(k), max(1, min(_SHUFFLED_VALUES // repeated.size, 16))
         for first in range(0, k, step):
@@ -158,7 +168,7 @@ class Study:
             shuffled = np.tile(repeated, len(drivers)).reshape(len(repeated), len(drivers), -1)
             for place, driver in enumerate(drivers):
                 own = self._owners == driver
-                shuffled[own, place] = test.values[own].take(donors, axis=1)
+                shuffled[own, place] = _at_quantiles(test.values[own], test.weights, quantiles)
             predicted = trained.predict(shuffled.reshape(len(repeated), -1))
             squares = (predicted.reshape(len(drivers), repeats, n) - test.target) ** 2
             errors[first : first + step] = squares.mean(axis=1) @ test.weights
@@ -175,21 +185,24 @@ class Study:
         return 1 - finding.error / total, {n: v for n, v in named if n and n in self.methods}
 
 
+def _at_quantiles(values: NDArray[Any], weights: Vector, quantiles: Vector) -> NDArray[Any]:
+    """The rows of values (terms, n) that stand at these quantiles of the weighted population."""
+    order = np.lexsort(values)
+    reached = weights[order].cumsum()
+    return values.take(order[reached.searchsorted(quantiles * reached[-1])], axis=1)
+
+
 def run_studies(studies: Sequence[Study]) -> None:
-    """Fill in the findings. Our models run side by side, and the user's in turn on this thread."""
+    """Fill in the findings."""
     tasks = [task for study in studies for task in study.tasks()]
-    ours = [task for task in tasks if task[1] not in task[0].estimators]
-    theirs = [task for task in tasks if task[1] in task[0].estimators]
+    together = [task for task in tasks if not task[0].runs_alone(task[1])]
+    alone = [task for task in tasks if task[0].runs_alone(task[1])]
     with Progress("Learned models", len(tasks)) as progress:
 
-        def pulse() -> None:
-            stop_if_cancelled()
-            progress.advance(0)
-
         def run(task: tuple[Study, str, int]) -> Finding:
-            return task[0].run(task[1], task[2], pulse)
+            return task[0].run(task[1], task[2], pulse_of(progress))
 
-        found = chain(parallel_map(run, ours), map(run, theirs))
-        for (study, model, _), finding in zip(ours + theirs, found, strict=True):
+        found = chain(parallel_map(run, together), map(run, alone))
+        for (study, model, _), finding in zip(together + alone, found, strict=True):
             study.findings.setdefault(model, Finding()).add(finding)
             progress.advance()

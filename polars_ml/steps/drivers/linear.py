@@ -44,7 +44,7 @@ class Draw:
 class LinearFit:
     """A segment's regression. Coefficients are those of standardized terms, intercept first."""
 
-    RESAMPLES_PER_TASK = 128
+    RESAMPLES_PER_TASK = 250
 
     def __init__(self, design: Design, methods: Sequence[str], seed: int) -> None:
         self.design, self.methods, self.seed = design, methods, seed
@@ -59,7 +59,7 @@ class LinearFit:
     def n_coefs(self) -> int:
         """How many coefficients are free, with the intercept."""
         varying = np.count_nonzero(self.design.std[:-1])
-        return 1 + int(varying) - round(np.trace(self.regression.null[0]))
+        return 1 + int(varying) - round(float(np.trace(self.regression.null[0])))
 
     @cached_property
     def coefs(self) -> Vector:

@@ -6,11 +6,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from polars_ml.errors import LimitError
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.arrays import Indices, Mask, Matrix, Vector
 from polars_ml.kernels.importance import shapley
 from polars_ml.kernels.importance.logit import BATCH, Logit, distinct_rows, probability
+from polars_ml.kernels.importance.pulse import pulse_of
 from polars_ml.kernels.importance.resampling import resampled_correlations
-from polars_ml.progress import track
+from polars_ml.progress import Progress
 from polars_ml.steps.drivers import linear
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.linear import Draw, LinearFit, Values
@@ -18,6 +19,7 @@ from polars_ml.steps.drivers.schemas import ALWAYS_EXACT_LOGISTIC
 from polars_ml.threads import parallel_map
 
 MAX_TERMS = 300
+_WORTH_MERGING = 0.8  # The share of distinct rows under which a merged copy saves time.
 # Work is counted as fits × distinct rows, and a fit costs at least as much as a few hundred rows.
 _LEAST_ROWS = 256
 _EXACT_WORK = 1 << 28
@@ -45,8 +47,11 @@ class LogisticFit(LinearFit):
                 "name fewer drivers, or leave `logistic` off for a linear probability model.",
             )
         kept, self._numbers = distinct_rows(values[1:-1])
-        self._values, self._is_event = values[:-1].take(kept, axis=1), values[-1] > 0
-        self._cost = max(len(kept), _LEAST_ROWS)
+        if len(kept) > _WORTH_MERGING * values.shape[1]:
+            self._values, self._numbers = values[:-1], np.arange(values.shape[1])
+        else:
+            self._values = values[:-1].take(kept, axis=1)
+        self._is_event, self._cost = values[-1] > 0, max(len(kept), _LEAST_ROWS)
         self.logit = self._logit(np.ones(values.shape[1]) if weights is None else weights)
 
     def _logit(self, weights: Vector) -> Logit:
@@ -137,12 +142,12 @@ class LogisticFit(LinearFit):
 
     def _simple_values(self, logit: Logit, corr: Matrix) -> Values:
         """Coefficients and relative weights refer to the latent score behind the outcome."""
-        slopes = logit.coefs[1:]
-        deviations = logit.values[1:] - (logit.values[1:] @ logit.total)[:, None]
-        variances, score = deviations**2 @ logit.total, slopes @ deviations
-        spread = np.sqrt(score**2 @ logit.total + np.pi**2 / 3)
-        latent = corr.copy()
-        latent[-1, :-1] = latent[:-1, -1] = corr[:-1, :-1] @ (slopes * np.sqrt(variances) / spread)
+        terms, latent = logit.values[1:], corr.copy()
+        variances = np.einsum("ji,ji,i->j", terms, terms, logit.total) - (terms @ logit.total) ** 2
+        slopes = logit.coefs[1:] * np.sqrt(np.maximum(variances, 0))
+        covariances = corr[:-1, :-1] @ slopes
+        spread = np.sqrt(slopes @ covariances + np.pi**2 / 3)
+        latent[-1, :-1] = latent[:-1, -1] = covariances / spread
         names = [name for name in self.methods if name in ("std_coef", "johnson", "beta_squared")]
         found = linear.simple_values(self.design.regression(latent[None]), names)
         values = {name: each[0] for name, each in found}
@@ -155,11 +160,17 @@ class LogisticFit(LinearFit):
             values["usefulness"] = np.maximum(logit.r2 - self._r2_of(logit, without), 0)
         return values
 
-    def _r2_of(self, logit: Logit, subsets: Matrix) -> Vector:
+    def _r2_of(self, logit: Logit, subsets: Matrix | Mask) -> Vector:
         terms = subsets.astype(bool)[:, self.design.drivers.owners]
         batches = np.split(terms, range(BATCH, len(terms), BATCH))
-        found = track(parallel_map(logit.r2_of, batches), "Logistic fits", len(batches))
-        return np.concatenate(list(found))
+        with Progress("Logistic fits", len(terms)) as progress:
+
+            def fit(batch: Mask) -> Vector:
+                r2 = logit.r2_of(batch, pulse_of(progress))
+                progress.advance(len(batch))
+                return r2
+
+            return np.concatenate(list(parallel_map(fit, batches)))
 
     def _exact(self, logit: Logit) -> Vector:
         k = len(self.design.drivers.widths)

@@ -3,16 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from polars_ml import config
 from polars_ml.kernels.arrays import Vector
+from polars_ml.kernels.importance.pulse import Pulse
 from polars_ml.kernels.importance.training import Examples
-
-Pulse: TypeAlias = Callable[[], None]  # Called often: it shows progress, and may cancel.
 
 
 @dataclass(frozen=True)
