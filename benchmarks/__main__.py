@@ -28,8 +28,8 @@ def duration(seconds):
 
 def report(area, place, job):
     """Run a job in a process of its own, print its row, and say whether it met its Must."""
-    # These two pin OpenBLAS to an older, slower kernel, which would handicap the peers.
-    pinned = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    # These would pin OpenBLAS to an older kernel, and make every import compile its source.
+    pinned = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
     child = subprocess.run(
         [sys.executable, "-m", "benchmarks", "--area", area, "--child", str(place)],
         env={name: value for name, value in os.environ.items() if name not in pinned},

@@ -35,6 +35,16 @@ class StoreError(PolarsMLError):
     """A store cannot be opened, read or changed as asked. It is left as it was."""
 
 
+class MissingExtraError(PolarsMLError, ImportError):
+    """A feature needs an optional extra that is not installed."""
+
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(
+            f"{feature} needs the `{extra}` extra",
+            f'run `pip install ".[{extra}]"` in a clone of polars_ml.',
+        )
+
+
 class PolarsMLWarning(UserWarning):
     """The result is as defined, but probably not what was meant."""
 

@@ -1,7 +1,6 @@
 """A model: a sequence of fitted steps."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from html import escape
 from typing import TYPE_CHECKING, TypeVar
 
 import polars as pl
@@ -13,6 +12,7 @@ from polars_ml.errors import InputError, quoted
 from polars_ml.steps.base import Fitted, Transformer
 from polars_ml.steps.chain import attach_lazily, inputs_of
 from polars_ml.steps.tables import INDEX
+from polars_ml.summary import as_html, as_text
 
 if TYPE_CHECKING:
     from polars_ml.plots import Plots
@@ -108,42 +108,17 @@ class Model:
         return Plots(self)
 
     def __repr__(self) -> str:
-        lines = ["Model"]
-        for place, fitted in enumerate(self._steps):
-            title, *details = _summary(fitted)
-            lines += [f"  {place}: {title}", *(f"     {line}" for line in details if line)]
-        return "\n".join(lines)
+        return as_text(self._steps)
 
     def _repr_html_(self) -> str:
-        def row(tag: str, cells: Sequence[str]) -> str:
-            inner = (f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in cells)
-            return f"<tr>{''.join(inner)}</tr>"
-
-        head = row("th", ["", "Step", "Columns", "Rows", "Result"])
-        body = "".join(
-            row("td", [str(place), *(text.removeprefix("columns: ") for text in _summary(fitted))])
-            for place, fitted in enumerate(self._steps)
-        )
-        filled = ", ".join(name for name, table in self.tables.items() if table.height)
-        return f"<table>{head}{body}</table><small>Tables: {escape(filled)}</small>"
+        filled = [name for name, table in self.tables.items() if table.height]
+        return as_html(self._steps, filled, self.plot.available)
 
 
 def _checked_schema(fitted: Fitted, step: Transformer, schema: Schema) -> Schema:
     check_same_shape(fitted.features, schema)
     require_columns(schema, step.also_reads(schema))
     return step.schema_after(fitted.features, schema, fitted.outputs)
-
-
-def _summary(fitted: Fitted) -> list[str]:
-    """The step's call, columns, rows and headline figures."""
-    metrics = fitted.tables["model_metrics"]
-    used, dropped = (metrics.filter(metric=name)["value"].sum() for name in ("n_rows", "n_dropped"))
-    return [
-        fitted.step.describe(skip=("columns",)),
-        f"columns: {quoted(fitted.features.columns)}",
-        f"{used:,.0f} rows used, {dropped:,.0f} dropped",
-        fitted.step.headline(fitted),
-    ]
 
 
 class _Tables(Mapping[str, pl.DataFrame]):

@@ -10,7 +10,7 @@ from polars_ml.data.features import Schema
 from polars_ml.data.files import READ_ERRORS, naming_bad_files, scanned_files
 from polars_ml.data.sources import Pass, S, Source
 from polars_ml.data.streaming import LazySource
-from polars_ml.errors import InputError, PolarsMLError, quoted
+from polars_ml.errors import InputError, MissingExtraError, quoted
 from polars_ml.progress import track
 
 _BATCHES_PER_PART = 1 << 32  # Keeps batch numbers, which seed random draws, apart.
@@ -77,9 +77,7 @@ def _current_client() -> Any:
     try:
         from distributed import get_client
     except ImportError:
-        raise PolarsMLError(
-            "`fit_distributed` needs Dask's `distributed`", "run `pip install distributed`."
-        ) from None
+        raise MissingExtraError("`fit_distributed`", "distributed") from None
     try:
         return get_client()
     except ValueError:

@@ -115,11 +115,19 @@ class Step(ABC):
         """The call that makes this step, without the options left at their defaults."""
         options = self.options()
         shown = [
-            repr(value) if field.default is MISSING else f"{field.name}={value!r}"
+            _brief(value) if field.default is MISSING else f"{field.name}={_brief(value)}"
             for field in fields(self)
             if field.name not in skip and (value := options[field.name]) != _plain(field.default)
         ]
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _brief(value: Any) -> str:
+    """The value's repr, with a long run of whole numbers as a range."""
+    is_long = isinstance(value, list) and len(value) > 4 and isinstance(value[0], int)
+    if is_long and value == list(run := range(value[0], value[0] + len(value))):
+        return repr(run)
+    return repr(value)
 
 
 def _plain(value: Any) -> Any:
