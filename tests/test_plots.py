@@ -16,7 +16,7 @@ from PIL import Image
 
 import polars_ml as pml
 from polars_ml.plots import Plots
-from tests.charts import AWKWARD_NAMES, choices, drawn, ratings, texts
+from tests.charts import AWKWARD_NAMES, choices, drawn, layers, ratings, texts
 
 NAMES, TARGET = AWKWARD_NAMES[:-1], "</script>'\"\\"
 CHARTS = {
@@ -75,7 +75,7 @@ def draw(model, name, frame):
 
 
 def test_these_tests_cover_every_chart():
-    assert {name for name in vars(Plots) if name[0] != "_"} == {*MODEL_OF, "animate"}
+    assert {name for name in vars(Plots) if name[0] != "_"} == {*MODEL_OF, "animate", "available"}
 
 
 @pytest.mark.parametrize("name", MODEL_OF)
@@ -106,6 +106,19 @@ def test_a_chart_that_the_model_lacks_says_what_to_fit(frame, name):
 
     with pytest.raises(pml.InputError, match=rf"(?s)plot\.{name}.*Standardize.*fit\(pml\.\w+\("):
         draw(model, name, frame)
+
+
+def test_a_model_lists_its_charts(models):
+    assert models["knn"].plot.available == ["boundary", "k_scores"]
+
+
+def test_an_earlier_step_that_the_chart_does_not_need_is_skipped():
+    frame = choices(["a", "b"])
+    classes = pml.LatentClass("chosen", 2, person="person", n_init=2, prefix="class_")
+
+    chart = frame.ml.fit(classes, pml.KMeans(2)).plot.clusters(frame["a", "b"])
+
+    assert layers(chart, "point")[0]["x"].to_list() == pytest.approx(frame["a"].to_list())
 
 
 def test_convergence_asks_for_a_history(frame):

@@ -185,8 +185,11 @@ def test_the_driver_table_shows_percentages_by_method(factorial):
     assert "R² = 0.93, 120 rows" in subtitle(chart)
 
 
-def test_the_quadrant_map_sets_shares_against_means(factorial):
-    chart = fit_drivers(factorial).plot.importance_performance()
+@pytest.mark.parametrize("before", [[], [pml.Standardize()]], ids=repr)
+def test_the_quadrant_map_sets_shares_against_original_means(factorial, before):
+    model = factorial.ml.fit(*before, pml.KeyDrivers("y", methods="linear"))
+
+    chart = model.plot.importance_performance()
 
     expected = np.array([[5, 9 / 14], [1, 4 / 14], [2, 1 / 14]])
     lines = layers(chart, "rule")[0]
@@ -262,6 +265,17 @@ def test_a_boundary_colours_rows_without_a_target_by_their_prediction():
 
     assert layers(chart, "point")[0]["prediction"].to_list() == ["1", "1", "2"]
     assert "predicted value" in subtitle(chart)
+
+
+def test_a_boundary_can_predict_an_earlier_steps_clusters():
+    frame = blobs(["a", "b"], 60, 3)
+    model = frame.ml.fit(pml.KMeans(3), pml.KNN("cluster", 1, task="classification"))
+
+    points = layers(model.plot.boundary(frame), "point")[0]
+
+    assert (
+        points["prediction"].cast(pl.Int32).to_list() == model.transform(frame)["cluster"].to_list()
+    )
 
 
 def test_k_scores_hold_leave_one_out_accuracy():

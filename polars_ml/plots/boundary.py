@@ -29,7 +29,8 @@ def boundary(stage: Stage, frame: Frame, x: str | None, y: str | None, max_point
     rows = plane.scatter(sample.values)
     # A whole number of cells of either size, or seams would show between them.
     canvas = Canvas.around(rows, plane.titles, width=518, height=378 if plane.titles[1] else 160)
-    values = sample.raw[target] if known else stage.fitted.compute(stage.given(sample.raw))[0]
+    given = stage.given(sample.raw)
+    values = given[target] if known else stage.fitted.compute(given)[0]
     name = shortened(target, 30)
     if classes.height:
         is_small = stage.table("knn_rows").height * len(plane.centre) <= _FINE_MOST_VALUES
@@ -69,8 +70,8 @@ def _sample(stage: Stage, frame: Frame, target: str, most: int) -> tuple[Sample,
         return stage.sample(frame, most), False
     is_class = stage.table("knn_classes").height > 0
 
-    def group(raw: pl.DataFrame, given: pl.DataFrame) -> pl.Series:
-        values = raw[target].fill_nan(None) if raw[target].dtype.is_float() else raw[target]
+    def group(given: pl.DataFrame) -> pl.Series:
+        values = given[target].fill_nan(None) if given[target].dtype.is_float() else given[target]
         labels = values if is_class else values.is_not_null().replace(False, None)
         return where_complete(labels, given, stage.fitted)
 

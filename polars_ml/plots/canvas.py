@@ -22,7 +22,8 @@ _PLAIN = "#8fb4cf"  # For rows of no group: light enough to draw over.
 def limits_of(values: Vector, margin: float = 0.05) -> tuple[float, float]:
     """The ends of an axis that holds these values with a margin."""
     low, high = float(values.min()), float(values.max())
-    room = (high - low) * margin or abs(high) * margin or 1.0
+    varies = high - low > 1e-14 * abs(high)  # By more than rounding.
+    room = (high - low if varies else abs(high)) * margin or 1.0
     return low - room, high + room
 
 
@@ -64,7 +65,7 @@ class Canvas:
         limits = self.limits[side]
         title = shortened(self.titles[side], (self.width, self.height)[side] // 6)
         style = style or number_format(*limits)
-        axis = {"grid": False, "tickCount": max(ticks, 3), "format": style, "labelFlush": False}
+        axis = {"grid": False, "tickCount": max(ticks, 3), "format": style, "labelFlush": side == 1}
         return {
             "title": title if self.has_titles[side] else None,
             "scale": {"domain": list(limits), "nice": False, "zero": False},

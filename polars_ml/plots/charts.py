@@ -99,7 +99,7 @@ def _apart(charts: list[Any], columns: int) -> Panels:
 
 def heading(title: str, *notes: str, width: float) -> alt.TitleParams:
     """A title, with the notes that are not empty as sentences below it."""
-    subtitle = wrapped(filter(None, notes), max(width, 420) + 80, 12)
+    subtitle = wrapped(filter(None, notes), max(width, 420) + 100, 12)
     return alt.TitleParams(title, subtitle=subtitle or alt.Undefined)
 
 

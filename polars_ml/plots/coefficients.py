@@ -30,7 +30,7 @@ def coefficients(stage: Stage, top: int) -> Panels:
         features.filter(pl.col("z").rank("ordinal", descending=True) <= top)["feature"]
     )
     table = table.filter(pl.col("feature").is_in(list(labels)))
-    styles = {name: common_style(part["coef"]) for (name,), part in table.group_by("feature")}
+    styles = {name: _style_of(part["coef"]) for (name,), part in table.group_by("feature")}
     table = table.with_columns(
         inert_column("feature", table["feature"]),
         label=pl.col("feature").replace_strict(labels),
@@ -78,6 +78,11 @@ def coefficients(stage: Stage, top: int) -> Panels:
         width=_WIDTH * columns + widest(labels.values(), 12),
     )
     return Panels(concat=panels, columns=columns, spacing=28, align="each", title=title)
+
+
+def _style_of(values: pl.Series) -> str:
+    """Two decimals, unless a feature's unit makes its coefficients too small for that."""
+    return ",.2f" if (values.abs() >= 0.1).any() else common_style(values)
 
 
 def _limits(table: pl.DataFrame) -> tuple[float, float, bool]:

@@ -17,7 +17,26 @@ if TYPE_CHECKING:
 MAX_POINTS = 5000
 TOP = 30
 
-# What a chart reads, and the step to fit for it.
+# The table that each chart reads.
+_READS = {
+    "clusters": "cluster_centroids",
+    "profiles": "cluster_centroids",
+    "elbow": "k_selection",
+    "silhouette": "cluster_centroids",
+    "convergence": "kmeans_steps",
+    "animate": "kmeans_steps",
+    "scree": "pca_variance",
+    "loadings": "pca_variance",
+    "biplot": "pca_variance",
+    "drivers": "driver_rankings",
+    "driver_table": "driver_rankings",
+    "importance_performance": "driver_rankings",
+    "boundary": "knn_target",
+    "k_scores": "knn_selection",
+    "coefficients": "class_coefficients",
+    "class_scores": "class_selection",
+}
+# A step that fills each of them.
 _NEEDS = {
     "cluster_centroids": "pml.KMeans(3)",
     "kmeans_steps": "pml.KMeans(3, history=True)",
@@ -52,6 +71,20 @@ class Plots:
     def __init__(self, model: _Model) -> None:
         self._steps = tuple(model.steps)
 
+    @property
+    def available(self) -> list[str]:
+        """The names of the charts that this model has the tables for.
+
+        Examples
+        --------
+        >>> pl.DataFrame({"a": [1, 2, 4], "b": [2, 1, 5]}).ml.fit(pml.PCA(2)).plot.available
+        ['scree', 'loadings', 'biplot']
+        """
+        return [chart for chart, table in _READS.items() if self._find(table)]
+
+    def __repr__(self) -> str:
+        return f"Plots({', '.join(self.available)})"
+
     def clusters(
         self,
         frame: Frame,
@@ -71,28 +104,28 @@ class Plots:
         >>> frame.ml.fit(pml.KMeans(2)).plot.clusters(frame).title.text
         'Clusters and their centroids'
         """
-        stage = self._stage("clusters", "cluster_centroids")
+        stage = self._stage("clusters")
         from polars_ml.plots.clusters import clusters
 
         return clusters(stage, frame, x, y, max_points)
 
     def profiles(self, *, top: int = TOP) -> "Layers":
         """A heat map of each cluster's means, shaded by how far they are from the overall mean."""
-        stage = self._stage("profiles", "cluster_centroids")
+        stage = self._stage("profiles")
         from polars_ml.plots.clusters import profiles
 
         return profiles(stage, whole_number("top", top))
 
     def elbow(self) -> "Panels":
         """The inertia and mean silhouette of a ChooseK, side by side."""
-        stage = self._stage("elbow", "k_selection")
+        stage = self._stage("elbow")
         from polars_ml.plots.selection import elbow
 
         return elbow(stage)
 
     def silhouette(self, frame: Frame, *, max_points: int = MAX_POINTS) -> "Layers":
         """The rows' silhouettes by cluster: exact up to `max_points` rows, then estimated."""
-        stage = self._stage("silhouette", "cluster_centroids")
+        stage = self._stage("silhouette")
         from polars_ml.plots.silhouette import silhouette
 
         return silhouette(stage, frame, max_points)
@@ -102,7 +135,7 @@ class Plots:
 
         A longer history is thinned to `max_panels`, keeping its start and its end.
         """
-        stage = self._stage("convergence", "kmeans_steps")
+        stage = self._stage("convergence")
         from polars_ml.plots.convergence import convergence
 
         return convergence(stage, frame, whole_number("max_panels", max_panels, 2), max_points)
@@ -117,7 +150,7 @@ class Plots:
         max_points: int = 2000,
     ) -> Path:
         """Write `convergence` as a GIF, `seconds` to an iteration, and return its path."""
-        stage = self._stage("animate", "kmeans_steps")
+        stage = self._stage("animate")
         _require("vl_convert", "PIL")
         from polars_ml.plots.convergence import animate
 
@@ -128,14 +161,14 @@ class Plots:
 
     def scree(self, *, top: int = TOP) -> "Layers":
         """Each principal component's share of the variance, and the cumulative share."""
-        stage = self._stage("scree", "pca_variance")
+        stage = self._stage("scree")
         from polars_ml.plots.components import scree
 
         return scree(stage, whole_number("top", top))
 
     def loadings(self, *, top: int = TOP, n_components: int = 10) -> "Layers":
         """A heat map of the features' loadings on the first principal components."""
-        stage = self._stage("loadings", "pca_variance")
+        stage = self._stage("loadings")
         from polars_ml.plots.components import loadings
 
         return loadings(stage, whole_number("top", top), whole_number("n_components", n_components))
@@ -152,7 +185,7 @@ class Plots:
 
         The rows are coloured by cluster if a KMeans follows the PCA.
         """
-        stage, clustering = self._stage("biplot", "pca_variance"), self._find("cluster_centroids")
+        stage, clustering = self._stage("biplot"), self._find("cluster_centroids")
         from polars_ml.plots.components import biplot
 
         if clustering and len(clustering.before) < len(stage.before):
@@ -171,14 +204,14 @@ class Plots:
         segment
             One value of `by`, or a list. By default each segment has a panel, up to twelve.
         """
-        stage = self._stage("drivers", "driver_rankings")
+        stage = self._stage("drivers")
         from polars_ml.plots.drivers import bars
 
         return bars(stage, method, segment, whole_number("top", top))
 
     def driver_table(self, *, segment: object = None, top: int = TOP) -> "Chart":
         """Drivers by methods as a shaded table of percentages, one for each segment."""
-        stage = self._stage("driver_table", "driver_rankings")
+        stage = self._stage("driver_table")
         from polars_ml.plots.drivers import table
 
         return table(stage, segment, whole_number("top", top))
@@ -190,7 +223,7 @@ class Plots:
 
         The means compare only if the drivers share a scale, as ratings from 1 to 5 do.
         """
-        stage = self._stage("importance_performance", "driver_rankings")
+        stage = self._stage("importance_performance")
         from polars_ml.plots.quadrants import importance_performance
 
         return importance_performance(stage, method, segment, whole_number("top", top))
@@ -208,28 +241,28 @@ class Plots:
         With more than two features this is a slice through their means, so a row may be
         predicted otherwise than the region that it is drawn on.
         """
-        stage = self._stage("boundary", "knn_target")
+        stage = self._stage("boundary")
         from polars_ml.plots.boundary import boundary
 
         return boundary(stage, frame, x, y, max_points)
 
     def k_scores(self) -> "Layers":
         """The leave-one-out score of each `k` that a KNN was given."""
-        stage = self._stage("k_scores", "knn_selection")
+        stage = self._stage("k_scores")
         from polars_ml.plots.selection import k_scores
 
         return k_scores(stage)
 
     def coefficients(self, *, top: int = TOP) -> "Panels":
         """Each latent class's coefficients, with 95% intervals."""
-        stage = self._stage("coefficients", "class_coefficients")
+        stage = self._stage("coefficients")
         from polars_ml.plots.coefficients import coefficients
 
         return coefficients(stage, whole_number("top", top))
 
     def class_scores(self) -> "Layers":
         """The BIC of each number of classes that a LatentClass was given."""
-        stage = self._stage("class_scores", "class_selection")
+        stage = self._stage("class_scores")
         from polars_ml.plots.selection import class_scores
 
         return class_scores(stage)
@@ -240,9 +273,10 @@ class Plots:
                 return Stage(self._steps[:place], fitted)
         return None
 
-    def _stage(self, chart: str, table: str) -> Stage:
-        """The last step that has rows in this table, once Altair is known to be there."""
+    def _stage(self, chart: str) -> Stage:
+        """The last step that can give this chart, once Altair is known to be there."""
         _require("altair")
+        table = _READS[chart]
         if (stage := self._find(table)) is None:
             steps = ", ".join(
                 fitted.step.describe(skip=("columns", "init")) for fitted in self._steps

@@ -79,11 +79,11 @@ def _of_features(stage: Stage, places: list[int]) -> Plane:
     forward, origin, titles = np.zeros((2, len(centre))), np.zeros(2), ["", ""]
     for side, place in enumerate(places):
         name = stage.fitted.features.names[place]
-        titles[side], origin[side], forward[side, place] = _traced(stage, name, centre[place])
+        titles[side], origin[side], forward[side, place] = traced(stage, name, centre[place])
     return Plane((titles[0], titles[1]), centre, origin, forward, reciprocal(forward))
 
 
-def _traced(stage: Stage, name: str, value: float) -> tuple[str, float, float]:
+def traced(stage: Stage, name: str, value: float) -> tuple[str, float, float]:
     """A feature's axis title, and a value and unit of it as they were before standardizing."""
     unit = 1.0
     for fitted in reversed(stage.before):

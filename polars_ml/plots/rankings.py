@@ -10,6 +10,7 @@ import polars as pl
 from polars_ml.data.arguments import one_of
 from polars_ml.errors import InputError, quoted
 from polars_ml.plots.charts import BLUE, RED, Chart, Layers, Panels, panel_heading
+from polars_ml.plots.plane import traced
 from polars_ml.plots.stage import Stage
 from polars_ml.plots.text import cut_note, figure, inert_column, labels_for, shortened, widest
 from polars_ml.steps.drivers import KeyDrivers
@@ -49,31 +50,11 @@ class Rankings:
         step = cast(KeyDrivers, stage.fitted.step)
         method = step.ranking_method if method is None else method
         one_of("method", method, step.method_names)
-        shares = stage.table("driver_importance").filter(method=method)
-        rows = (
-            stage.table("driver_rankings")
-            .select("segment", "driver", "direction", "mean", "r2", "n_rows")
-            .join(
-                shares.select("segment", "driver", "rank", "share", "share_low", "share_high"),
-                on=["segment", "driver"],
-                nulls_equal=True,
-                maintain_order="left",
-            )
-        )
-        segments, notes = _segments(rows, step, segment, method)
-        rows = rows.filter(
-            pl.col("segment").is_in(
-                pl.Series(segments, dtype=pl.String).implode(), nulls_equal=True
-            )
-        )
-        weight = pl.col("n_rows") * pl.col("share")
-        order = rows.group_by("driver", maintain_order=True).agg(weight=weight.sum())
-        drivers = order.sort("weight", descending=True, maintain_order=True)["driver"].head(top)
-        labels = pl.DataFrame({"driver": drivers, "label": list(labels_for(drivers).values())})
-        rows = labels.join(rows, on="driver", maintain_order="left_right").with_columns(
-            effect=pl.col("direction").fill_null(0).replace_strict(_EFFECTS)
-        )
-        notes.append(cut_note(len(drivers), order.height, "the top {} drivers"))
+        everything = _shares(stage, method)
+        segments, notes = _segments(everything, step, segment, method)
+        rows = _leading(everything.filter(pl.col("segment").is_in(segments, nulls_equal=True)), top)
+        counts = rows["driver"].n_unique(), everything["driver"].n_unique()
+        notes.append(cut_note(*counts, "the top {} drivers"))
         if len(segments) == 1:
             part = "" if step.by is None else f"{shortened(step.by, 30)} = {_name(segments[0])}: "
             notes.insert(0, f"{part}{_fit_of(rows, step)}.")
@@ -146,6 +127,35 @@ class Rankings:
         return Panels(concat=panels, columns=columns, spacing=24, align="each", title=title)
 
 
+def _shares(stage: Stage, method: str) -> pl.DataFrame:
+    """Every segment's drivers, with their shares under one method."""
+    rows = stage.table("driver_rankings")["segment", "driver", "direction", "mean", "r2", "n_rows"]
+    # After a Standardize every mean is 0, which says nothing of how a driver is rated.
+    means = [
+        None if mean is None else traced(stage, name, mean)[1]
+        for name, mean in rows["driver", "mean"].rows()
+    ]
+    shares = stage.table("driver_importance").filter(method=method)
+    return rows.with_columns(
+        mean=pl.Series(means, dtype=pl.Float64),
+        effect=pl.col("direction").fill_null(0).replace_strict(_EFFECTS),
+    ).join(
+        shares.select("segment", "driver", "rank", "share", "share_low", "share_high"),
+        on=["segment", "driver"],
+        nulls_equal=True,
+        maintain_order="left",
+    )
+
+
+def _leading(rows: pl.DataFrame, top: int) -> pl.DataFrame:
+    """The rows of the top drivers, in order and with their labels."""
+    weight = pl.col("n_rows") * pl.col("share")
+    order = rows.group_by("driver", maintain_order=True).agg(weight=weight.sum())
+    drivers = order.sort("weight", descending=True, maintain_order=True)["driver"].head(top)
+    labels = pl.DataFrame({"driver": drivers, "label": list(labels_for(drivers).values())})
+    return labels.join(rows, on="driver", maintain_order="left_right")
+
+
 def _segments(
     rows: pl.DataFrame, step: KeyDrivers, asked: object, method: str
 ) -> tuple[list[str | None], list[str]]:
@@ -177,7 +187,7 @@ def _segments(
 
 
 def _name(segment: str | None) -> str:
-    return "(missing)" if segment is None else shortened(segment, 30)
+    return shortened(segment or "", 30)
 
 
 def _fit_of(rows: pl.DataFrame, step: KeyDrivers) -> str:

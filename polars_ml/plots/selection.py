@@ -23,6 +23,8 @@ def elbow(stage: Stage) -> Panels:
     ):
         best = table.filter(flag)["k"]
         note = f"{verdict} k = {best[0]}" if len(best) else "No k stands out"
+        if flag == "is_elbow" and len(best) and 1 < best[0] == table["k"].min():
+            note += f", counting the fall from k = {best[0] - 1}"
         curve = _curve(table, ("k", "Number of clusters, k"), (field, title), flag, width=320)
         panels.append(alt.LayerChart(**curve, title=panel_heading(title, note)))
     sampled = table.filter("is_sampled")["silhouette_rows"]
@@ -74,7 +76,11 @@ def _curve(
         **ticks,
     }
     size = known[y[0]].to_numpy() if known.height else counts.to_numpy()
-    up: Any = {"format": "~%" if percent else number_format(*limits_of(size)), "tickCount": 5}
+    up: Any = {
+        "format": "~%" if percent else number_format(*limits_of(size)),
+        "tickCount": 5,
+        "labelFlush": True,
+    }
     base = alt.Chart(known).encode(
         x=alt.X(
             f"{x[0]}:Q",

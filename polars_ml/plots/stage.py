@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,7 +17,7 @@ from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError, TooFewRowsError, quoted
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
 from polars_ml.progress import track
-from polars_ml.steps.base import Fitted
+from polars_ml.steps.base import Fitted, Transformer
 from polars_ml.steps.chain import apply_steps, inputs_of
 
 Frame: TypeAlias = pl.DataFrame | pl.LazyFrame
@@ -60,22 +61,40 @@ class Stage:
 
     def given(self, raw: pl.DataFrame) -> pl.DataFrame:
         """A frame as the step sees it."""
-        return apply_steps(self.before, raw)
+        return apply_steps(self._feeders, raw)
+
+    @cached_property
+    def _feeders(self) -> list[Fitted]:
+        """The earlier steps whose outputs reach this one."""
+        wanted = {*self.fitted.features.columns, *self.fitted.step.roles().values()}
+        feeders: list[Fitted] = []
+        for fitted in reversed(self.before):
+            if wanted.isdisjoint(fitted.outputs):
+                continue
+            if isinstance(fitted.step, Transformer) and not fitted.step.ROW_WISE:
+                raise InputError(
+                    f"the outputs of {type(fitted.step).__name__} depend on several rows, so "
+                    "they cannot be computed for a sample",
+                    "`transform` the frame with it, then fit and plot the later steps alone.",
+                )
+            wanted.update(fitted.features.columns)
+            feeders.insert(0, fitted)
+        return feeders
 
     def clustered(self, frame: Frame, most: int) -> Sample:
         """A sample whose groups are the clusters that the step assigns."""
-        return self.sample(frame, most, lambda _, given: self.fitted.compute(given)[0])
+        return self.sample(frame, most, lambda given: self.fitted.compute(given)[0])
 
     def sample(
         self,
         frame: Frame,
         most: int,
-        group: Callable[[pl.DataFrame, pl.DataFrame], pl.Series] | None = None,
+        group: Callable[[pl.DataFrame], pl.Series] | None = None,
         also: Sequence[str] = (),
     ) -> Sample:
         """At most so many random rows, from one pass. Small groups keep more than their share.
 
-        `group` labels a batch, given as it was read and as the step sees it.
+        `group` labels a batch, as the step sees it. `also` names further columns to read.
         """
         most = whole_number("max_points", most)
         pool = _Pool(most)
@@ -86,7 +105,7 @@ class Stage:
                 wanted = np.flatnonzero(keys < pool.threshold())
                 raw, keys = raw[wanted], keys[wanted]
             given = self.given(raw)
-            labels = self._complete(given) if group is None else group(raw, given)
+            labels = self._complete(given) if group is None else group(given)
             pool.add(raw, keys, labels)
         if not pool.counts.height:
             raise TooFewRowsError(

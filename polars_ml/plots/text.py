@@ -27,16 +27,16 @@ def inert_column(name: str, texts: Iterable[str | None]) -> pl.Series:
 
 
 def width_of(text: str, size: float) -> float:
-    """About how many pixels the text takes in Helvetica, erring on the wide side."""
+    """About how many pixels the text takes in a sans-serif font, erring on the wide side."""
     return size * sum(map(_ems, text))
 
 
 def _ems(character: str) -> float:
     if character in _NARROW:
-        return 0.32
+        return 0.35
     if character in _WIDE or unicodedata.east_asian_width(character) in "WF":
         return 1.0
-    return 0.72 if character.isupper() else 0.57
+    return 0.73 if character.isupper() else 0.6
 
 
 def shortened(text: str, most: int = 60) -> str:
