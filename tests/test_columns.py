@@ -150,3 +150,18 @@ def test_bad_arguments_are_named(options, message):
 
     with pytest.raises(pml.InputError, match=message):
         frame.ml.standardize(**options)
+
+
+@pytest.mark.parametrize("n", [4, 40_000])
+def test_names_that_look_like_patterns_are_literal_for_any_type(n):
+    flags = [True, None, False, True] * (n // 4)
+    plain = pl.DataFrame({"a": flags, "b": ["x", None, "y", "z"] * (n // 4)}).with_columns(
+        c=pl.int_range(n).cast(pl.Decimal(9, 1)), d=pl.concat_arr(pl.int_range(n) % 3, "a")
+    )
+    names = {name: f"^{name}$" for name in plain.columns}
+
+    for frame in (plain, plain.drop("d")):
+        odd = frame.rename(names, strict=False)
+        assert odd.ml.standardize().columns == odd.columns
+        assert odd.ml.standardize().rows() == frame.ml.standardize().rows()
+        assert odd.select(pl.nth(0).ml.standardize()).columns == ["^a$"]

@@ -84,7 +84,7 @@ class Dataset:
         return moments
 
     def _peek(self, column: str) -> pl.Series:
-        return self.source.peek([column]).to_series()
+        return self.source.peek([column]).to_series().alias("values")
 
     def require_rows(self, minimum: int, purpose: str) -> Moments:
         """The moments, provided that enough rows are complete for a purpose like "3 clusters"."""

@@ -50,7 +50,8 @@ def refuse_numbers_as_text(frame: pl.DataFrame, names: Iterable[str]) -> None:
 
 
 def _inspect(series: pl.Series) -> _Finding | None:
-    series = series.drop_nulls()
+    # Series methods would read a name such as `^a$` as a pattern.
+    name, series = series.name, series.alias("text").drop_nulls()
     sample = _sample(series)
     if len(sample) < len(series) and all(_MISSING.fullmatch(v.strip()) for v in sample.unique()):
         sample = _sample(series.unique(maintain_order=True))  # Rare answers among many gaps.
@@ -62,7 +63,7 @@ def _inspect(series: pl.Series) -> _Finding | None:
     by_row = 2 * sum(counts[v] for v in numbers) > sum(counts[v] for v in values)
     if not (by_row or 2 * len(numbers) > len(values)) or _are_codes(list(counts)):
         return None
-    return _Finding(series.name, *_diagnose(series, numbers[0]))
+    return _Finding(name, *_diagnose(name, series, numbers[0]))
 
 
 def _sample(series: pl.Series) -> pl.Series:
@@ -76,9 +77,9 @@ def _are_codes(values: list[str]) -> bool:
     )
 
 
-def _diagnose(series: pl.Series, number: str) -> tuple[str, str]:
+def _diagnose(name: str, series: pl.Series, number: str) -> tuple[str, str]:
     """Show the value that made the column text, and say how to mend it."""
-    column = f"pl.col({series.name!r})"
+    column = f"pl.col({name!r})"
     is_flag = series.str.contains(r"(?i)^(true|false)$")
     unreadable = series.filter(series.cast(pl.Float64, strict=False).is_null() & ~is_flag)
     if unreadable.is_empty():

@@ -118,10 +118,10 @@ def _by_numpy(
     outputs, at = [], 0
     for name in features.columns:
         width = features.widths.get(name)
-        series = pl.Series(name, z[at : at + (width or 1)].T.ravel(), nan_to_null=True)
+        series = pl.Series(z[at : at + (width or 1)].T.ravel(), nan_to_null=True)
         if width is not None:
             rows = series.reshape((frame.height, width))
-            series = pl.select(pl.when(frame[name].is_not_null()).then(rows)).to_series()
-        outputs.append(series)
+            series = pl.select(pl.when(frame[name].alias("").is_not_null()).then(rows)).to_series()
+        outputs.append(series.alias(name))
         at += width or 1
     return outputs
