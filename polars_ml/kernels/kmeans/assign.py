@@ -1,180 +1,145 @@
-"""Assign rows to their nearest centres, exactly, reading the columns where they lie.
-
-The squared distance is the sum of `((x - centre) * factor) ** 2`, taken in float64 and in order,
-and a tie goes to the first centre. Columns are passed by address, as in `tall`.
-"""
+"""Assign many rows as `exact` would, sparing it all that float32 or an earlier pass can prove."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
 from polars_ml.kernels.jit import kernel
+from polars_ml.kernels.kmeans.exact import label_rows, tally_rows
 from polars_ml.kernels.kmeans.screen import (
     ROUNDING_RATIO,
     SINGLE_LANES,
     bit_count,
-    lowest_bit,
     narrow_into,
     not_above,
     screen,
 )
-from polars_ml.kernels.kmeans.tally import COUNT, DISTANCE, INERTIA, PULL, WEIGHT, Labels, Singles
+from polars_ml.kernels.kmeans.tally import Labels, Places, Singles
 from polars_ml.kernels.tall import pointer_at
 
-_TILES = 8  # Read at a time: enough of each column for the prefetcher to follow.
-_STRIP = _TILES * SINGLE_LANES
+_TILES = 8
+_STRIP = _TILES * SINGLE_LANES  # Rows read at a time.
 _DENSE = 24  # With more rows of a tile due, reading them all costs less than picking them out.
 
 
 @kernel
-def settle(
-    addresses: Indices,
-    rows: Labels,
-    proposed: Labels,
-    weights: Vector,
-    centres: Matrix,
-    factor: Vector,
-    labels: Labels,
-    tally: Matrix,
-    squares: Vector,
-) -> int:
-    """Give the listed rows their proposed labels, or where that is -1 their nearest centres.
-
-    A row whose label changes, from -1 or another, moves within tally (k, PULL + d) and has its
-    squared distance written. weights, tally and squares may be empty. Returns the count of ties.
-    """
-    k, d = centres.shape
-    x = np.empty(d)
-    ties = 0
-    for at in range(len(rows)):
-        i = np.uint32(rows[at])
-        for j in range(d):
-            x[j] = pointer_at(addresses[j])[i]
-        old, new, least, tied = labels[i], proposed[at], np.inf, False
-        for c in range(0 if new < 0 else new, k if new < 0 else new + 1):
-            square = 0.0
-            for j in range(d):
-                gap = (x[j] - centres[c, j]) * factor[j]
-                square += gap * gap
-            tied = square == least or (tied and square > least)
-            if square < least or new < 0:
-                new, least = c, square
-        ties += tied
-        if new == old:
-            continue
-        labels[i] = new
-        if len(squares):
-            squares[i] = least
-        if len(tally):
-            w = weights[i] if len(weights) else 1.0
-            joined = np.uint32(new)
-            tally[joined, COUNT] += 1.0
-            tally[joined, WEIGHT] += w
-            tally[joined, INERTIA] += w * least
-            tally[joined, DISTANCE] += w * least**0.5
-            for j in range(d):
-                tally[joined, PULL + j] += w * (x[j] - centres[joined, j])
-            if old >= 0:
-                tally[old, COUNT] -= 1.0
-                tally[old, WEIGHT] -= w
-                square = 0.0
-                for j in range(d):
-                    gap = x[j] - centres[old, j]
-                    tally[old, PULL + j] -= w * gap
-                    square += (gap * factor[j]) * (gap * factor[j])
-                tally[old, INERTIA] -= w * square
-    return ties
-
-
-@kernel
-def screen_and_settle(
+def assign(
     addresses: Indices,
     n: int,
     weights: Vector,
     centres: Matrix,
     factor: Vector,
     labels: Labels,
-    tally: Matrix,
+    fresh: bool,
+    sums: Matrix,
     squares: Vector,
     expiry: Singles,
     drift: float,
-) -> int:
-    """Do as `settle` would for n rows, sparing it all that float32 or an earlier pass can prove.
+) -> tuple[int, int]:
+    """Label n rows. Returns how many were tied, and how many were looked at.
 
-    drift is how much nearer any row's second centre can have come, relative to its first, since
-    the first pass (after Hamerly 2010). A row is skipped until that reaches its expiry (n).
-    expiry may be empty.
+    If fresh, all rows are added to sums and get their squared distances. Otherwise labels holds
+    an earlier pass's, and sums gets the changes. drift bounds how far any row's lead over its
+    second centre has shrunk since the fresh pass, and a row is skipped until that reaches its
+    expiry (after Hamerly 2010). weights, sums, squares and expiry may be empty.
     """
     k, d = centres.shape
-    widest = 1e-150
-    for c in range(k):
-        for j in range(d):
-            widest = max(widest, abs(centres[c, j] - centres[0, j]) * factor[j])
-    scale = np.empty(d)
-    rough = np.empty((k, d), np.float32)
-    for j in range(d):
-        scale[j] = factor[j] / widest if k > 1 else 0.0
-        for c in range(k):
-            rough[c, j] = (centres[c, j] - centres[0, j]) * scale[j]
+    scale, rough = np.empty(d), np.empty((k, d), np.float32)
+    unit = _narrow_centres(centres, factor, scale, rough)
     # The screen's sum rounds d times, and its keys lose the bits that number the centres.
     ratio = 1.0 + ROUNDING_RATIO + (d + 4 * k) * 2.0**-22
-    wide, margin = np.float32(ratio), np.float32(2.0**-20 * d**0.5)
+    wide, margin = np.float32(ratio), np.float32(2.0**-20 * np.sqrt(d))
 
-    tiles = np.zeros((_TILES, d, SINGLE_LANES), np.float32)
+    tiles = np.empty((_TILES, d, SINGLE_LANES), np.float32)
     two_squares = np.empty((2, SINGLE_LANES), np.float32)
     found = np.empty((2, SINGLE_LANES), np.int32)
-    lasts = np.empty(SINGLE_LANES, np.float32)
-    listed = np.empty(_STRIP, np.int32)
-    before = np.zeros(_STRIP, np.int32)
-    unsettled, proposed = np.empty(_STRIP, np.int32), np.empty(_STRIP, np.int32)
-    ties = start = 0
+    listed, doubtful, moved = (
+        np.empty(_STRIP, np.uint32),
+        np.empty(_STRIP, np.uint32),
+        np.empty(_STRIP, np.uint32),
+    )
+    before, left, joined = (
+        np.empty(_STRIP, np.int32),
+        np.empty(_STRIP, np.int32),
+        np.empty(_STRIP, np.int32),
+    )
+    lasts, scratch = np.empty(_STRIP, np.float32), np.empty(_STRIP)
+    ties = seen = start = 0
     while start < n:
-        m, start = _list_expired(expiry, drift, start, n, listed)
+        m, stop = _list_due(expiry[: 0 if fresh else n], drift, start, n, listed)
         _fill_tiles(addresses, listed, m, centres[0], scale, tiles)
-        for at in range(m):
-            before[at] = labels[np.uint32(listed[at])]
-        count = 0
+        for at in range(0 if fresh else m):
+            before[at] = labels[listed[at]]
+        n_moved = n_doubtful = 0
         for first in range(0, m, SINGLE_LANES):
-            size = min(m - first, SINGLE_LANES)
-            tile = tiles[first // SINGLE_LANES]
-            changes, doubts = screen(tile, rough, ratio, before, first, found, two_squares)
-            flags = changes | doubts
-            while flags and lowest_bit(flags) < size:
-                lane = lowest_bit(flags)
+            size = m - first if m - first < SINGLE_LANES else SINGLE_LANES
+            t = first // SINGLE_LANES
+            changes, doubts = screen(
+                tiles, t, rough, 0, k, ratio, before, first, found, two_squares
+            )
+            for lane in range(size if fresh else 0):
+                labels[np.uint64(start + first + lane)] = found[0, lane]
+            flags = doubts if fresh else changes | doubts
+            while trailing_zeros(flags) < size:
+                lane = trailing_zeros(flags)
                 flags &= flags - 1
-                unsettled[count] = listed[first + lane]
-                proposed[count] = -1 if doubts >> lane & 1 else found[0, lane]
-                count += 1
-            if len(expiry):
-                for lane in range(SINGLE_LANES):
-                    lead = np.sqrt(two_squares[1, lane]) - np.sqrt(two_squares[0, lane]) * wide
-                    lasts[lane] = (drift + (lead - margin) * widest) * (1 / ratio)
-                for lane in range(size):
-                    expiry[np.uint32(listed[np.uint32(first + lane)])] = lasts[lane]
-        ties += settle(
-            addresses, unsettled[:count], proposed, weights, centres, factor, labels, tally, squares
-        )
-    return ties
+                i = listed[first + lane]
+                moved[n_moved], left[n_moved], labels[i] = i, before[first + lane], found[0, lane]
+                doubtful[n_doubtful] = i
+                n_moved += 1
+                n_doubtful += doubts >> lane & 1
+            for lane in range(SINGLE_LANES if len(expiry) else 0):
+                lead = np.sqrt(two_squares[1, lane]) - np.sqrt(two_squares[0, lane]) * wide
+                lasts[np.uint64(first + lane)] = (drift + (lead - margin) * unit) * (1 / ratio)
+        for at in range(m if len(expiry) else 0):
+            expiry[listed[at]] = lasts[at]
+        if n_doubtful:
+            ties += label_rows(addresses, doubtful[:n_doubtful], centres, factor, labels)
+        if not fresh:
+            count = _keep_changed(moved, left, n_moved, labels, joined)
+            rows = moved[:count]
+            tally_rows(addresses, rows, left, -1.0, weights, centres, factor, sums, scratch)
+            tally_rows(addresses, rows, joined, 1.0, weights, centres, factor, sums, scratch)
+        elif len(sums) or len(squares):
+            out = squares[start:] if len(squares) else scratch
+            rows = listed[:m]
+            tally_rows(addresses, rows, labels[start:], 1.0, weights, centres, factor, sums, out)
+        start, seen = stop, seen + m
+    return ties, seen
 
 
 @kernel(no_cpython_wrapper=True)
-def _list_expired(
-    expiry: Singles, drift: float, start: int, n: int, listed: Labels
-) -> tuple[int, int]:
+def _narrow_centres(centres: Matrix, factor: Vector, scale: Vector, rough: Singles) -> float:
+    """Fill rough with `(centres - centres[0]) * scale`, within ±1. Returns the length of that 1."""
+    k, d = centres.shape
+    unit = 1e-150
+    for c in range(k):
+        for j in range(d):
+            gap = abs(centres[c, j] - centres[0, j]) * factor[j]
+            unit = gap if gap > unit else unit
+    for j in range(d):
+        scale[j] = factor[j] / unit if k > 1 else 0.0
+    for c in range(k):
+        for j in range(d):
+            rough[c, j] = (centres[c, j] - centres[0, j]) * scale[j]
+    return unit
+
+
+@kernel(no_cpython_wrapper=True)
+def _list_due(expiry: Singles, drift: float, start: int, n: int, listed: Places) -> tuple[int, int]:
     """List at most a strip of rows from start on. Returns their count, and where to go on."""
     m = 0
     limit = np.float32(drift * (1 + 2.0**-22) + 1e-37)
     while start < n and m <= _STRIP - SINGLE_LANES:
-        size = min(n - start, SINGLE_LANES)
-        flags = -1
-        if len(expiry) and size == SINGLE_LANES:
-            flags = not_above(expiry, start, limit)
+        size = n - start if n - start < SINGLE_LANES else SINGLE_LANES
+        flags = not_above(expiry, start, limit) if len(expiry) and size == SINGLE_LANES else -1
         if bit_count(flags) > _DENSE:
             for lane in range(size):
-                listed[np.uint32(m + lane)] = start + lane
+                listed[np.uint64(m + lane)] = start + lane
             m += size
         else:
             while flags:
-                listed[np.uint32(m)] = start + lowest_bit(flags)
+                listed[np.uint64(m)] = start + trailing_zeros(flags)
                 flags &= flags - 1
                 m += 1
         start += size
@@ -183,19 +148,28 @@ def _list_expired(
 
 @kernel(no_cpython_wrapper=True)
 def _fill_tiles(
-    addresses: Indices, listed: Labels, m: int, origin: Vector, scale: Vector, tiles: Singles
+    addresses: Indices, listed: Places, m: int, origin: Vector, scale: Vector, tiles: Singles
 ) -> None:
     """Write the first m listed rows, as `(x - origin) * scale`, to tiles (t, d, lanes)."""
-    for j in range(len(addresses)):
+    d = len(addresses)
+    for j in range(d):
         column, shift, times = pointer_at(addresses[j]), origin[j], scale[j]
-        for first in range(0, m, SINGLE_LANES):
-            size, t = min(m - first, SINGLE_LANES), np.uint32(first // SINGLE_LANES)
-            row = listed[np.uint32(first)]
-            if size == SINGLE_LANES and listed[np.uint32(first + size - 1)] == row + size - 1:
-                narrow_into(
-                    tiles, (t * len(addresses) + j) * SINGLE_LANES, column, row, shift, times
-                )
+        for t in range((m + SINGLE_LANES - 1) // SINGLE_LANES):
+            first = np.uint64(t * SINGLE_LANES)
+            size = m - t * SINGLE_LANES if m < (t + 1) * SINGLE_LANES else SINGLE_LANES
+            row = listed[first]
+            if size == SINGLE_LANES and listed[first + np.uint64(size - 1)] - row == size - 1:
+                narrow_into(tiles, (t * d + j) * SINGLE_LANES, column, row, shift, times)
             else:
                 for lane in range(size):
-                    i = np.uint32(listed[np.uint32(first + lane)])
-                    tiles[t, j, lane] = (column[i] - shift) * times
+                    tiles[t, j, lane] = (column[listed[first + np.uint64(lane)]] - shift) * times
+
+
+@kernel(no_cpython_wrapper=True)
+def _keep_changed(rows: Places, left: Labels, m: int, labels: Labels, joined: Labels) -> int:
+    """Cut m rows and their old labels down to those that changed, and fill in the new labels."""
+    count = 0
+    for at in range(m):
+        rows[count], left[count], joined[count] = rows[at], left[at], labels[rows[at]]
+        count += joined[count] != left[count]
+    return count

@@ -9,8 +9,8 @@ from polars_ml.kernels.arrays import Matrix, Vector
 from polars_ml.kernels.kmeans.lloyd import Run, lloyd
 from polars_ml.kernels.kmeans.rows import HeldRows, Span
 from polars_ml.kernels.kmeans.sampling import Sample, Sampler, pilot_of
-from polars_ml.kernels.kmeans.search import Effort, Pool, Search
-from polars_ml.threads import parallel_map
+from polars_ml.kernels.kmeans.search import Effort, Pool, Search, agreement
+from polars_ml.kernels.kmeans.crew import share_out
 
 LARGE_TOL = 1e-6  # The default `tol` above _EXACT_MAX_ROWS. Up to there, it is 0.
 _EXACT_MAX_ROWS = 20_000
@@ -19,9 +19,7 @@ _SEARCH_ROWS, _SEARCH_VALUES, _SEARCH_ROWS_PER_CLUSTER = 8192, 1 << 20, 40
 _LARGER = 12  # The second sample, as a multiple of the first.
 _FINALISTS = 4
 
-_ON_ALL_ROWS = Effort(tol=1e-5, worthwhile=1e-6, patience=3, generations=30)
-# Finer differences on a sample would only be its noise.
-_ON_A_SAMPLE = Effort(tol=1e-4, worthwhile=1e-3, patience=1, generations=6)
+_PATIENCE, _GENERATIONS_WORK = 12, 1 << 26
 
 
 @dataclass(frozen=True)
@@ -64,13 +62,24 @@ class Fitter:
         if k == 1:
             return self.origin[None].copy()
         search, settings = self._search, self._settings
-        effort = _ON_A_SAMPLE if self.is_sampled else _ON_ALL_ROWS
-        starts = search.starts(settings.n_init, k, settings.greedy, settings.seed)
-        pool = search.evolve(search.descended(starts, effort.tol), effort, settings.seed)
+        pool = search.descended(search.starts(settings.n_init, k, settings.greedy, settings.seed))
+        effort = self._effort(k, pool)
         if self.is_sampled:
-            return self._best_on_more_rows(pool)
-        best = search.descended(pool.centres[:1], 0.0, ratio=np.inf)
-        return search.to_rows(best.centres[0, (-best.masses[0]).argsort(kind="stable")])
+            return self._best_on_more_rows(search.evolve(pool, effort, settings.seed))
+        return search.polished(
+            search.evolve(pool, effort, settings.seed) if effort.patience else pool
+        )
+
+    def _effort(self, k: int, restarts: Pool) -> Effort:
+        """More clusters have more local optima, and restarts that agree suggest few."""
+        patience = min(max(k - 2, 1), _PATIENCE)
+        if self._settings.n_init >= 4 and agreement(restarts) >= 0.5:
+            patience = min(k // 5, _PATIENCE)
+        generations = _GENERATIONS_WORK // (k * self._search.work_per_centre)
+        generations = min(max(generations, 6), 80, self._settings.max_iter - 1)
+        if self.is_sampled:  # Finer differences would only be the sample's noise.
+            return Effort(1e-3, min(patience, 2 if generations > 6 else 1), generations)
+        return Effort(1e-5, patience, generations)
 
     def plain_path(self, k: int) -> list[Matrix]:
         """The centres of each of Lloyd's iterations, from the restart that they serve best."""
@@ -101,7 +110,7 @@ class Fitter:
             rows = HeldRows(span, self.factor, k)
             return lloyd(rows, start, self._settings.max_iter, 1e-5, refill=False)
 
-        best = min(parallel_map(finish, finalists), key=lambda run: run.tally.inertia)
+        best = min(share_out(finish, finalists), key=lambda run: run.tally.inertia)
         return best.centres[(-best.tally.weights).argsort(kind="stable")]
 
     @cached_property

@@ -5,10 +5,11 @@ twice: as rows (m, d) and as tiles (t, d, lanes), with weights (t * lanes) that 
 """
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from polars_ml.kernels.arrays import Matrix, Vector
 from polars_ml.kernels.jit import kernel
-from polars_ml.kernels.kmeans.screen import DOUBLE_LANES, lowest_bit, screen
+from polars_ml.kernels.kmeans.screen import DOUBLE_LANES, screen
 
 CANDIDATES = 4
 
@@ -30,20 +31,22 @@ def add_centres(
     any row that is not yet a centre. draws (s, k) are uniform.
     """
     # Row `now` of these describes the solution so far, and the others each candidate's.
-    nearest = np.empty((CANDIDATES + 1, len(weights)))
+    nearest = np.empty((CANDIDATES + 1, len(weights)))  # Each row's chance of being drawn.
     by_tile = np.empty((CANDIDATES + 1, len(tiles)))
     totals = np.empty(CANDIDATES + 1)
     picks = np.empty((CANDIDATES + 1, rows.shape[1]))
     squares = np.empty((2, DOUBLE_LANES))
     found = np.empty((2, DOUBLE_LANES), np.int32)
+    k = batch.shape[1]
     for s in range(len(batch)):
         now = 0
+        # The first round measures the given centres. With none, all rows are equally far.
         for c in range(given - 1, wanted):
             fresh = c >= given
-            tries = CANDIDATES if fresh and greedy else 1
+            tries = CANDIDATES if fresh and greedy and c else 1
             t, passed = 0, 0.0
             for trial in range(tries if fresh else 0):
-                # One draw from each equal part of the mass, so that a single scan finds them all.
+                # One draw from each equal part of the total, so that a single scan finds them all.
                 target = (trial + draws[s, c]) / tries * totals[now]
                 while t < len(tiles) - 1 and passed + by_tile[now, t] <= target:
                     passed += by_tile[now, t]
@@ -55,28 +58,27 @@ def add_centres(
                     reached += nearest[now, i]
                 for j in range(rows.shape[1]):
                     picks[trial + (trial >= now), j] = rows[i, j]
+            best, least = 0, np.inf
             for t in range(len(tiles)):
                 for trial in range(tries):
-                    slot = trial + (trial >= now)
-                    points = picks[slot : slot + 1] if fresh else batch[s, :given]
-                    screen(tiles[t], points, 1.0, found, 0, found, squares)
+                    slot, at = trial + (trial >= now), t * DOUBLE_LANES
+                    if fresh:
+                        screen(tiles, t, picks, slot, 1, 1.0, found, 0, found, squares)
+                    elif given:
+                        screen(tiles, t, batch, s * k, given, 1.0, found, 0, found, squares)
                     total = 0.0
                     for lane in range(DOUBLE_LANES):
-                        at = np.uint64(t * DOUBLE_LANES + lane)
-                        square = squares[0, lane]
-                        mass = weights[at] * (square if greedy or square == 0.0 else 1.0)
-                        before = nearest[now, at] if fresh else mass
-                        mass = mass if mass < before else before
-                        squares[1, lane] = mass
-                        total += mass
+                        i, square = np.uint64(at + lane), squares[0, lane]
+                        chance = weights[i] * (square if c >= 0 and (greedy or not square) else 1.0)
+                        before = nearest[now, i] if fresh and c else np.inf
+                        squares[1, lane] = chance if chance < before else before
+                        total += squares[1, lane]
                     for lane in range(DOUBLE_LANES):
-                        nearest[slot, np.uint64(t * DOUBLE_LANES + lane)] = squares[1, lane]
+                        nearest[slot, np.uint64(at + lane)] = squares[1, lane]
                     by_tile[slot, t] = total
                     totals[slot] = total + (totals[slot] if t else 0.0)
-            best = 1 if now == 0 else 0
-            for trial in range(1, tries):
-                if totals[trial + (trial >= now)] < totals[best]:
-                    best = trial + (trial >= now)
+                    if t == len(tiles) - 1 and (trial == 0 or totals[slot] < least):
+                        best, least = slot, totals[slot]
             now = best
             for j in range(rows.shape[1] if fresh else 0):
                 batch[s, c, j] = picks[now, j]
@@ -116,15 +118,16 @@ def descend(
         for sweep in range(sweeps + 1):
             gain = 0.0
             for t in range(len(tiles)):
-                sets = screen(tiles[t], centres, ratio, labels, t * DOUBLE_LANES, found, squares)
+                at = t * DOUBLE_LANES
+                sets = screen(tiles, t, centres, 0, k, ratio, labels, at, found, squares)
                 flags = sets[0] | sets[1] if sweep else (1 << DOUBLE_LANES) - 1
                 while flags:
-                    lane = lowest_bit(flags)
+                    lane = np.uint32(trailing_zeros(flags))
                     flags &= flags - 1
-                    i = t * DOUBLE_LANES + lane
+                    i = np.uint32(at + lane)
                     if i >= len(rows):
                         break
-                    w, to = weights[i], found[0, lane]
+                    w, to = weights[i], np.uint32(found[0, lane])
                     if sweep == 0:
                         labels[i] = to
                         mass[to] += w
@@ -132,8 +135,8 @@ def descend(
                         for j in range(d):
                             pulls[to, j] += w * (rows[i, j] - centres[to, j])
                         continue
-                    own = labels[i]
-                    to = found[1, lane] if to == own else to
+                    own = np.uint32(labels[i])
+                    to = np.uint32(found[1, lane]) if to == own else to
                     stay = go = 0.0
                     for j in range(d):
                         near, far = rows[i, j] - centres[own, j], rows[i, j] - centres[to, j]

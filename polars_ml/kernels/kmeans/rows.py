@@ -1,28 +1,31 @@
 """Rows to be clustered, held in memory or read anew for each pass."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import ClassVar, TypeVar
 
 import numpy as np
 
 from polars_ml.kernels.arrays import ColumnViews, Indices, Matrix, Vector
-from polars_ml.kernels.kmeans.assign import screen_and_settle, settle
+from polars_ml.kernels.kmeans.assign import assign
+from polars_ml.kernels.kmeans.exact import label_rows, tally_rows
 from polars_ml.kernels.kmeans.tally import PULL, Labels, Singles, Tally
 from polars_ml.kernels.tall import addresses_of
-from polars_ml.progress import track
-from polars_ml.threads import parallel_map
+from polars_ml.progress import Progress
+from polars_ml.kernels.kmeans.crew import share_out
 
 S = TypeVar("S")
+T = TypeVar("T")
 
-NOTHING, _NO_TALLY, _NO_EXPIRY = np.empty(0), np.empty((0, 0)), np.empty(0, np.float32)
+NOTHING, _NO_SUMS, _NO_EXPIRY = np.empty(0), np.empty((0, 0)), np.empty(0, np.float32)
 
 # Work is counted in differences of one row and one centre in one feature.
 _SCREEN_MIN_WORK = 1 << 17  # Below this the screen saves less than it takes to load.
 _SPAN_MIN_WORK, _SPAN_MAX_WORK, _SPANS = 1 << 24, 1 << 32, 16
 _SPAN_MAX_ROWS = 1 << 18
+_THREAD_MIN_WORK = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -65,41 +68,56 @@ class Span:
         """The weights of the listed rows."""
         return self.weights[rows] if len(self.weights) else np.ones(len(rows))
 
-    def assign(
+    def is_small(self, centres: Matrix) -> bool:
+        """Whether the plain kernels would do, which take less time to compile and load."""
+        return self.n * centres.size < _SCREEN_MIN_WORK
+
+    def label(
         self,
         centres: Matrix,
         factor: Vector,
         labels: Labels,
-        sums: Matrix = _NO_TALLY,
+        sums: Matrix = _NO_SUMS,
         squares: Vector = NOTHING,
         expiry: Singles = _NO_EXPIRY,
-        drift: float = 0.0,
     ) -> int:
-        """Correct the labels, as `screen_and_settle` describes, and count the ties."""
-        rest = (self.weights, centres, factor, labels, sums, squares)
-        if self.n * centres.size >= _SCREEN_MIN_WORK:
-            return screen_and_settle(self.addresses, self.n, *rest, expiry, drift)
-        return settle(self.addresses, np.arange(self.n, dtype=np.int32), unlabelled(self.n), *rest)
+        """Fill labels, and those of the other arrays that are given. Returns the count of ties."""
+        given = (self.weights, centres, factor)
+        if not self.is_small(centres):
+            return assign(self.addresses, self.n, *given, labels, True, sums, squares, expiry, 0.0)[
+                0
+            ]
+        rows = np.arange(self.n, dtype=np.uint32)
+        ties = label_rows(self.addresses, rows, centres, factor, labels)
+        if len(sums) or len(squares):
+            squares = squares if len(squares) else np.empty(self.n)
+            tally_rows(self.addresses, rows, labels, 1.0, *given, sums, squares)
+        return ties
 
     def nearest(
         self, centres: Matrix, factor: Vector, *, measured: bool = True
     ) -> tuple[Labels, Vector]:
         """Each row's nearest centre, and if measured its squared distance from it."""
-        labels, squares = unlabelled(self.n), np.empty(self.n) if measured else NOTHING
-        self.assign(centres, factor, labels, squares=squares)
+        labels, squares = np.empty(self.n, np.int32), np.empty(self.n) if measured else NOTHING
+        self.label(centres, factor, labels, squares=squares)
         return labels, squares
 
     def measure(self, centres: Matrix, factor: Vector) -> tuple[Labels, Vector, Tally]:
         """The same as `nearest`, and the rows' tally."""
-        labels, squares, sums = unlabelled(self.n), np.empty(self.n), blank_sums(centres)
-        return labels, squares, Tally(sums, self.assign(centres, factor, labels, sums, squares))
+        labels, squares, sums = np.empty(self.n, np.int32), np.empty(self.n), blank_sums(centres)
+        return labels, squares, Tally(sums, self.label(centres, factor, labels, sums, squares))
 
 
-def unlabelled(n: int) -> Labels:
-    """Labels that say that n rows have no cluster yet."""
-    labels = np.empty(n, np.int32)
-    labels.fill(-1)
-    return labels
+def tracked_share_out(work: Callable[[T], S], items: Sequence[T]) -> list[S]:
+    """Work on the items on all threads, showing progress."""
+    with Progress("KMeans", len(items)) as progress:
+
+        def counted(item: T) -> S:
+            result = work(item)
+            progress.advance()
+            return result
+
+        return share_out(counted, items)
 
 
 def blank_sums(centres: Matrix) -> Matrix:
@@ -137,36 +155,50 @@ class HeldRows(Rows):
     def __init__(self, whole: Span, factor: Vector, k: int) -> None:
         super().__init__(whole.n, factor)
         self.whole = whole
+        self.labels: Labels = np.empty(self.n, np.int32)
+        self._expiry: Singles = np.empty(self.n, np.float32)
+        self._drift = 0.0
         # Cut by size alone, so that sums do not depend on the number of threads.
-        per_row = len(factor) * (k + 16) + 32
-        work = min(max(self.n * per_row // _SPANS, _SPAN_MIN_WORK), _SPAN_MAX_WORK)
-        size = min(work // per_row // 64 * 64 + 64, _SPAN_MAX_ROWS)
+        self._row_work = len(factor) * (k + 16) + 32
+        work = min(max(self.n * self._row_work // _SPANS, _SPAN_MIN_WORK), _SPAN_MAX_WORK)
+        size = min(work // self._row_work // 64 * 64 + 64, _SPAN_MAX_ROWS)
         starts = enumerate(range(0, self.n, size))
         self._spans = [whole] if self.n <= size else [whole.cut(i, i + size, s) for s, i in starts]
+        self._due = self.n  # The rows that the last pass looked at.
 
     def reduce(self, summarize: Callable[[Span], S], merge: Callable[[S, S], S]) -> S:
-        if len(self._spans) == 1:
-            return summarize(self.whole)
-        parts = parallel_map(summarize, self._spans)
-        return reduce(merge, track(parts, "KMeans", len(self._spans)))
+        return reduce(merge, self._map(summarize, self.n))
 
     def tally(self, centres: Matrix) -> Tally:
-        earlier = None
-        if self._last is None:
-            self.labels, self._drift = unlabelled(self.n), 0.0
-            self._expiry = np.zeros(self.n, np.float32)
+        if self._last is None or self.whole.is_small(centres):
+            tally = self.reduce(partial(self._label, centres), Tally.merge)
+            self._drift, self._due = 0.0, self.n
         else:
             shifts = centres - self._last[0]
-            earlier = self._last[1].shifted(shifts, self.factor)
             self._drift += float(np.sort(np.linalg.norm(shifts * self.factor, axis=1))[-2:].sum())
+            changes, seen = zip(*self._map(partial(self._correct, centres), self._due), strict=True)
+            tally = reduce(Tally.merge, changes, self._last[1].shifted(shifts, self.factor))
+            self._due = sum(seen)
+        self._last = centres, tally
+        return tally
 
-        def correct(span: Span) -> Tally:
-            own, sums = slice(span.start, span.start + span.n), blank_sums(centres)
-            bounds = self._expiry[own], self._drift
-            return Tally(
-                sums, span.assign(centres, self.factor, self.labels[own], sums, NOTHING, *bounds)
-            )
+    def _label(self, centres: Matrix, span: Span) -> Tally:
+        own, sums = slice(span.start, span.start + span.n), blank_sums(centres)
+        if span is not self.whole and span.is_small(centres):
+            self._expiry[own] = 0.0
+        ties = span.label(centres, self.factor, self.labels[own], sums, expiry=self._expiry[own])
+        return Tally(sums, ties)
 
-        tally = self.reduce(correct, Tally.merge)
-        self._last = centres, tally if earlier is None else earlier.merge(tally)
-        return self._last[1]
+    def _correct(self, centres: Matrix, span: Span) -> tuple[Tally, int]:
+        own, sums = slice(span.start, span.start + span.n), blank_sums(centres)
+        ties, seen = assign(
+            span.addresses, span.n, span.weights, centres, self.factor, self.labels[own], False,
+            sums, NOTHING, self._expiry[own], self._drift,
+        )  # fmt: skip
+        return Tally(sums, ties), seen
+
+    def _map(self, work: Callable[[Span], S], n_rows: int) -> Iterable[S]:
+        """Work on each span: on threads, if so many rows are worth starting them."""
+        if len(self._spans) == 1 or n_rows * self._row_work < _THREAD_MIN_WORK:
+            return map(work, self._spans)
+        return tracked_share_out(work, self._spans)

@@ -7,18 +7,18 @@ running sums nor the two minima in registers. It only proposes: callers decide i
 from collections.abc import Sequence
 from typing import Any
 
-from llvmlite import binding, ir
-from numba import config, types
+from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from polars_ml.kernels.simd import VECTOR_BYTES
 
 # A tile is (d, lanes), with this many lanes in float32 and float64.
 SINGLE_LANES, DOUBLE_LANES = 64, 32
 
+_AHEAD = 512  # Rows to prefetch beyond those being read.
 _GROUP = 4  # Centres measured together, so that each load of the rows serves all of them.
-_FEATURES = config.CPU_FEATURES if config.CPU_NAME else binding.get_host_cpu_features().flatten()
-# The sums for one group must fit in the registers. Results do not depend on this.
-_VECTOR_BYTES = 256 if "+avx512f" in (_FEATURES or "") else 64
 
 # Rounding a row x to float32 moves a squared distance D by up to about 2**-22 * sqrt(D) * |x|,
 # which is below 2**-18 * D + 2**-28 * |x|**2. These allow twice that for each of two distances.
@@ -101,27 +101,32 @@ class _Lanes:
 
 
 def _screen(
-    _: Any, tile: Any, centres: Any, ratio: Any, labels: Any, at: Any, found: Any, squares: Any
-) -> Any:
-    """Find the two nearest of centres (k, d) for each row of tile (d, lanes).
+    _: Any, tiles: Any, t: Any, centres: Any, first: Any, k: Any, ratio: Any,
+    labels: Any, at: Any, found: Any, squares: Any,
+) -> Any:  # fmt: skip
+    """Find the two nearest of k centres for each row of tile t of tiles (any, d, lanes).
 
-    Their numbers go to found (2, lanes) and their squared distances to squares (2, lanes).
+    The centres are the rows of centres (..., d) from `first` on: a slice would cost as much as a
+    small tile. The two numbers go to found (2, lanes), and their squared distances to squares.
     Returns two sets of bits, one to a lane: where the nearest is not `labels[at + lane]`, and
     where the second is within `ratio` times the nearest, or is not a number.
     """
-    bits = tile.dtype.bitwidth
+    bits = tiles.dtype.bitwidth
     lanes = SINGLE_LANES if bits == 32 else DOUBLE_LANES
 
-    def generate(context: Any, b: Any, signature: Any, given: Any) -> Any:
-        tile, centres, ratio, labels, at, found, squares = _unpacked(context, b, signature, given)
-        v = _Lanes(b, bits, _VECTOR_BYTES * 8 // bits)
-        k, d = cgutils.unpack_tuple(b, centres.shape)
+    def generate(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
+        given = _unpacked(context, b, signature, arguments)
+        tiles, t, centres, first, k, ratio, labels, at, found, squares = given
+        v = _Lanes(b, bits, VECTOR_BYTES * 8 // bits)
+        d = b.extract_value(tiles.shape, 1)
+        tile = b.gep(tiles.data, [b.mul(b.mul(t, d), _I64(lanes))])
+        points = b.gep(centres.data, [b.mul(first, d)])
         tag_bits = b.sub(_I64(64), b.ctlz(b.sub(k, _I64(1)), cgutils.false_bit))
         tag = v.repeat(v.narrow(b.sub(b.shl(_I64(1), tag_bits), _I64(1)), v.integer))
         flags = [cgutils.alloca_once_value(b, _I64(0)) for _ in range(2)]
         with cgutils.for_range_slice(b, _I64(0), _I64(lanes), _I64(v.count)) as (lane, _):
-            rows = b.gep(tile.data, [lane])
-            keys = v.two_least_keys(rows, lanes, d, centres.data, k, tag)
+            rows = b.gep(tile, [lane])
+            keys = v.two_least_keys(rows, lanes, d, points, k, tag)
             numbers = [v.narrow(b.and_(key, tag), v.labels) for key in keys]
             distances = [b.bitcast(b.and_(key, b.not_(tag)), v.floats) for key in keys]
             for place in range(2):
@@ -140,8 +145,9 @@ def _screen(
                 b.store(b.or_(b.load(bits_so_far), b.shl(packed, lane)), bits_so_far)
         return context.make_tuple(b, signature.return_type, [b.load(each) for each in flags])
 
-    pair = types.UniTuple(types.int64, 2)
-    return pair(tile, centres, types.float64, labels, types.int64, found, squares), generate
+    whole = types.int64
+    kinds = (tiles, whole, centres, whole, whole, types.float64, labels, whole, found, squares)
+    return types.UniTuple(whole, 2)(*kinds), generate
 
 
 def _narrow_into(_: Any, tiles: Any, at: Any, column: Any, row: Any, shift: Any, scale: Any) -> Any:
@@ -151,6 +157,11 @@ def _narrow_into(_: Any, tiles: Any, at: Any, column: Any, row: Any, shift: Any,
         tiles, at, column, row, shift, scale = _unpacked(context, b, signature, arguments)
         v = _Lanes(b, 64, SINGLE_LANES)
         scaled = b.fmul(b.fsub(v.load(column, row, v.floats), v.repeat(shift)), v.repeat(scale))
+        for line in range(0, SINGLE_LANES, 8):
+            ahead = b.bitcast(b.gep(column, [b.add(row, _I64(_AHEAD + line))]), cgutils.voidptr_t)
+            kind = ir.FunctionType(ir.VoidType(), [ahead.type, _I32, _I32, _I32])
+            prefetch = cgutils.get_or_insert_function(b.module, kind, "llvm.prefetch.p0")
+            b.call(prefetch, [ahead, _I32(0), _I32(2), _I32(1)])
         v.store(b.fptrunc(scaled, ir.VectorType(ir.FloatType(), v.count)), tiles.data, at)
 
     return types.none(tiles, types.int64, column, types.int64, shift, scale), generate
@@ -168,11 +179,6 @@ def _not_above(_: Any, values: Any, at: Any, limit: Any) -> Any:
     return types.int64(values, types.int64, limit), generate
 
 
-def _lowest_bit(_: Any, flags: Any) -> Any:
-    """The position of the lowest bit that is set."""
-    return types.int64(types.int64), lambda _, b, __, given: b.cttz(given[0], cgutils.false_bit)
-
-
 def _bit_count(_: Any, flags: Any) -> Any:
     """How many bits are set."""
     return types.int64(types.int64), lambda _, b, __, given: b.ctpop(given[0])
@@ -185,6 +191,6 @@ def _unpacked(context: Any, builder: Any, signature: Any, arguments: Any) -> lis
     ]
 
 
-screen, narrow_into, not_above, lowest_bit, bit_count = map(
-    intrinsic, (_screen, _narrow_into, _not_above, _lowest_bit, _bit_count)
+screen, narrow_into, not_above, bit_count = map(
+    intrinsic, (_screen, _narrow_into, _not_above, _bit_count)
 )

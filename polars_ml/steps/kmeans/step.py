@@ -35,6 +35,7 @@ from polars_ml.steps.tables import (
     Tables,
     scaling_table,
 )
+from polars_ml.kernels.kmeans.crew import kept_threads
 
 if TYPE_CHECKING:
     from polars_ml.steps.kmeans.solving import Solution
@@ -129,9 +130,10 @@ class KMeans(Transformer):
             tol=None if self.tol is None else float(self.tol),
             seed=int(self.seed),
         )
-        solution = solve(data, Units.of(data, k, self.standardize), k, start, settings)
-        if described:
-            solution.complete_tally()
+        with kept_threads():
+            solution = solve(data, Units.of(data, k, self.standardize), k, start, settings)
+            if described:
+                solution.complete_tally()
         if isinstance(self.match, Earlier):
             solution.number_like(self.match)
         return solution
