@@ -156,7 +156,8 @@ def test_bad_arguments_are_named(options, message):
 def test_names_that_look_like_patterns_are_literal_for_any_type(n):
     flags = [True, None, False, True] * (n // 4)
     plain = pl.DataFrame({"a": flags, "b": ["x", None, "y", "z"] * (n // 4)}).with_columns(
-        c=pl.int_range(n).cast(pl.Decimal(9, 1)), d=pl.concat_arr(pl.int_range(n) % 3, "a")
+        c=pl.int_range(n).cast(pl.Decimal(9, 1)),
+        d=pl.concat_arr(pl.int_range(n) % 3, pl.col("a").cast(pl.Int64)),
     )
     names = {name: f"^{name}$" for name in plain.columns}
 
