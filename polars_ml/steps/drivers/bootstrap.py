@@ -14,6 +14,7 @@ from polars_ml.threads import parallel_map
 MAX_WORK = 1e14  # Resamples × rows × terms².
 _TAILS = (0.025, 0.975)
 _WORK_PER_TASK = 1e9
+_DRAWS_PER_TASK = 5e7
 
 
 def refuse_long_bootstrap(count: int, n_rows: int, n_terms: int) -> None:
@@ -34,7 +35,8 @@ def intervals(
     count: int,
 ) -> dict[str, Values]:
     """Each method's columns of `driver_importance`. `starts` marks each respondent's rows."""
-    step = int(np.clip(_WORK_PER_TASK / len(values) ** 3, 1, fit.RESAMPLES_PER_TASK))
+    affordable = min(_WORK_PER_TASK / len(values) ** 3, max(64, _DRAWS_PER_TASK / values.shape[1]))
+    step = int(np.clip(affordable, 1, fit.RESAMPLES_PER_TASK))
     firsts, parts = range(0, count, step), []
     with Progress("Bootstrap", count) as progress:
         draw = Draw(values, Resampler(values.shape[1], weights, starts, pulse_of(progress)), lmg)
