@@ -16,15 +16,15 @@ from numba.extending import intrinsic, models, overload, register_model
 
 # Six such vectors and their operands fill the register file. Numba keys its cache on the same
 # list of features, so cached code never meets another width.
-_BYTES = 256 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 64
-DOUBLES, SINGLES = _BYTES // 8, _BYTES // 4
+VECTOR_BYTES = 256 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 64
+DOUBLES, SINGLES = VECTOR_BYTES // 8, VECTOR_BYTES // 4
 
 
 class Lanes(types.Type):  # type: ignore[misc]
     """The numba type of `DOUBLES` float64 values, or `SINGLES` float32 values."""
 
     def __init__(self, dtype: Any) -> None:
-        self.dtype, self.count = dtype, 8 * _BYTES // dtype.bitwidth
+        self.dtype, self.count = dtype, 8 * VECTOR_BYTES // dtype.bitwidth
         super().__init__(f"Lanes({dtype}, {self.count})")
 
 
@@ -136,6 +136,50 @@ def not_above(_: Any, a: Any, b: Any) -> Any:
         return builder.zext(bits, ir.IntType(64))
 
     return types.uint64(a, a), generate
+
+
+@_operation
+def larger(_: Any, a: Any, b: Any) -> Any:
+    """The larger of each pair of lanes; b's if either is NaN."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *values), *values)
+
+    return a(a, a), generate
+
+
+@_operation
+def least_lane(_: Any, a: Any, among: Any) -> Any:
+    """Which of the lanes with a bit in `among` is least, ignoring a few digits. One must have."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        # As integers, with the lane's number in the low bits, one minimum finds value and place.
+        integer = ir.IntType(a.dtype.bitwidth)
+        integers, top = ir.VectorType(integer, a.count), (1 << integer.width - 1) - 1
+
+        def each(value: int) -> Any:
+            return ir.Constant(integers, [value] * a.count)
+
+        bits = builder.bitcast(values[0], integers)
+        ordered = builder.xor(
+            bits, builder.and_(builder.ashr(bits, each(integer.width - 1)), each(top))
+        )
+        keys = builder.or_(
+            builder.and_(ordered, each(-a.count)), ir.Constant(integers, list(range(a.count)))
+        )
+        flags = builder.trunc(values[1], ir.IntType(a.count))
+        keys = builder.select(
+            builder.bitcast(flags, ir.VectorType(ir.IntType(1), a.count)), keys, each(top)
+        )
+        name = f"llvm.vector.reduce.smin.v{a.count}i{integer.width}"
+        least = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(integer, [integers]), name
+        )
+        return builder.zext(
+            builder.and_(builder.call(least, [keys]), integer(a.count - 1)), ir.IntType(64)
+        )
+
+    return types.uint64(a, types.uint64), generate
 
 
 def _define(symbol: Any, instruction: str) -> None:

@@ -24,6 +24,13 @@ def encode(series: pl.Series) -> tuple[Indices, pl.Series]:
             f"column {series.name!r} holds Python objects", "convert them to text or numbers."
         )
     labels = as_labels(series)
+    if labels.dtype.is_integer() and len(labels) and not labels.has_nulls():
+        least, most = labels.gather([labels.arg_min() or 0, labels.arg_max() or 0])
+        if most - least < 2 * len(labels) and max(most, -least) < 2**62:  # No need to hash.
+            offsets = labels.cast(pl.Int64).to_numpy() - least
+            seen = np.bincount(offsets) > 0
+            distinct = pl.Series(np.flatnonzero(seen) + least).cast(labels.dtype)
+            return (seen.cumsum() - 1)[offsets], distinct
     distinct = labels.unique().drop_nulls().sort()
     if distinct.is_empty():
         return np.full(len(series), -1), distinct

@@ -33,8 +33,13 @@ class Predictor:
         self, rows: Matrix, factor: Vector, targets: Vector, n_classes: int, k: int
     ) -> None:
         rows = _read_only(rows)
-        self._ballots = collect_ballots(first_twins(rows), np.array(targets, float), n_classes)
-        self._tree = build_tree(rows, np.flatnonzero(self._ballots.sizes), factor, k)
+        twins = first_twins(rows)
+        self._tree = tree = build_tree(
+            rows, np.flatnonzero(twins == np.arange(len(rows))), factor, k
+        )
+        places = np.empty_like(twins)
+        places[tree.points] = np.arange(len(tree.points))
+        self._ballots = collect_ballots(places[twins], len(tree.points), targets, n_classes)
         self._width = 2 if n_classes else 1
 
     def predict(self, queries: Matrix, k: int) -> Matrix:
@@ -68,7 +73,7 @@ class Predictor:
 
         def run(part: slice) -> Vector:
             loss = np.zeros(len(ks))
-            for own, out in self._votes_without(tree.points[part], leaves[part], np.array(ks)):
+            for own, out in self._votes_without(part, leaves[part], np.array(ks)):
                 misses = out[0] - ballots.values[own]
                 loss += (misses != 0 if ballots.n_classes else misses**2) @ ballots.counts[own]
                 if keep:
@@ -82,17 +87,17 @@ class Predictor:
             return losses, self.leave_one_out([ks[best]], predict)[1]
         return losses, kept[:, best].take(ballots.of_row, axis=1) if keep else np.empty((0, 0))
 
-    def _votes_without(self, points: Indices, leaves: Indices, ks: Indices) -> Iterator[_Votes]:
+    def _votes_without(self, part: slice, leaves: Indices, ks: Indices) -> Iterator[_Votes]:
         """The vote for each ballot of these points, with one row of that ballot left out."""
         tree, starts, step = self._tree, self._ballots.starts, max(1, _TASK_VOTES // len(ks))
-        for which, found in search(tree, tree.rows[points], leaves, int(ks[-1]) + 1):
-            first = starts[points[which]]
-            counts = starts[points[which] + 1] - first
+        for which, found in search(tree, tree.rows[tree.points[part]], leaves, int(ks[-1]) + 1):
+            first = starts[part.start + which]
+            counts = starts[part.start + which + 1] - first
             lists = np.repeat(np.arange(len(which)), counts)
             own = np.arange(len(lists)) + (first + counts - counts.cumsum())[lists]
             for at in range(0, len(own), step):
-                part = slice(at, at + step)
-                yield own[part], vote(self._ballots, found, lists[part], own[part], ks)
+                some = slice(at, at + step)
+                yield own[some], vote(self._ballots, found, lists[some], own[some], ks)
 
     def _parts(self, rows: Matrix, queries: Indices, k: int) -> list[slice]:
         """Cut the queries into tasks of under a second, or refuse a search that would not end."""
@@ -108,9 +113,9 @@ class Predictor:
                 f"on {d:,} features, and the limit on that product is {MAX_WORK:.0e}",
                 "train on a sample of the rows, or reduce the features first with `pca`.",
             )
-        size = int(np.clip(min(_TASK_WORK / (pairs * d), _TASK_VOTES / 16 / k), 24, 4800))
+        size = int(np.clip(min(_TASK_WORK / (pairs * d), _TASK_VOTES / 16 / k), 32, 4096))
         if m * pairs * d > 1e7:
-            size = min(size, max(240, -(-m // 8)))  # Enough tasks to keep the threads level.
+            size = min(size, max(256, -(-m // 8)))  # Enough tasks to keep the threads level.
         return [slice(start, start + size) for start in range(0, m, size)]
 
 

@@ -15,11 +15,23 @@ from numpy.typing import NDArray
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
 from polars_ml.kernels.jit import kernel
 from polars_ml.kernels.neighbours.tree import MAX_DEPTH, Tree
-from polars_ml.kernels.simd import SINGLES, fma, load, not_above, repeat, store
+from polars_ml.kernels.simd import (
+    DOUBLES,
+    SINGLES,
+    fma,
+    larger,
+    least_lane,
+    load,
+    not_above,
+    repeat,
+    splat,
+    store,
+)
 
 # Squared distances this close, relatively, are tied: 0.3 - 0.2 and 0.2 - 0.1 differ by rounding.
 TIE = 1e-11
 _FARTHEST = 1e300  # Stands for distances that overflow.
+_ONE, _ALL = np.uint64(1), np.uint64(2**64 - 1)
 _ROOM_FOR_TIES = 59
 _MOST_ENTRIES = 1 << 20
 _GROUP_VALUES = 1 << 16
@@ -31,14 +43,15 @@ class Neighbours(NamedTuple):
     """For each of m queries a list, nearest first. During the search its first k are a heap."""
 
     distances: Matrix  # (m, room), squared.
-    points: Indices  # (m, room)
+    points: Indices  # (m, room), places in the tree's `points`.
     lengths: Indices  # (m). More than the room means that the list is incomplete.
 
 
 class _Scratch(NamedTuple):
     bounds: Vector  # (m), the squared distance beyond which a point is of no interest.
-    active: Indices  # (depth, group), the queries that reach the open node at each depth.
-    n_active: Indices
+    tiles: Matrix  # (tiles, d, DOUBLES), the group's queries.
+    reaching: Indices  # (depth, tiles), a bit for each query that reaches the open node.
+    active: Indices  # (group), the queries that scan a leaf.
     stack: Indices  # (depth, 2), nodes to visit and their depths.
     local: NDArray[np.float32]  # (group + 5, d), -2 times the queries in a leaf's coordinates.
     norms: Vector
@@ -82,11 +95,13 @@ def _search(
     m, d = queries.shape
     found = Neighbours(np.empty((m, room)), np.empty((m, room), dtype=np.int64), np.full(m, k))
     found.distances[:, :k], found.points[:, :k] = np.inf, -1
-    group = min(m, 240, max(24, _GROUP_VALUES // d))
+    tiles = -(-min(m, 256, max(32, _GROUP_VALUES // d)) // DOUBLES)
+    group = tiles * DOUBLES
     scratch = _Scratch(
-        bounds=np.full(m, np.inf),
-        active=np.empty((MAX_DEPTH + 2, group), dtype=np.int64),
-        n_active=np.empty(MAX_DEPTH + 2, dtype=np.int64),
+        bounds=np.full(m + group, np.inf),
+        tiles=np.zeros((tiles, d, DOUBLES)),
+        reaching=np.empty((MAX_DEPTH + 2, tiles), dtype=np.int64),
+        active=np.empty(group, dtype=np.int64),
         stack=np.empty((MAX_DEPTH + 2, 2), dtype=np.int64),
         local=np.zeros((group + 5, d), dtype=np.float32),
         norms=np.empty(group),
@@ -101,53 +116,76 @@ def _walk(
     tree: Tree, queries: Matrix, leaves: Indices, k: int, found: Neighbours, scratch: _Scratch
 ) -> int:
     """Search for each group of queries, depth first, and count the points scanned."""
-    active, n_active, stack, splits = scratch.active, scratch.n_active, scratch.stack, tree.splits
-    scanned = 0
-    for start in range(0, len(queries), active.shape[1]):
-        end = min(start + active.shape[1], len(queries))
-        for q in range(start, end):
-            active[0, q - start] = q
-        n_active[0], stack[0, 0], stack[0, 1] = end - start, 0, 0
-        seeded, height = start, 1
+    reaching, stack, active, splits = scratch.reaching, scratch.stack, scratch.active, tree.splits
+    scanned, group = 0, len(active)
+    for start in range(0, len(queries), group):
+        end = min(start + group, len(queries))
+        for tile in range(len(scratch.tiles)):
+            reaching[0, tile] = (1 << min(max(end - start - tile * DOUBLES, 0), DOUBLES)) - 1
+        for i in range(end - start):
+            for f in range(queries.shape[1]):
+                scratch.tiles[i // DOUBLES, f, i % DOUBLES] = queries[start + i, f]
+        seeded, height, stack[0, 0], stack[0, 1] = start, 1, 0, 0
         while height:
             count = 0
             if seeded < end:  # Each query first scans its own leaf, which gives a tight bound.
-                node, depth = leaves[seeded], 0
+                node = leaves[seeded]
                 while seeded < end and leaves[seeded] == node:
-                    active[1, count] = seeded
-                    count, seeded = count + 1, seeded + 1
+                    active[count], count, seeded = seeded, count + 1, seeded + 1
             else:
                 height -= 1
                 node, depth = stack[height, 0], stack[height, 1]
-                for i in range(n_active[depth]):
-                    q = active[depth + 1, count] = active[depth, i]
-                    near = _to_box(tree, queries, q, node) <= scratch.bounds[q]
-                    count += near & (leaves[q] != node)
-            if not count:
-                continue
-            child = splits.child[node]
-            if child == node:
-                _scan(tree, node, queries, active[depth + 1, :count], k, found, scratch)
+                leader = _narrow(tree, node, scratch, start, reaching[depth], reaching[depth + 1])
+                if leader < 0:
+                    continue
+                child = splits.child[node]
+                if child != node:
+                    side = queries[leader, splits.feature[node]] > splits.threshold[node]
+                    stack[height, 0], stack[height + 1, 0] = child + 1 - side, child + side
+                    stack[height, 1] = stack[height + 1, 1] = depth + 1
+                    height += 2
+                    continue
+                count = _visitors(reaching[depth + 1], start, leaves, node, active)
+            if count:
+                _scan(tree, node, queries, active[:count], k, found, scratch)
                 scanned += count * (tree.starts[node + 1] - tree.starts[node])
-                continue
-            leader = active[depth + 1, count // 2]
-            side = queries[leader, splits.feature[node]] > splits.threshold[node]
-            n_active[depth + 1] = count
-            stack[height, 0], stack[height + 1, 0] = child + 1 - side, child + side
-            stack[height, 1] = stack[height + 1, 1] = depth + 1
-            height += 2
     for q in range(len(queries)):
         _sort(found, q, scratch.bounds[q])
     return scanned
 
 
 @_step
-def _to_box(tree: Tree, queries: Matrix, q: int, node: int) -> float:
-    query, low, high, distance = queries[q], tree.low[node], tree.high[node], 0.0
-    for f in range(len(query)):
-        gap = max(max(low[f] - query[f], query[f] - high[f]), 0.0) * tree.factor[f]
-        distance += gap * gap
-    return min(distance, _FARTHEST)
+def _visitors(bits: Indices, start: int, leaves: Indices, leaf: int, out: Indices) -> int:
+    """Move the queries with a bit to out, less those that began in this leaf, and count them."""
+    count = 0
+    for tile in range(len(bits)):
+        while bits[tile]:
+            q = out[count] = start + tile * DOUBLES + trailing_zeros(bits[tile])
+            count += leaves[q] != leaf
+            bits[tile] &= bits[tile] - 1
+    return count
+
+
+@_step
+def _narrow(
+    tree: Tree, node: int, scratch: _Scratch, start: int, before: Indices, after: Indices
+) -> int:
+    """Keep the bits of the queries within bounds of a node's box. Return one of them, or -1."""
+    d, zero, leader = len(tree.factor), splat(0.0), -1
+    for tile in range(len(before)):
+        after[tile] = before[tile]
+        if not before[tile]:
+            continue
+        distance, first = zero, start + tile * DOUBLES
+        for f in range(d):
+            x = load(scratch.tiles, (tile * d + f) * DOUBLES)
+            gap = larger(repeat(tree.low, node * d + f) - x, x - repeat(tree.high, node * d + f))
+            gap = larger(gap, zero) * repeat(tree.factor, f)
+            distance = fma(gap, gap, distance)
+        after[tile] &= np.int64(not_above(distance, load(scratch.bounds, first)))
+        if after[tile] and (leader < 0 or 2 * tile <= len(before)):
+            leader = first + trailing_zeros(after[tile])
+    return leader
 
 
 @kernel(_nrt=False, forceinline=True)
@@ -169,6 +207,7 @@ def _scan(
     for panel in range(tree.first_panel[leaf], tree.first_panel[leaf + 1]):
         base = panel * (d + 1) * SINGLES
         first = tree.starts[leaf] + (panel - tree.first_panel[leaf]) * SINGLES
+        filled = _ALL >> np.uint64(64 - min(tree.starts[leaf + 1] - first, SINGLES))
         for i in range(0, len(active), 6):
             s0 = s1 = s2 = s3 = s4 = s5 = load(panels, base + d * SINGLES)
             for f in range(d):
@@ -192,17 +231,15 @@ def _scan(
             store(scores, 5 * SINGLES, s5)
             for j in range(i, min(i + 6, len(active))):
                 q, score = active[j], load(scores, (j - i) * SINGLES)
-                passed = not_above(score, repeat(limits, j))
+                passed = not_above(score, repeat(limits, j)) & filled
                 while passed:
-                    place = first + np.int64(trailing_zeros(passed))
-                    if place >= tree.starts[leaf + 1]:
-                        break
-                    point = tree.points[place]
-                    distance = _between(queries[q], tree.rows[point], tree.factor)
+                    lane = least_lane(score, passed)  # The nearest first, to tighten the bound.
+                    point = first + np.int64(lane)
+                    distance = _between(queries[q], tree.rows[tree.points[point]], tree.factor)
                     if distance <= scratch.bounds[q]:
                         scratch.bounds[q] = _admit(found, q, k, distance, point)
                         limits[j] = _limit(scratch.bounds[q], scale, scratch.norms[j])
-                    passed &= (passed - np.uint64(1)) & not_above(score, repeat(limits, j))
+                    passed &= ~(_ONE << lane) & not_above(score, repeat(limits, j))
 
 
 @_step
@@ -218,8 +255,7 @@ def _localize(tree: Tree, leaf: int, query: Vector, out: NDArray[np.float32]) ->
 
 @_step
 def _limit(bound: float, scale: float, norm: float) -> float:
-    # The last term covers underflow in float32.
-    return bound * scale * scale - norm + 1e-30 if bound < _FARTHEST else np.inf
+    return bound * scale * scale - norm + 1e-30  # The last term covers underflow in float32.
 
 
 @_step
@@ -239,7 +275,7 @@ def _admit(found: Neighbours, q: int, k: int, distance: float, point: int) -> fl
         evicted = distances[0], points[0]
         _sift(distances, points, 0, k, distance, point)
         distance, point = evicted
-    bound: float = distances[0] * (1 + TIE)
+    bound: float = distances[0] * (1 + TIE) if distances[0] < _FARTHEST else np.inf
     if distance > bound or point < 0:
         found.lengths[q] = k  # The ties were no nearer than the evicted point.
         return bound

@@ -67,8 +67,8 @@ def build_tree(rows: Matrix, points: Indices, factor: Vector, k: int) -> Tree:
         scale=np.ones(nodes),
         first_panel=first_panel,
         panels=_aligned((int(first_panel[-1]), d + 1, SINGLES)),
-        # Rounding moves |u|² + |y|² - 2uy by less than (2d + 8) / 2²⁴ of |u|² + |y|².
-        shrink=1 - (d + 8) * 2.0**-23,
+        # Rounding moves |u|² + |y|² - 2uy by less than (3d + 12) / 2²⁴ of |u|² + |y|².
+        shrink=1 - (d + 4) * 2.0**-22,
     )
     cuts = np.searchsorted(starts, np.arange(0, len(points), max(1, _TASK_VALUES // d)))
     spans = list(zip(cuts, [*cuts[1:], nodes], strict=True))
@@ -95,24 +95,25 @@ def _choose_splits(rows: Matrix, points: Indices, factor: Vector, leaf_size: int
     sample = rows[points[np.random.default_rng(0).integers(len(points), size=size)]]
     most = 2 * size + 1
     splits = Splits(np.zeros(most, dtype=np.int64), np.full(most, np.inf), np.arange(most))
-    nodes = _split(sample, factor, splits, np.zeros((most, 3), dtype=np.int64))
+    nodes = _split(sample, factor, splits, np.zeros((MAX_DEPTH + 2, 4), dtype=np.int64))
     return Splits(splits.feature[:nodes], splits.threshold[:nodes], splits.child[:nodes])
 
 
 @kernel(fastmath={"reassoc", "contract"})
-def _split(sample: Matrix, factor: Vector, splits: Splits, spans: Indices) -> int:
+def _split(sample: Matrix, factor: Vector, splits: Splits, stack: Indices) -> int:
     """Split nodes at the mean of their widest feature, and return how many there are.
 
     Unlike the median, the mean separates the values of a discrete feature, and cuts off tails.
-    spans (nodes, 3) is room for each node's start and end in the sample, and its depth.
+    stack is zeroed room for nodes, their starts and ends in the sample, and their depths. Going
+    depth first gives leaves that lie close together close numbers.
     """
     d = sample.shape[1]
     sums, squares = np.empty(d), np.empty(d)
-    spans[0, 1] = len(sample)
-    node, nodes = -1, 1
-    while node + 1 < nodes:
-        node += 1
-        start, end, depth = spans[node, 0], spans[node, 1], spans[node, 2]
+    stack[0, 2] = len(sample)
+    waiting, nodes = 1, 1
+    while waiting:
+        waiting -= 1
+        node, start, end, depth = stack[waiting]
         if end - start <= _SAMPLED_PER_LEAF or depth == MAX_DEPTH:
             continue
         for f in range(d):
@@ -137,10 +138,10 @@ def _split(sample: Matrix, factor: Vector, splits: Splits, spans: Indices) -> in
         if most > 0 and start < middle < end:
             splits.feature[node], splits.threshold[node] = widest, threshold
             splits.child[node] = nodes
-            spans[nodes, 0], spans[nodes, 1], spans[nodes, 2] = start, middle, depth + 1
-            nodes += 1
-            spans[nodes, 0], spans[nodes, 1], spans[nodes, 2] = middle, end, depth + 1
-            nodes += 1
+            upper, lower = stack[waiting], stack[waiting + 1]
+            upper[0], upper[1], upper[2], upper[3] = nodes + 1, middle, end, depth + 1
+            lower[0], lower[1], lower[2], lower[3] = nodes, start, middle, depth + 1
+            waiting, nodes = waiting + 2, nodes + 2
     return nodes
 
 
@@ -166,7 +167,7 @@ def _descend(splits: Splits, rows: Matrix, which: Indices, nodes: Indices) -> No
                 moved |= nodes[i] != np.int64(node)
 
 
-@kernel(_nrt=False, fastmath={"reassoc", "contract", "nnan", "nsz"})
+@kernel(_nrt=False)
 def _fill_leaves(tree: Tree, first: int, last: int) -> None:
     """Set the box, centre, scale and panels of the leaves among these nodes."""
     rows, factor, d = tree.rows, tree.factor, len(tree.factor)
@@ -175,25 +176,33 @@ def _fill_leaves(tree: Tree, first: int, last: int) -> None:
         if not len(points):
             continue
         low, high, centre = tree.low[node], tree.high[node], tree.centre[node]
-        for point in points:
-            row = rows[point]
+        # A panel's rows stay in cache while each feature is read down them.
+        for start in range(0, len(points), SINGLES):
+            some = points[start : start + SINGLES]
             for f in range(d):
-                low[f], high[f] = min(low[f], row[f]), max(high[f], row[f])
-                centre[f] += row[f]
+                least = most = rows[some[0], f]
+                total = 0.0
+                for i in range(len(some)):
+                    value = rows[np.uint64(some[i]), f]
+                    least, most, total = min(least, value), max(most, value), total + value
+                low[f], high[f] = min(low[f], least), max(high[f], most)
+                centre[f] += total / len(points)
         width = 0.0
         for f in range(d):
-            centre[f] /= len(points)
             width = max(width, (high[f] - low[f]) * factor[f])
         scale = tree.scale[node] = 1.0 / width if width > 1e-150 else 1.0
         for p in range(tree.first_panel[node + 1] - tree.first_panel[node]):
-            panel, used = tree.panels[tree.first_panel[node] + p], len(points) - p * SINGLES
-            for lane in range(SINGLES):
-                row, norm = rows[points[p * SINGLES + min(lane, used - 1)]], 0.0
-                for f in range(d):
-                    y = (row[f] - centre[f]) * (factor[f] * scale)
-                    panel[f, lane] = y
-                    norm += y * y
-                panel[d, lane] = norm * tree.shrink if lane < used else np.inf
+            panel, some = tree.panels[tree.first_panel[node] + p], points[p * SINGLES :][:SINGLES]
+            for i in range(SINGLES):
+                panel[d, i] = 0.0 if i < len(some) else np.inf
+            for f in range(d):
+                shift, stretch = centre[f], factor[f] * scale
+                for i in range(SINGLES):
+                    panel[f, i] = 0.0
+                for i in range(len(some)):
+                    panel[f, i] = (rows[np.uint64(some[i]), f] - shift) * stretch
+                for i in range(SINGLES):
+                    panel[d, i] += panel[f, i] * panel[f, i] * np.float32(tree.shrink)
 
 
 @kernel(_nrt=False)

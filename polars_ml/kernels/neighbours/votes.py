@@ -1,6 +1,6 @@
 """Turn lists of neighbours into predictions.
 
-Equal rows are one point, named by the first of them. A point holds ballots: one for each class
+Equal rows are one point. A point holds ballots: one for each class
 among its rows, or one for each row in a regression. Rows tied at the k-th distance share the
 votes that are left.
 """
@@ -16,7 +16,7 @@ from polars_ml.kernels.neighbours.search import TIE, Neighbours
 
 
 class Ballots(NamedTuple):
-    """The targets of n rows. Arrays by point have an entry for every row, empty for a twin."""
+    """The targets of the training rows."""
 
     sizes: Indices  # By point: its rows.
     sums: Vector  # By point, in a regression: the sum of its targets.
@@ -28,24 +28,26 @@ class Ballots(NamedTuple):
     n_classes: int  # 0 in a regression.
 
 
-def collect_ballots(twins: Indices, targets: Vector, n_classes: int) -> Ballots:
-    """The ballots of rows with these first twins, and these targets or classes from 0."""
-    n, none = len(twins), np.empty(0)
-    sizes, everyone = np.bincount(twins, minlength=n), np.arange(n + 1)
-    if sizes.all():
-        return Ballots(sizes, targets, everyone, targets, sizes, np.zeros(n), twins, n_classes)
+def collect_ballots(points: Indices, n: int, targets: Vector, n_classes: int) -> Ballots:
+    """The ballots of rows that lie at these of n points, with these targets or classes from 0."""
+    none = np.empty(0)
+    if n == len(points):
+        values, ones = np.empty(n), np.ones(n, dtype=np.int64)
+        values[points] = targets
+        return Ballots(ones, values, np.arange(n + 1), values, ones, np.zeros(n), points, n_classes)
+    sizes = np.bincount(points)
     if n_classes:
-        keys = twins * n_classes + targets.astype(np.int64)
+        keys = points * n_classes + targets.astype(np.int64)
         keys, of_row, counts = np.unique(keys, return_inverse=True, return_counts=True)
         starts = np.concatenate([[0], np.bincount(keys // n_classes, minlength=n).cumsum()])
         classes = (keys % n_classes).astype(np.float64)
         return Ballots(sizes, none, starts, classes, counts, none, of_row, n_classes)
-    order, starts = buckets(twins, n)
-    of_row, values, others = np.empty(n, dtype=np.int64), targets[order], np.empty(n)
-    of_row[order] = everyone[:n]
+    order, starts = buckets(points, n)
+    of_row, values, others = np.empty_like(order), targets[order], np.empty(len(order))
+    of_row[order] = np.arange(len(order))
     _sum_others(starts, values, others)
-    sums = np.bincount(twins, targets, n).astype(np.float64)
-    return Ballots(sizes, sums, starts, values, np.ones(n, dtype=np.int64), others, of_row, 0)
+    sums = np.bincount(points, targets).astype(np.float64)
+    return Ballots(sizes, sums, starts, values, np.ones_like(order), others, of_row, 0)
 
 
 @kernel
