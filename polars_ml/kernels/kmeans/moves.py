@@ -10,6 +10,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from polars_ml.kernels.arrays import Matrix, Vector
 from polars_ml.kernels.jit import kernel
 from polars_ml.kernels.kmeans.screen import DOUBLE_LANES, screen
+from polars_ml.kernels.kmeans.tally import Labels
 
 CANDIDATES = 4
 
@@ -95,6 +96,7 @@ def descend(
     ratio: float,
     masses: Matrix,
     outcomes: Matrix,
+    labels: Labels,
 ) -> None:
     """Improve each solution by one step of Lloyd's, then up to `sweeps` of Hartigan's method.
 
@@ -102,9 +104,9 @@ def descend(
     also escapes many of Lloyd's fixed points. Rows are tried if their second nearest centre is
     within `ratio`. It stops when a sweep gains no more than `tol` of the inertia.
     Writes each cluster's weight to masses (s, k), and inertia and last gain to outcomes (s, 2).
+    labels (t * lanes) is left with those of the last solution.
     """
     k, d = batch.shape[1], batch.shape[2]
-    labels = np.empty(len(weights), np.int32)
     pulls = np.empty((k, d))
     squares = np.empty((2, DOUBLE_LANES))
     found = np.empty((2, DOUBLE_LANES), np.int32)

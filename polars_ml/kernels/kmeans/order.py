@@ -1,22 +1,29 @@
 """Put clusters in order: by size, or beside those of another solution."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
 
-_EQUAL = 1e-9  # Differences below this share are rounding, and must not decide an order.
+# Differences below this share are rounding, and must not decide an order.
+_EQUAL = 1e-9
 
 
-def by_size(weights: Vector, centres: Matrix, factor: Vector) -> Indices:
+def by_size(weights: Vector, centres: Matrix) -> Indices:
     """The clusters from the heaviest down. Equal ones go by their centres, lowest first."""
     order = (-weights).argsort(kind="stable")
-    ranked = weights[order]
-    apart = ranked[1:] < ranked[:-1] * (1 - _EQUAL)
-    if apart.all():
+    apart = [b < a * (1 - _EQUAL) for a, b in pairwise(weights[order].tolist())]
+    if all(apart):
         return order
-    places = (centres[order] - centres.mean(axis=0)) * factor
-    places = np.round(places / (np.abs(places).max() * _EQUAL + 1e-300))
-    return order[np.lexsort([*places.T[::-1], np.concatenate([[0], apart.cumsum()])])]
+    places = [_ranks(column) for column in centres[order].T[::-1]]
+    return order[np.lexsort([*places, np.cumsum([0, *apart])])]
+
+
+def _ranks(values: Vector) -> Indices:
+    order = values.argsort()
+    steps = np.diff(values[order], prepend=values.min()) > np.ptp(values) * _EQUAL
+    return steps.cumsum()[order.argsort()]
 
 
 def pair_up(ours: Matrix, theirs: Matrix) -> tuple[Indices, Indices]:

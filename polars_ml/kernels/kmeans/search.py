@@ -15,6 +15,7 @@ from polars_ml.kernels.arrays import Indices, Matrix, Vector
 from polars_ml.kernels.kmeans.moves import CANDIDATES, add_centres, descend, merge_centres
 from polars_ml.kernels.kmeans.rows import Span, tracked_share_out
 from polars_ml.kernels.kmeans.screen import DOUBLE_LANES
+from polars_ml.kernels.kmeans.tally import Labels
 from polars_ml.progress import Progress
 from polars_ml.threads import stop_if_cancelled
 
@@ -48,6 +49,12 @@ class Pool(NamedTuple):
         """Some of the solutions. A slice shares their memory."""
         return Pool(self.centres[which], self.masses[which], self.outcomes[which])
 
+    def count_best(self) -> int:
+        """How many of the solutions are as good as the best."""
+        inertia = self.outcomes[:, 0].tolist()
+        near = min(inertia) * (1 + _TOL)
+        return len([value for value in inertia if value <= near])
+
     def fittest(self, count: int) -> "Pool":
         """The best distinct solutions, best first."""
         order = self.outcomes[:, 0].argsort(kind="stable")
@@ -59,12 +66,17 @@ class Pool(NamedTuple):
 class Search:
     """Rows laid out for the kernels of `moves`, as `(x - origin) * factor`."""
 
-    def __init__(self, span: Span, origin: Vector, factor: Vector, max_sweeps: int) -> None:
-        self._origin, self._factor, self._max_sweeps = origin, factor, max_sweeps
-        m, d = span.n, len(factor)
+    def __init__(self, span: Span, factor: Vector, max_sweeps: int) -> None:
+        values, m, d = np.asarray(span.columns), span.n, len(factor)
+        few = values[:, :: m // 5 + 1].copy()
+        few.sort()
+        self._origin = few[:, few.shape[1] // 2]  # Unlike the mean, it is not drawn to an outlier.
+        # Rounded, so that the last digits of a standard deviation never choose between optima.
+        self._factor = (factor.view(np.int64) + (1 << 27) & -(1 << 28)).view(np.float64)
+        self._max_sweeps = max_sweeps
         padded = np.zeros((-(-m // DOUBLE_LANES) * DOUBLE_LANES, d))
         rows = padded[:m]
-        rows[:] = ((span.columns - origin[:, None]) * factor[:, None]).T
+        np.multiply(values - self._origin[:, None], self._factor[:, None], out=rows.T)
         tiles = padded.reshape(-1, DOUBLE_LANES, d).transpose(0, 2, 1).copy()
         weights = np.zeros(len(padded))
         weights[:m] = span.weights if len(span.weights) else 1.0
@@ -87,12 +99,11 @@ class Search:
         self._each(starts, lambda part: self._descend(pool.pick(part), self._max_sweeps))
         return pool
 
-    def polished(self, pool: Pool) -> Matrix:
-        """The best solution's centres once no single row can move, the heaviest first."""
+    def polished(self, pool: Pool) -> tuple[Pool, Labels]:
+        """The best solution once no single row can move, and its labels."""
         first = int(pool.outcomes[:, 0].argmin())
         best = pool.pick(slice(first, first + 1))
-        self._descend(best, self._max_sweeps, thorough=True)
-        return self.to_rows(best.centres[0].take((-best.masses[0]).argsort(kind="stable"), axis=0))
+        return best, self._descend(best, self._max_sweeps, thorough=True)
 
     def evolve(self, pool: Pool, effort: Effort, seed: int) -> Pool:
         """Improve on a pool of local optima. Returns the best distinct solutions, best first."""
@@ -129,7 +140,7 @@ class Search:
         self._each(children.centres, breed)
         return children
 
-    def _each(self, batch: Matrix, work: Callable[[slice], None]) -> None:
+    def _each(self, batch: Matrix, work: Callable[[slice], object]) -> None:
         """Work through a batch: in one call if it is small, else a solution to a thread."""
         count, k, _ = batch.shape
         if count * k * self.work_per_centre < _THREAD_MIN_WORK:
@@ -144,25 +155,20 @@ class Search:
             stop_if_cancelled()
             add_centres(*self._data, batch, start, min(start + step, k), draws, greedy)
 
-    def _descend(self, pool: Pool, sweeps: int, *, thorough: bool = False) -> None:
+    def _descend(self, pool: Pool, sweeps: int, *, thorough: bool = False) -> Labels:
+        """Descend in place. Returns the last solution's labels."""
         centres, masses, outcomes = pool
         k, m = centres.shape[1], len(self._data[1])
         # Hartigan's rule reaches this far between clusters of half the average size.
         tol, ratio = (0.0, np.inf) if thorough else (_TOL, 1 + 4 * k / m)
         step = max(1, _CALL_MAX_WORK // (k * self.work_per_centre))
+        labels = np.empty(len(self._data[2]), np.int32)
         while True:
             stop_if_cancelled()
-            descend(*self._data, centres, min(sweeps, step), tol, ratio, masses, outcomes)
+            descend(*self._data, centres, min(sweeps, step), tol, ratio, masses, outcomes, labels)
             sweeps -= step
             if sweeps <= 0 or (outcomes[:, 1] <= tol * outcomes[:, 0]).all():
-                return
-
-
-def agreement(pool: Pool) -> float:
-    """The share of the solutions that are as good as the best."""
-    inertia = pool.outcomes[:, 0].tolist()
-    near = min(inertia) * (1 + _TOL)
-    return sum(value <= near for value in inertia) / len(inertia)
+                return labels[:m]
 
 
 def _crossed(ranked: Matrix, overlap: int, draws: Matrix) -> Matrix:

@@ -13,10 +13,9 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from polars_ml.kernels.arrays import Matrix, Vector
-from polars_ml.kernels.kmeans.fit import Fitter, Settings
-from polars_ml.kernels.kmeans.lloyd import lloyd
+from polars_ml.kernels.kmeans.fit import Settings, Starter, refine
 from polars_ml.kernels.kmeans.profile import profile_of
-from polars_ml.kernels.kmeans.rows import HeldRows, Rows, Span
+from polars_ml.kernels.kmeans.rows import Rows, Span
 from polars_ml.kernels.kmeans.sampling import Sample, Sampler
 from polars_ml.kernels.kmeans.tally import Tally
 from polars_ml.kernels.moments import Spread
@@ -89,22 +88,22 @@ def first_sample(rows: Rows, spread: Spread, k: int, seed: int) -> Span:
 
 
 def checked(
-    rows: StreamedRows, fitter: Fitter, ks: Sequence[int], settings: Settings, *, profiled: bool
+    rows: StreamedRows, starter: Starter, ks: Sequence[int], settings: Settings, *, profiled: bool
 ) -> tuple[list[tuple[Matrix, Tally]], Sample]:
     """Centres for each of the rising ks with their tallies over all rows, and the second sample."""
     factor = rows.factor
-    solutions = [_on_sample(fitter.whole, factor, fitter.centres(k), settings)[0] for k in ks]
+    solutions = [refine(starter.whole, factor, starter.centres(k), settings)[1] for k in ks]
     size = int(sample_size(len(factor), ks[-1]) * _CHECK_SHARE)
-    sampler = Sampler.from_pilot(size, fitter.whole, solutions[-1], factor, (settings.seed, 4))
+    sampler = Sampler.from_pilot(size, starter.whole, solutions[-1], factor, (settings.seed, 4))
     tallies, parts = rows.survey(solutions, sampler, profiled=profiled)
     found, sample = list(zip(solutions, tallies, strict=True)), Sample.join(parts)
 
     span = sample.span()
-    second = Fitter(span, fitter.origin, factor, ks[-1], settings)
+    second = Starter(span, factor, ks[-1], settings)
     rivals = {}
     for place, k in enumerate(ks):
-        rival, theirs = _on_sample(span, factor, second.centres(k), settings)
-        if theirs < _on_sample(span, factor, solutions[place], settings)[1] * (1 - _WORTH_A_PASS):
+        theirs, rival = refine(span, factor, second.centres(k), settings)
+        if theirs < refine(span, factor, solutions[place], settings)[0] * (1 - _WORTH_A_PASS):
             rivals[place] = rival
     if rivals:
         tallies, _ = rows.survey(list(rivals.values()), profiled=profiled)
@@ -112,10 +111,3 @@ def checked(
             if tally.inertia_at_means(factor) < found[place][1].inertia_at_means(factor):
                 found[place] = rival, tally
     return found, sample
-
-
-def _on_sample(
-    span: Span, factor: Vector, start: Matrix, settings: Settings
-) -> tuple[Matrix, float]:
-    run = lloyd(HeldRows(span, factor, len(start)), start, settings.max_iter, 1e-6, refill=False)
-    return run.centres[(-run.tally.weights).argsort(kind="stable")], run.tally.inertia

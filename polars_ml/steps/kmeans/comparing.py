@@ -8,7 +8,7 @@ import numpy as np
 from polars_ml.data.dataset import Dataset
 from polars_ml.errors import TooFewRowsError
 from polars_ml.kernels.arrays import Matrix, Vector
-from polars_ml.kernels.kmeans.fit import Fitter, Settings
+from polars_ml.kernels.kmeans.fit import Settings, Starter, finish
 from polars_ml.kernels.kmeans.lloyd import lloyd
 from polars_ml.kernels.kmeans.rows import HeldRows, Span
 from polars_ml.kernels.kmeans.sampling import Sampler
@@ -16,7 +16,7 @@ from polars_ml.kernels.kmeans.streamed import STREAMED_TOL, checked
 from polars_ml.kernels.kmeans.tally import Tally
 from polars_ml.kernels.silhouette import silhouettes
 from polars_ml.progress import track
-from polars_ml.steps.kmeans.reading import Units, fitter_for, holds_all, streamed
+from polars_ml.steps.kmeans.reading import Units, holds_all, rows_in_memory, streamed
 
 EXACT_SILHOUETTE_ROWS = 10_000
 _SAMPLED_ROWS, _SAMPLED_ROWS_PER_CLUSTER = 5_000, 20
@@ -33,18 +33,20 @@ class Comparison(NamedTuple):
 def compare(data: Dataset, units: Units, ks: list[int], seed: int) -> Comparison:
     """Fit each of the rising ks as `KMeans` would."""
     counts, settings = sorted({max(ks[0] - 1, 1), *ks, ks[-1] + 1}), Settings(seed=seed)
-    fitter = fitter_for(data, units, counts[-1], settings)
+    starter = Starter(
+        rows_in_memory(data, units, counts[-1], seed), units.factor, counts[-1], settings
+    )
     size = max(_SAMPLED_ROWS, _SAMPLED_ROWS_PER_CLUSTER * ks[-1])
     if holds_all(data, counts[-1]):
-        fits = _fit_held(fitter, counts)
-        scored = fitter.whole
+        fits = _fit_held(starter, units.factor, counts, settings)
+        scored = starter.whole
         if scored.n > max(EXACT_SILHOUETTE_ROWS, size):
             centres, tally = fits[ks[-1]]
             sampler = Sampler.plan(size, tally.weights, tally.inertia, (seed, 5))
             scored = sampler.sample(HeldRows(scored, units.factor, ks[-1]), centres).span()
     else:
         rows = streamed(data, units.factor)
-        found, sample = checked(rows, fitter, counts, settings, profiled=False)
+        found, sample = checked(rows, starter, counts, settings, profiled=False)
         fits = dict(zip(counts, found, strict=True))
         for k in ks:
             if not fits[k][1].counts.all():
@@ -58,11 +60,13 @@ def compare(data: Dataset, units: Units, ks: list[int], seed: int) -> Comparison
     return Comparison(inertia, np.array(means), scored.n)
 
 
-def _fit_held(fitter: Fitter, counts: Sequence[int]) -> dict[int, tuple[Matrix, Tally]]:
+def _fit_held(
+    starter: Starter, factor: Vector, counts: Sequence[int], settings: Settings
+) -> dict[int, tuple[Matrix, Tally]]:
     fits = {}
     for k in track(counts, "ChooseK", len(counts)):
         try:
-            rows, run = fitter.fit(k)
+            rows, run = finish(starter.whole, factor, starter.centres(k), settings)
         except TooFewRowsError:
             if k < counts[-1]:
                 raise

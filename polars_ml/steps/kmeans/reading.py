@@ -8,7 +8,6 @@ import numpy as np
 from polars_ml.data.blocks import Block, read_weights
 from polars_ml.data.dataset import Dataset
 from polars_ml.kernels.arrays import Vector
-from polars_ml.kernels.kmeans.fit import Fitter, Settings
 from polars_ml.kernels.kmeans.rows import Span
 from polars_ml.kernels.kmeans.streamed import StreamedRows, first_sample, sample_size
 from polars_ml.kernels.moments import Moments, reciprocal
@@ -37,7 +36,7 @@ class Units(NamedTuple):
         return float(self.moments.complete.variance(0) @ self.factor**2) * self.moments.n_rows
 
 
-def held(data: Dataset) -> Span:
+def _held(data: Dataset) -> Span:
     """The usable rows of data in memory. Clean columns are not copied."""
     moments = data.moments()
     if moments.n_rows < moments.n_seen or data.features.widths:
@@ -63,15 +62,12 @@ def streamed(data: Dataset, factor: Vector) -> StreamedRows:
 
 
 def holds_all(data: Dataset, k: int) -> bool:
-    """Whether `fitter_for` will hold every row, and not just a sample."""
+    """Whether `rows_in_memory` gives every row, and not just a sample."""
     return data.in_memory or data.moments().n_rows <= sample_size(len(data.features.names), k)
 
 
-def fitter_for(data: Dataset, units: Units, k: int, settings: Settings) -> Fitter:
-    """A fitter of up to k clusters. Streamed data takes one pass."""
-    spread = units.moments.complete
+def rows_in_memory(data: Dataset, units: Units, k: int, seed: int) -> Span:
+    """The usable rows, or of a large stream a sample for k clusters. A stream takes one pass."""
     if data.in_memory:
-        span = held(data)
-    else:
-        span = first_sample(streamed(data, units.factor), spread, k, settings.seed)
-    return Fitter(span, spread.mean, units.factor, k, settings)
+        return _held(data)
+    return first_sample(streamed(data, units.factor), units.moments.complete, k, seed)

@@ -7,7 +7,7 @@ import numpy as np
 from polars_ml.data.dataset import Dataset
 from polars_ml.errors import warn
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
-from polars_ml.kernels.kmeans.fit import LARGE_TOL, Fitter, Settings
+from polars_ml.kernels.kmeans.fit import LARGE_TOL, Settings, Starter, finish
 from polars_ml.kernels.kmeans.lloyd import Run, lloyd
 from polars_ml.kernels.kmeans.order import by_size, pair_up
 from polars_ml.kernels.kmeans.profile import pooled
@@ -15,7 +15,7 @@ from polars_ml.kernels.kmeans.rows import HeldRows, Rows
 from polars_ml.kernels.kmeans.streamed import STREAMED_TOL, checked
 from polars_ml.kernels.kmeans.tally import Labels
 from polars_ml.steps.kmeans.matching import Earlier
-from polars_ml.steps.kmeans.reading import Units, fitter_for, holds_all, streamed
+from polars_ml.steps.kmeans.reading import Units, holds_all, rows_in_memory, streamed
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Solution:
     units: Units
     rows: Rows
     run: Run
-    fitter: Fitter | None  # If there was a search.
+    starter: Starter | None  # If there was a search.
     converged: bool
 
     def __post_init__(self) -> None:
@@ -37,7 +37,7 @@ class Solution:
     def number_by_size(self) -> None:
         """Number the clusters from the heaviest down."""
         # A tied row goes to the lowest number, so a new order can change the sizes in turn.
-        while self._reorder(by_size(self.tally.weights, self.centres, self.units.factor)):
+        while self._reorder(by_size(self.tally.weights, self.centres)):
             pass
 
     def complete_tally(self) -> None:
@@ -73,8 +73,8 @@ class Solution:
     def history(self) -> tuple[Matrix, Vector]:
         """The centres (t, k, d) and inertia (t) from the start to the result, each step a gain."""
         factor, path = self.units.factor, [centres[self._order] for centres in self.run.path[:-1]]
-        if self.fitter is not None:
-            plain = self.fitter.plain_path(len(self.centres))
+        if self.starter is not None:
+            plain = self.starter.plain_path(len(self.centres))
             _, partners = pair_up(
                 *((x - self.centres[0]) * factor for x in (self.centres, plain[-1]))
             )
@@ -106,24 +106,27 @@ def solve(
 ) -> Solution:
     """Search for k centres, or go on from a given start. Warns if it runs out of iterations."""
     rows: Rows
-    tol = settings.tol
+    factor, starter, tally, tol = units.factor, None, None, settings.tol
     if holds_all(data, k):
-        fitter = fitter_for(data, units, k, settings)
-        rows, run = fitter.fit(k, start)
+        whole = rows_in_memory(data, units, k, settings.seed)
+        if start is None:
+            starter = Starter(whole, factor, k, settings)
+            start = starter.centres(k)
+        rows, run = finish(whole, factor, start, settings)
         tol = LARGE_TOL if tol is None else tol
     else:
-        rows, fitter, tally, centres = streamed(data, units.factor), None, None, start
-        if centres is None:
-            fitter = fitter_for(data, units, k, settings)
-            [(centres, tally)], _ = checked(rows, fitter, [k], settings, profiled=True)
+        rows = streamed(data, factor)
+        if start is None:
+            starter = Starter(rows_in_memory(data, units, k, settings.seed), factor, k, settings)
+            [(start, tally)], _ = checked(rows, starter, [k], settings, profiled=True)
         tol = STREAMED_TOL if tol is None else tol
-        run = lloyd(rows, centres, settings.max_iter, tol, tally)
+        run = lloyd(rows, start, settings.max_iter, tol, tally)
     if not (converged := run.converged(tol)):
         warn(
             f"k-means stopped after max_iter={settings.max_iter} without converging: one more "
             f"iteration would lower the inertia by {100 * run.gain:.2g}% or more. Raise `max_iter`."
         )
-    solution = Solution(data, units, rows, run, fitter if start is None else None, converged)
-    if start is None:
+    solution = Solution(data, units, rows, run, starter, converged)
+    if starter is not None:
         solution.number_by_size()
     return solution

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass
+from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
 
@@ -38,6 +39,7 @@ from polars_ml.steps.tables import (
 from polars_ml.kernels.kmeans.crew import kept_threads
 
 if TYPE_CHECKING:
+    from polars_ml.kernels.kmeans.fit import Settings
     from polars_ml.steps.kmeans.solving import Solution
 
 MAX_CLUSTERS = 20_000
@@ -108,30 +110,40 @@ class KMeans(Transformer):
         return tables
 
     def fit_apply(self, data: Dataset) -> list[pl.Series]:
-        solution = self._solve(data, described=self.match is not None)
-        labels = None if self.distance or self.match else solution.labels()
-        if labels is not None:
-            return [pl.Series(self.prefix + "cluster", labels)]
-        factor = solution.units.factor
-        return self._score(data.frame(), data.features, solution.centres, factor, solution.numbers)
+        from polars_ml.steps.kmeans.small import labels_of_small
+
+        labels_only, labels = not (self.distance or self.match), None
+        if labels_only and isinstance(self.init, str):
+            labels = labels_of_small(data, int(self.k), self.standardize, self._settings)
+        if labels is None:
+            solution = self._solve(data, described=self.match is not None)
+            labels = solution.labels() if labels_only else None
+            if labels is None:
+                centres, factor = solution.centres, solution.units.factor
+                return self._score(data.frame(), data.features, centres, factor, solution.numbers)
+        return [pl.Series(self.prefix + "cluster", labels)]
+
+    @cached_property
+    def _settings(self) -> "Settings":
+        from polars_ml.kernels.kmeans.fit import Settings
+
+        return Settings(
+            greedy=not isinstance(self.init, str) or self.init == "k-means++",
+            n_init=int(self.n_init),
+            max_iter=int(self.max_iter),
+            tol=None if self.tol is None else float(self.tol),
+            seed=int(self.seed),
+        )
 
     def _solve(self, data: Dataset, *, described: bool) -> "Solution":
-        from polars_ml.kernels.kmeans.fit import Settings
         from polars_ml.steps.kmeans.reading import Units
         from polars_ml.steps.kmeans.solving import solve
 
         if isinstance(self.match, Earlier):
             self.match.shared(data.inputs.names)
         k, start = int(self.k), self.init.copy() if isinstance(self.init, np.ndarray) else None
-        settings = Settings(
-            greedy=start is not None or self.init == "k-means++",
-            n_init=int(self.n_init),
-            max_iter=int(self.max_iter),
-            tol=None if self.tol is None else float(self.tol),
-            seed=int(self.seed),
-        )
         with kept_threads():
-            solution = solve(data, Units.of(data, k, self.standardize), k, start, settings)
+            solution = solve(data, Units.of(data, k, self.standardize), k, start, self._settings)
             if described:
                 solution.complete_tally()
         if isinstance(self.match, Earlier):
