@@ -37,8 +37,7 @@ _TUNING_ROWS = 8000
 
 def grow_forest(rows: Examples, rng: np.random.Generator, pulse: Pulse) -> tuple[Trees, Trees]:
     """The trees as grown, each on a bootstrap sample of the respondents, and as shrunk."""
-    edges = np.array([_edges(column) for column in rows.values])
-    codes = np.array([e.searchsorted(x) for e, x in zip(edges, rows.values, strict=True)], np.uint8)
+    edges, codes = map(np.array, zip(*parallel_map(_binned, rows.values), strict=True))
     distinct, units = np.unique(rows.units, return_inverse=True)
     tuning = slice(0, None, -(-len(units) // _TUNING_ROWS))
 
@@ -60,8 +59,8 @@ def grow_forest(rows: Examples, rng: np.random.Generator, pulse: Pulse) -> tuple
     return trees, _shrunk(trees, rows.where(is_tuning), np.array(out_of_bag))
 
 
-def _edges(column: NDArray[np.floating]) -> Singles:
-    """Thresholds between neighbouring values, or a choice of them if there are too many."""
+def _binned(column: NDArray[np.floating]) -> tuple[Singles, NDArray[np.uint8]]:
+    """Thresholds between neighbouring values, or a choice of them, and each value's bin."""
     ordered = np.sort(column)
     places = np.flatnonzero(ordered[1:] != ordered[:-1])
     if len(places) >= _BINS:
@@ -76,7 +75,7 @@ def _edges(column: NDArray[np.floating]) -> Singles:
     middle = low + (high - low) / 2
     edges = np.full(_BINS, np.inf, dtype=np.float32)
     edges[: len(places)] = np.where(middle < high, middle, low)
-    return edges
+    return edges, edges.searchsorted(column).astype(np.uint8)
 
 
 def _tree(

@@ -78,6 +78,33 @@ class Trees:
         """The mean of the trees' predictions."""
         return np.concatenate([self.value.take(at).mean(axis=0) for _, at in self.leaves(values)])
 
+    def swapped_averages(
+        self, values: NDArray[np.floating], others: NDArray[np.floating], owners: Indices
+    ) -> Matrix:
+        """The `average` (k, n) with each driver's terms in turn taken from `others`.
+
+        A row changes leaf only where a split sends the two values different ways, so this
+        costs a few descents per tree however many drivers there are.
+        """
+        k, n, rows = owners.max() + 1, values.shape[1], _LEAVES_AT_A_TIME // (2 * len(self.roots))
+
+        def swap(start: int) -> Matrix:
+            part = slice(start, start + rows)
+            both = np.stack([values[:, part].T, others[:, part].T], axis=2, dtype=np.float32)
+            out, forks = np.zeros((len(both), k + 1)), np.zeros((2, k + 1), dtype=np.uint64)
+            tables = self.roots, self.term, self.threshold, self.children, self.value
+            _swap(
+                np.ascontiguousarray(both),
+                owners.astype(np.uint32),
+                *tables,
+                forks,
+                np.zeros(k, dtype=np.uint8),
+                out,
+            )
+            return (out[:, :k] + out[:, k:]) / len(self.roots)
+
+        return np.concatenate(list(parallel_map(swap, range(0, n, rows)))).T
+
     def sums_up(self, amounts: Vector) -> Vector:
         """For each node, the sum of the amounts at and under it."""
         out = amounts.copy()
@@ -149,6 +176,50 @@ def _descend(
                     node = at[i]
                     at[i] = children[node, np.uint64(values[term[node], i] > threshold[node])]
                     moved |= at[i] != node
+
+
+@kernel(_nrt=False)
+def _swap(
+    both: Singles,
+    owners: NDArray[np.uint32],
+    roots: Indices,
+    term: NDArray[np.uint32],
+    threshold: Singles,
+    children: NDArray[np.uint32],
+    value: Vector,
+    forks: NDArray[np.uint64],
+    has_forked: NDArray[np.uint8],
+    out: Matrix,
+) -> None:
+    """Add to out (n, k + 1) each driver's change in the trees' sum, and last the sum itself.
+
+    `both` is (n, p, 2): own and swapped values. `forks` is scratch for drivers and their nodes.
+    """
+    drivers, at = forks[0], forks[1]
+    for root in roots:
+        for i in range(len(both)):
+            row, node, count = both[i], np.uint64(root), np.uint64(0)
+            while children[node, 0] != node:
+                side = np.uint64(row[term[node], 0] > threshold[node])
+                other = np.uint64(row[term[node], 1] > threshold[node])
+                driver = owners[term[node]]
+                # Always written, and kept only if it is the driver's first fork: no branch.
+                drivers[count], at[count] = driver, children[node, other]
+                count += np.uint64((side != other) & (has_forked[driver] == 0))
+                has_forked[driver] |= side != other
+                node = np.uint64(children[node, side])
+            moved = True
+            while moved:
+                moved = False
+                for fork in range(count):
+                    was = at[fork]
+                    seen = row[term[was], np.uint64(owners[term[was]] == drivers[fork])]
+                    at[fork] = children[was, np.uint64(seen > threshold[was])]
+                    moved |= at[fork] != was
+            for fork in range(count):
+                out[i, drivers[fork]] += value[at[fork]] - value[node]
+                has_forked[drivers[fork]] = 0
+            out[i, len(has_forked)] += value[node]
 
 
 @kernel(_nrt=False)

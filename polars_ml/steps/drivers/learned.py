@@ -25,7 +25,6 @@ _FOLDS = 5
 _SCORED_ROWS = 10_000  # Folds are held out in turn until this many rows have been.
 _SHUFFLES = 500_000  # Rows × drivers × repeats.
 _MOST_REPEATS = 10
-_SHUFFLED_VALUES = 1 << 20
 
 
 def sample_size(n_segments: int, n_terms: int) -> int:
@@ -160,19 +159,14 @@ class Study:
         quantiles = (
             ((rng.permutation(n) + 0.5) / n + np.arange(repeats)[:, None]) / repeats
         ).ravel()
+        others = np.empty((len(test.values), n * repeats), dtype=test.values.dtype)
+        for driver in range(k):
+            own = self._owners == driver
+            others[own] = _at_quantiles(test.values[own], test.weights, quantiles)
         repeated = np.tile(test.values, repeats)
-        errors, step = np.empty(k), max(1, min(_SHUFFLED_VALUES // repeated.size, 16))
-        for first in range(0, k, step):
-            pulse()
-            drivers = range(first, min(k, first + step))
-            shuffled = np.tile(repeated, len(drivers)).reshape(len(repeated), len(drivers), -1)
-            for place, driver in enumerate(drivers):
-                own = self._owners == driver
-                shuffled[own, place] = _at_quantiles(test.values[own], test.weights, quantiles)
-            predicted = trained.predict(shuffled.reshape(len(repeated), -1))
-            squares = (predicted.reshape(len(drivers), repeats, n) - test.target) ** 2
-            errors[first : first + step] = squares.mean(axis=1) @ test.weights
-        return errors
+        predicted = trained.predict_swapped(repeated, others, self._owners, pulse)
+        squares = (predicted.reshape(k, repeats, n) - test.target) ** 2
+        return np.asarray(squares.mean(axis=1) @ test.weights)
 
     def results(self, model: str) -> tuple[float, dict[str, Vector | None]]:
         """A model's R² on the scored rows, and its methods' values."""
@@ -187,7 +181,7 @@ class Study:
 
 def _at_quantiles(values: NDArray[Any], weights: Vector, quantiles: Vector) -> NDArray[Any]:
     """The rows of values (terms, n) that stand at these quantiles of the weighted population."""
-    order = np.lexsort(values)
+    order = np.lexsort(values) if len(values) > 1 else values[0].argsort()
     reached = weights[order].cumsum()
     return values.take(order[reached.searchsorted(quantiles * reached[-1])], axis=1)
 

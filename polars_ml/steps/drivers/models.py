@@ -3,24 +3,42 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from polars_ml import config
-from polars_ml.kernels.arrays import Vector
+from polars_ml.kernels.arrays import Indices, Matrix, Vector
 from polars_ml.kernels.importance.pulse import Pulse
 from polars_ml.kernels.importance.training import Examples
+
+Terms: TypeAlias = NDArray[np.floating]  # (p, n)
 
 
 @dataclass(frozen=True)
 class Trained:
     """What the methods ask of a model."""
 
-    predict: Callable[[NDArray[np.floating]], Vector]  # From terms (p, n).
+    predict: Callable[[Terms], Vector]
     # Each term's gain from splits, on rows that are or are not held out. None without trees.
     gains: Callable[[Examples, bool], Vector | None] = lambda rows, held_out: None
+    shortcut: Callable[[Terms, Terms, Indices], Matrix] | None = None
+
+    def predict_swapped(
+        self, values: Terms, others: Terms, owners: Indices, pulse: Pulse
+    ) -> Matrix:
+        """The predictions (k, n) with each driver's terms in turn taken from `others`."""
+        if self.shortcut is not None:
+            return self.shortcut(values, others, owners)
+        swapped, out = values.copy(), []
+        for driver in range(owners.max() + 1):
+            pulse()
+            own = owners == driver
+            swapped[own] = others[own]
+            out.append(self.predict(swapped))
+            swapped[own] = values[own]
+        return np.array(out)
 
 
 def train_built_in(model: str, rows: Examples, rng: np.random.Generator, pulse: Pulse) -> Trained:
@@ -41,7 +59,7 @@ def train_built_in(model: str, rows: Examples, rng: np.random.Generator, pulse: 
     def gains(rows: Examples, held_out: bool) -> Vector:
         return shrunk.forest_gains(rows) if held_out else grown.training_gains(len(rows.values))
 
-    return Trained(shrunk.average, gains)
+    return Trained(shrunk.average, gains, shrunk.swapped_averages)
 
 
 def train_estimator(template: Any, rows: Examples, rng: np.random.Generator) -> Trained:
@@ -67,7 +85,7 @@ def train_estimator(template: Any, rows: Examples, rng: np.random.Generator) -> 
         estimator.fit(inputs[drawn], target[drawn])
     estimator.set_params(**dict.fromkeys(jobs, 1))
 
-    def predict(values: NDArray[np.floating]) -> Vector:
+    def predict(values: Terms) -> Vector:
         if rows.is_binary:
             return np.asarray(estimator.predict_proba(values.T)[:, -1])
         return np.asarray(estimator.predict(values.T)).ravel()
