@@ -75,6 +75,16 @@ def test_a_biplot_samples_the_complete_rows_of_a_query():
     assert "sample of 6,000 of 1,200,000 rows" in subtitle(chart)
 
 
+def test_a_biplots_sample_is_uniform_over_sorted_rows():
+    frame = pl.DataFrame(
+        {"a": np.linspace(-1, 1, 2_000_000), "b": np.resize([-0.1, 0.1], 2_000_000)}
+    )
+
+    points = layers(frame.ml.fit(pml.PCA(2)).plot.biplot(frame), "point")[0]
+
+    assert np.histogram(points["x"], 5, (-1, 1))[0] == pytest.approx([1000] * 5, abs=110)
+
+
 def test_a_biplots_long_labels_do_not_overlap():
     frame = blobs(QUESTIONS, 200, 4)
 

@@ -1,5 +1,5 @@
 """Charts of a model's tables, drawn with Altair."""
 
-from polars_ml.plots.methods import MissingExtraError, Plots
+from polars_ml.plots.methods import Plots
 
-__all__ = ["MissingExtraError", "Plots"]
+__all__ = ["Plots"]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from polars_ml.data.arguments import whole_number
-from polars_ml.errors import InputError, PolarsMLError
+from polars_ml.errors import InputError, MissingExtraError
 from polars_ml.plots.stage import Frame, Stage
 from polars_ml.steps.base import Fitted
 
@@ -48,10 +48,6 @@ _NEEDS = {
     "class_coefficients": 'pml.LatentClass("chosen", 3)',
     "class_selection": 'pml.LatentClass("chosen", [1, 2, 3])',
 }
-
-
-class MissingExtraError(PolarsMLError, ImportError):
-    """A library of the `plot` extra is not installed."""
 
 
 class _Model(Protocol):
@@ -294,7 +290,4 @@ def _require(*modules: str) -> None:
         try:
             import_module(name)
         except ImportError as error:
-            raise MissingExtraError(
-                f"charts need the `plot` extra, but {name!r} cannot be imported",
-                'run `pip install ".[plot]"` in a clone of polars_ml.',
-            ) from error
+            raise MissingExtraError("`model.plot`", "plot") from error

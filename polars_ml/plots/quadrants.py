@@ -59,7 +59,7 @@ def importance_performance(stage: Stage, method: str | None, segment: object, to
             ),
         ]
         if not named and place == columns - 1:
-            layers.append(_key(key, canvas))
+            layers.append(_key(key))
         return {"layer": layers, **canvas.size}
 
     left_out = len(found.labels) - n_drivers
@@ -109,12 +109,10 @@ def _quadrants(canvas: Canvas, part: pl.DataFrame) -> list[alt.Chart]:
     return layers
 
 
-def _key(key: pl.DataFrame, canvas: Canvas) -> alt.Chart:
+def _key(key: pl.DataFrame) -> alt.Chart:
     lines = key.select(line=pl.format("{}. {}", "n", "name"), top=(pl.col("n") - 0.5) * _KEY_LINE)
     return (  # type: ignore[no-any-return]
         alt.Chart(lines)
-        .mark_text(align="left")
-        .encode(
-            x=alt.value(canvas.width + 20), y=alt.value(alt.ExprRef("datum.top")), text="line:N"
-        )
+        .mark_text(align="left", dx=20)
+        .encode(x=alt.value("width"), y=alt.value(alt.ExprRef("datum.top")), text="line:N")
     )

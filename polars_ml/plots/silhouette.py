@@ -57,7 +57,7 @@ def silhouette(stage: Stage, frame: Frame, max_points: int) -> Layers:
         .mark_rule(color=INK, strokeDash=[5, 4])
         .encode(x=x),
         captions.mark_text(align="right").encode(x=alt.value(-8), text="label:N"),
-        captions.mark_text(align="left").encode(x=alt.value(_WIDTH + 8), text="text:N"),
+        captions.mark_text(align="left", dx=8).encode(x=alt.value("width"), text="text:N"),
     ]
     title = heading(
         "Silhouette by cluster",

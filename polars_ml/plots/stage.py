@@ -100,10 +100,13 @@ class Stage:
         pool = _Pool(most)
         rng, seen = np.random.default_rng(0), 0
         for raw in track(self._batches(frame, also), "plot"):
-            keys, seen = rng.random(raw.height), seen + raw.height
-            if group is None:  # Only groups make it worth a look at rows that cannot be drawn.
-                wanted = np.flatnonzero(keys < pool.threshold())
-                raw, keys = raw[wanted], keys[wanted]
+            seen += raw.height
+            # Without groups to count, only rows whose keys could be drawn are worth a look.
+            threshold = pool.threshold() if group is None else 1.0
+            if threshold < 1:
+                count = rng.binomial(raw.height, threshold)
+                raw = raw[np.sort(rng.choice(raw.height, count, replace=False))]
+            keys = threshold * rng.random(raw.height)
             given = self.given(raw)
             labels = self._complete(given) if group is None else group(given)
             pool.add(raw, keys, labels)
