@@ -81,6 +81,7 @@ def _real_data() -> tuple[pl.DataFrame, pl.DataFrame]:
     wine, diabetes = load_wine(), load_diabetes(scaled=False)
     wines = pl.DataFrame(wine.data, schema=wine.feature_names, orient="row")
     patients = pl.DataFrame(diabetes.data, schema=_PATIENT_COLUMNS, orient="row")
+    patients = patients.drop("cholesterol", "ldl")  # Both nearly follow from the other lipids.
     return wines.with_row_index("wine_id", 1), patients.with_columns(progression=diabetes.target)
 
 

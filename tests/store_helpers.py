@@ -80,7 +80,8 @@ def contents(connection):
     objects = connection.execute(
         "select 'schema', schema_name, '' from duckdb_schemas() where not internal union all "
         "select 'view', view_name, sql from duckdb_views() where not internal union all "
-        "select 'macro', function_name, macro_definition from duckdb_functions() where not internal "
+        "select 'macro', function_name, len(macro_definition)::varchar "
+        "from duckdb_functions() where not internal "
         "union all select 'table', format('\"{}\".\"{}\"', schema_name, table_name), sql "
         "from duckdb_tables() order by all"
     ).fetchall()

@@ -158,7 +158,7 @@ def test_the_greatest_as_of_is_the_latest_and_the_same_one_is_replaced(store):
         return store.sql("from segments").height, store.load("segments").steps[1].step.k, distance
 
     march = save(2, date(2026, 3, 1))
-    february = save(3, "2026-02-01")
+    february = save(3, "2026-02")
     assert shown() == (20, 2, 1)
 
     again = save(4, datetime(2026, 3, 1, 2, tzinfo=timezone(timedelta(hours=2))))
@@ -260,6 +260,8 @@ def test_sql_takes_parameters_and_returns_any_ordinary_result(store):
     )
     with pytest.raises(pml.StoreError, match="no_such_view"):
         store.sql("from no_such_view")
+    with pytest.raises(pml.StoreError, match="too late"):
+        store.sql("select if(range = 5_000_000, error('too late'), 0) from range(6_000_000)")
 
 
 BAD_CALLS = {

@@ -17,7 +17,7 @@ from polars_ml.store.frames import Connection, value_of
 
 Mode = Literal["read", "write", "create"]
 
-_BYTES_PER_THREAD = 160e6
+_BYTES_PER_THREAD = 80e6
 _BYTES_PER_COLUMN = 2e6  # Two row groups of doubles.
 
 # Threads share a process's hold on a file, so among themselves they take turns by these.
@@ -101,8 +101,8 @@ class Database:
         except duckdb.Error as error:
             raise self._explained(error) from error
         except RuntimeError as error:
-            if isinstance(error.__cause__, KeyboardInterrupt):  # DuckDB's form of Ctrl-C.
-                raise error.__cause__ from None
+            if str(error) == "Query interrupted":  # DuckDB's form of Ctrl-C.
+                raise KeyboardInterrupt from None
             raise
 
     def _explained(self, error: Exception) -> StoreError:

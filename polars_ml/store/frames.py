@@ -7,11 +7,11 @@ from uuid import uuid4
 
 import polars as pl
 
-from polars_ml.errors import InputError
+from polars_ml.errors import InputError, StoreError
 from polars_ml.scoring_sql.text import folded, identifier
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+    from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 Connection: TypeAlias = "DuckDBPyConnection"
 
@@ -86,15 +86,25 @@ def fetch(connection: Connection, query: str, params: object = None) -> pl.DataF
     names = _distinct(relation.columns)
     intervals = [str(dtype) == "INTERVAL" for dtype in relation.types]
     if names == relation.columns and not any(intervals):
-        return pl.DataFrame(relation)
+        return _collect(connection, relation)
     items = (
         f"{f'epoch_us(#{j + 1})' if intervals[j] else f'#{j + 1}'} as {identifier(name)}"
         for j, name in enumerate(names)
     )
-    frame = pl.DataFrame(relation.project(", ".join(items)))
+    frame = _collect(connection, relation.project(", ".join(items)))
     return frame.with_columns(
         series.cast(pl.Duration("us")) for j, series in enumerate(frame) if intervals[j]
     )
+
+
+def _collect(connection: Connection, relation: "DuckDBPyRelation") -> pl.DataFrame:
+    try:
+        return pl.DataFrame(relation)
+    except pl.exceptions.ComputeError as error:  # The query failed after its first rows.
+        raise StoreError(str(error).removeprefix("got external error: ")) from error
+    except RuntimeError:
+        connection.interrupt()  # After Ctrl-C, DuckDB's other threads would run on to the end.
+        raise
 
 
 def _distinct(names: list[str]) -> list[str]:

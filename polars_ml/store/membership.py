@@ -101,10 +101,9 @@ def _refuse_changed_keys(connection: Connection, source: str, saved: str, key: l
         problem = f"key column {name!r} is {new}, but was saved as {old}"
         if _family(new) != _family(old):
             raise InputError(problem, "cast it to the type that it had when the run was saved.")
+        changed = f"try_cast(try_cast({column} as {old}) as {new}) is distinct from {column}"
         lost = rows_of(
-            connection,
-            f"select {column}::varchar from {source} "
-            f"where try_cast(try_cast({column} as {old}) as {new}) is distinct from {column} limit 1",
+            connection, f"select {column}::varchar from {source} where {changed} limit 1"
         )
         if lost:
             raise InputError(

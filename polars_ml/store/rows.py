@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -23,12 +24,12 @@ from polars_ml.steps.latent_class import LatentClass
 _ROW_GROUP = 122_880  # DuckDB writes a whole row group straight to the file, and in parallel.
 _NUMPY_INTEGERS = (pl.Int64, pl.Int32, pl.UInt64, pl.UInt32)
 _READ_VALUES = 1_500_000  # Polars keeps several batches in flight, so they are small.
-_WRITE_VALUES = 6_000_000
+_WRITE_VALUES = 3_000_000
 
 
 def key_columns(key: object) -> list[str]:
     """The `key` argument as a list of names, empty for None."""
-    names = [] if key is None else list(key) if isinstance(key, list | tuple) else [key]
+    names: list[Any] = [] if key is None else list(key) if isinstance(key, list | tuple) else [key]
     if not all(isinstance(name, str) for name in names):
         raise InputError(f"`key` must be a column's name or a list of names, got {key!r}")
     for name in names:
@@ -159,7 +160,7 @@ def _outputs(steps: Sequence[Fitted]) -> list[str]:
     """
     if not any(fitted.outputs for fitted in steps):
         raise InputError(
-            f"{type(steps[-1].step).__name__} gives no result per row, so there are no rows to save",
+            f"{type(steps[-1].step).__name__} gives no result per row, so there are none to save",
             "leave out `rows` and `key`. Its tables are saved in any case.",
         )
     added: list[str] = []

@@ -1,6 +1,7 @@
 """Runs: each a model's options and tables, written, read back and removed."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import UTC, date, datetime
@@ -13,6 +14,8 @@ from polars_ml.scoring_sql.text import identifier, literal, literals
 from polars_ml.steps.base import Fitted, Step
 from polars_ml.store.frames import Connection, fetch, insert, rows_of, value_of
 from polars_ml.version import __version__
+
+_MONTH = re.compile(r"\d{4}-\d\d")
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ def moment_of(as_of: object) -> datetime | None:
     )
     if isinstance(as_of, str):
         try:
-            as_of = datetime.fromisoformat(as_of)
+            as_of = datetime.fromisoformat(f"{as_of}-01" if _MONTH.fullmatch(as_of) else as_of)
         except ValueError:
             raise refusal from None
     if isinstance(as_of, datetime):

@@ -4,23 +4,19 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import date
-from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from polars_ml.data.arguments import whole_number
-from polars_ml.errors import InputError, StoreError, quoted, warn
+from polars_ml.errors import InputError, StoreError, quoted
 from polars_ml.model import Model
-from polars_ml.scoring_sql import has_sql
-from polars_ml.scoring_sql.text import folded
-from polars_ml.steps.base import Step
-from polars_ml.store import files, membership, migrations, runs, views
+from polars_ml.store import checks, files, membership, migrations, runs, views
 from polars_ml.store.catalog import Catalog
 from polars_ml.store.database import Database, Mode, in_transaction, transaction
 from polars_ml.store.frames import Connection, fetch
-from polars_ml.store.rows import Rows, clustering_of, key_columns
+from polars_ml.store.rows import Rows, key_columns
 from polars_ml.store.runs import Run
 
 if TYPE_CHECKING:
@@ -61,7 +57,7 @@ class Store:
         read_only: bool = False,
         timeout: float = 60.0,
     ) -> None:
-        if not isinstance(timeout, Real) or not timeout >= 0:
+        if not isinstance(timeout, int | float) or not timeout >= 0:
             raise InputError(f"`timeout` must be 0 or more seconds, got {timeout!r}")
         self._database = Database(_place(path_or_connection), float(timeout))
         self._read_only = read_only
@@ -94,42 +90,32 @@ class Store:
             the greatest is the latest. A run without one ranks by the time it was saved.
         """
         self._require_writable("save")
-        _check_name(name)
-        _check_model(model)
+        checks.check_name(name)
+        checks.check_model(model)
         keys, moment, macro = key_columns(key), runs.moment_of(as_of), views.macro_query(model)
         scored = None if rows is None else Rows(model, rows, keys)
-        with self._open("create") as (connection, before):
+        with self._open("create") as (connection, before), transaction(connection):
             catalog = Catalog(connection)
-            _require_own_spelling(before, name)
+            checks.require_own_spelling(before, name)
             migrations.require_room(catalog)
-            views.require_free_names(catalog, name, view=bool(scored), macro=bool(macro))
-            with self._frugal(connection, scored), transaction(connection):
+            views.require_free_names(catalog, name, view=True, macro=bool(macro))
+            with self._frugal(connection, scored):
                 staged = None if scored is None else membership.stage(connection, scored)
-                migrations.migrate(connection, migrations.version_of(connection))
-                same = [r for r in before if moment and (r.model, r.as_of) == (name, moment)]
-                runs.remove(connection, same)
-                run_id = runs.add(connection, name, model, moment, keys)
-                if staged and scored:
-                    membership.assign(connection, run_id, staged, scored)
-                after = runs.all_runs(connection)
-                latest = runs.runs_of(after, name)[0]
-                if latest.run_id == run_id:
-                    views.put_rows_view(connection, catalog, name, latest)
-                    views.put_macro(catalog, name, macro)
-                if scored or any(run.rows_table for run in before if run.model == name):
-                    views.put_membership(catalog, after)
-        if rows is None and clustering_of(model):
-            warn(
-                f"no membership was stored for {name!r}, only the model. To store who is in "
-                'which cluster, pass `rows` and `key`, as in `rows=customers, key="customer_id"`.'
-            )
-        if macro is None and has_sql(model.steps):
-            _warn_of_no_macro(name, model)
-        if latest.run_id != run_id and (moment is None) != (latest.as_of is None):
-            warn(
-                f"run {run_id} is not the latest of {name!r}; run {latest.run_id} is. A run without "
-                "`as_of` ranks by the time it was saved, so give `as_of` to every run or to none."
-            )
+            # Only now that no check can fail is the store made, or a run replaced.
+            migrations.migrate(connection, migrations.version_of(connection))
+            own = [run for run in before if run.model == name]
+            runs.remove(connection, [run for run in own if moment and run.as_of == moment])
+            run_id = runs.add(connection, name, model, moment, keys)
+            if staged and scored:
+                membership.assign(connection, run_id, staged, scored)
+            after = runs.all_runs(connection)
+            latest, saved = (runs.pick(runs.runs_of(after, name), i) for i in (None, run_id))
+            if saved == latest:
+                views.put_rows_view(connection, catalog, name, latest)
+                views.put_macro(catalog, name, macro)
+            if any(run.rows_table for run in [*own, saved]):
+                views.put_membership(catalog, after)
+        checks.warn_of_surprises(model, saved, latest, has_macro=bool(macro))
         return run_id
 
     def score(
@@ -233,8 +219,7 @@ class Store:
             migrations.version_of(connection)
             if in_transaction(connection):
                 raise StoreError("cannot publish inside a transaction", "commit it first.")
-            with self._database.frugal(connection, columns=20):
-                files.publish(connection, _resolved(path))
+            files.publish(connection, _resolved(path))
 
     @contextmanager
     def _open(self, mode: Mode) -> Iterator[tuple[Connection, list[Run]]]:
@@ -272,39 +257,6 @@ def _resolved(path: str | os.PathLike[str]) -> Path:
     return Path(path).expanduser().resolve()
 
 
-def _check_name(name: object) -> None:
-    if not isinstance(name, str) or not name.strip() or "\0" in name:
-        shown = repr(name) if isinstance(name, str) else type(name).__name__
-        raise InputError(
-            f"`name` must be text that can name a view, got {shown}",
-            'put it first, as in `store.save("segments", model)`.',
-        )
-    if folded(name) in migrations.reserved_names():
-        raise InputError(
-            f"{name!r} is the name of one of the store's own views", "use another for the model."
-        )
-
-
-def _check_model(model: object) -> None:
-    if not isinstance(model, Model):
-        steps = f"pml.{model!r}" if isinstance(model, Step) else "pml.Standardize(), pml.KMeans(3)"
-        raise InputError(
-            f"`model` must be a fitted Model, got {type(model).__name__}",
-            f"fit one with `model = frame.ml.fit({steps})`, then call "
-            '`store.save(name, model, rows=frame, key="id")`.',
-        )
-
-
-def _require_own_spelling(known: Sequence[Run], name: str) -> None:
-    for run in known:
-        if run.model != name and folded(run.model) == folded(name):
-            raise StoreError(
-                f"{name!r} differs only by case from the saved model {run.model!r}, and SQL "
-                "cannot tell their views apart",
-                f"write {run.model!r} to add a run to that model, or use another name.",
-            )
-
-
 def _show_instead(connection: Connection, catalog: Catalog, name: str, left: list[Run]) -> None:
     """Turn a model's view and macro to the latest of the runs that a delete leaves."""
     run = left[0] if left else None
@@ -312,10 +264,3 @@ def _show_instead(connection: Connection, catalog: Catalog, name: str, left: lis
     views.require_free_names(catalog, name, view=bool(run and run.rows_table), macro=bool(macro))
     views.put_rows_view(connection, catalog, name, run)
     views.put_macro(catalog, name, macro)
-
-
-def _warn_of_no_macro(name: str, model: Model) -> None:
-    try:
-        model.to_sql(name)
-    except InputError as error:
-        warn(f"{name!r} was saved without its scoring macro: {error}")
