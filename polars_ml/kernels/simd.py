@@ -1,9 +1,10 @@
 """Vectors of numbers for numba kernels, for loops whose running sums must stay in registers.
 
 LLVM vectorizes an innermost loop well, but never an outer one. A `Lanes` value is a generic
-LLVM vector a few registers long, which compiles on any processor. It supports `+`, `-` and `*`.
+LLVM vector a few registers long, which compiles on any processor. It supports `+ - * /`.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,11 @@ from numba.extending import intrinsic, models, overload, register_model
 # list of features, so cached code never meets another width.
 VECTOR_BYTES = 256 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 64
 DOUBLES, SINGLES = VECTOR_BYTES // 8, VECTOR_BYTES // 4
+
+_LOG_TWO = (
+    0.693145751953125,
+    1.4286068203094173e-06,
+)  # The first has few bits, so n times it is exact.
 
 
 class Lanes(types.Type):  # type: ignore[misc]
@@ -117,6 +123,35 @@ def sqrt(_: Any, a: Any) -> Any:
 
 
 @_operation
+def exp(_: Any, a: Any) -> Any:
+    """The exponentials of float64 lanes between -700 and 700, to about the last digit."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        def each(value: float) -> Any:
+            return ir.Constant(values[0].type, [value] * a.count)
+
+        def times_plus(*operands: Any) -> Any:
+            return _call(builder, "fmuladd", a, operands)
+
+        # x = n log 2 + r. The added constant rounds n, and leaves 2**n's exponent in the low bits.
+        rounder = each(1.5 * 2.0**52 + 1023)
+        shifted = times_plus(values[0], each(1 / math.log(2)), rounder)
+        n, rest = builder.fsub(shifted, rounder), values[0]
+        for part in _LOG_TWO:
+            rest = times_plus(n, each(-part), rest)
+        series = each(1 / math.factorial(13))
+        for power in range(12, -1, -1):
+            series = times_plus(series, rest, each(1 / math.factorial(power)))
+        integers = ir.VectorType(ir.IntType(64), a.count)
+        bits = builder.shl(
+            builder.bitcast(shifted, integers), ir.Constant(integers, [52] * a.count)
+        )
+        return builder.fmul(series, builder.bitcast(bits, values[0].type))
+
+    return a(a), generate
+
+
+@_operation
 def total(_: Any, a: Any) -> Any:
     """The sum of the lanes."""
 
@@ -199,3 +234,4 @@ def _define(symbol: Any, instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_ml.kernels.arrays import Matrix, Vector
-from polars_ml.kernels.logit.likelihood import Panel, Point, block_diagonal, evaluate
+from polars_ml.kernels.logit.likelihood import Point, block_diagonal, evaluate
+from polars_ml.kernels.logit.panel import Panel
 from polars_ml.progress import Progress
 
 EXACT, ROUGH = 1e-10, 1e-3  # The gain in log-likelihood that a further step would promise.

@@ -6,11 +6,12 @@ import numpy as np
 
 from polars_ml.kernels.arrays import Mask, Matrix, Vector
 from polars_ml.kernels.logit.likelihood import Point, block_diagonal
+from polars_ml.kernels.logit.panel import Sets
+from polars_ml.threads import parallel_map
 
 _COLLINEAR = 1e-11
 _FLAT = 1e-6  # Information, for features of unit variance: a standard error above 1,000.
 _INVOLVED = 1e-3
-_BAND_VALUES = 1 << 18
 
 
 class Basis(NamedTuple):
@@ -25,32 +26,29 @@ class Basis(NamedTuple):
         return parameters[:, :-1] @ self.turn.T / self.scale
 
 
-def whiten(gaps: Matrix) -> Basis:
-    """Rewrite gaps (rows, d) in a basis that frees the search of units and of outliers."""
-    d = gaps.shape[1]
-    scale = np.array([_typical(gaps[:, f]) for f in range(d)])
+def whiten(sets: Sets) -> Basis:
+    """A basis that frees the search of units, of correlations and of outliers."""
+    typical = np.array(list(parallel_map(lambda span: _typical(sets.gaps(span)), sets.spans)))
+    scale, d = _typical(typical.T), len(sets.columns)
     if not scale.all():
         return Basis(scale, np.eye(d), np.zeros(d, dtype=bool))
-    step, cross = max(1, _BAND_VALUES // d), np.zeros((d, d))
-    bands = [gaps[start : start + step] for start in range(0, len(gaps), step)]
-    for band in bands:
-        band /= scale
-        tamed = band / np.maximum(1.0, np.abs(band).max(axis=1, keepdims=True) / 100)
-        cross += tamed.T @ tamed
+
+    def products(span: tuple[int, int]) -> Matrix:
+        gaps = sets.gaps(span) / scale[:, None]
+        gaps /= np.maximum(1.0, np.abs(gaps).max(axis=0) / 100)
+        return gaps @ gaps.T
+
+    cross = sum(parallel_map(products, sets.spans), np.zeros((d, d)))
     size = np.sqrt(cross.diagonal())
     values, vectors = np.linalg.eigh(cross / size / size[:, None])
-    collinear = _involved(vectors[:, values < _COLLINEAR])
-    turn = vectors / np.sqrt(np.maximum(values, _COLLINEAR) / len(gaps)) / size[:, None]
-    for band in bands:
-        band[:] = band @ turn
-    return Basis(scale, turn, collinear)
+    turn = vectors / np.sqrt(np.maximum(values, _COLLINEAR) / len(sets.others)) / size[:, None]
+    return Basis(scale, turn, _involved(vectors[:, values < _COLLINEAR]))
 
 
-def _typical(gaps: Vector) -> float:
-    for sample in (gaps[:: len(gaps) // 10_000 + 1], gaps):
-        if len(sizes := np.abs(sample[sample != 0])):
-            return float(np.median(sizes))
-    return 0.0
+def _typical(values: Matrix) -> Vector:
+    """About the median size of each row's values that are not 0; 0 if all are."""
+    sizes = (np.abs(row[row != 0]) for row in values)
+    return np.array([np.median(x[:: len(x) // 1000 + 1]) if len(x) else 0.0 for x in sizes])
 
 
 def _involved(directions: Matrix) -> Mask:

@@ -4,56 +4,17 @@ Parameters are a (classes, d + 1) array: each class's coefficients, then the log
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
 from polars_ml.kernels.jit import kernel
+from polars_ml.kernels.logit.panel import Panel, Tiles
+from polars_ml.kernels.simd import DOUBLES, exp, fma, larger, load, repeat, splat, store, total
 from polars_ml.threads import parallel_map, stop_if_cancelled
 
-_TASK_VALUES = 1 << 19
 _NEGLIGIBLE = 1e-15  # A posterior below this adds nothing to the derivatives.
-
-
-@dataclass(frozen=True)
-class Panel:
-    """The alternatives that were not chosen, by occasion, and the occasions by person."""
-
-    gaps: Matrix  # (rows, d): each alternative's features less those of the chosen one.
-    occasions: Indices  # Where each occasion's rows start, and where the last one's end.
-    persons: Indices  # The same for each person's occasions.
-
-    @property
-    def n_persons(self) -> int:
-        """The number of independent units."""
-        return len(self.persons) - 1
-
-    @cached_property
-    def spans(self) -> list[tuple[int, int]]:
-        """Ranges of persons, each with a moderate number of rows."""
-        marks = np.arange(0, len(self.gaps), max(1, _TASK_VALUES // self.gaps.shape[1]))
-        cuts = np.unique([*np.searchsorted(self.occasions[self.persons], marks), self.n_persons])
-        return list(zip(cuts[:-1].tolist(), cuts[1:].tolist(), strict=True))
-
-    @cached_property
-    def longest(self) -> int:
-        """The most rows that one person has."""
-        return int(np.diff(self.occasions[self.persons]).max())
-
-    def of_persons(self, kept: Indices) -> Self:
-        """The panel of some of the persons."""
-        occasions, persons = _ranges(self.persons, kept)
-        rows, starts = _ranges(self.occasions, occasions)
-        return type(self)(self.gaps[rows], starts, persons)
-
-
-def _ranges(starts: Indices, kept: Indices) -> tuple[Indices, Indices]:
-    """The members of the kept ranges, and where each range starts among them."""
-    sizes = np.diff(starts)[kept]
-    new = np.concatenate([[0], sizes.cumsum()])
-    return np.arange(new[-1]) + np.repeat(starts[kept] - new[:-1], sizes), new
 
 
 @dataclass(frozen=True)
@@ -64,8 +25,7 @@ class Point:
     loglik: float
     gradient: Matrix
     # (classes, d + 1, d + 1): the information if classes were known. The logits get n * share on
-    # the diagonal alone, which pins down their common shift and changes no contrast. Only the
-    # lower triangles are filled.
+    # the diagonal alone, which pins down their common shift and changes no contrast.
     complete: Matrix
     missing: Matrix  # The information lost by not knowing them, over all parameters.
     log_posterior: Matrix  # (persons, classes)
@@ -103,133 +63,152 @@ def _log_shares(parameters: Matrix) -> Vector:
 
 def evaluate(panel: Panel, parameters: Matrix, tilt: Matrix | None = None) -> Point:
     """The likelihood and its derivatives. tilt (persons, classes) adds to the log priors."""
-    (n_classes, width), log_shares = parameters.shape, _log_shares(parameters)
-    logs = np.empty((panel.n_persons, n_classes))
+    log_shares, logs = _log_shares(parameters), np.empty((panel.n_persons, len(parameters)))
     logs[:] = log_shares if tilt is None else log_shares + tilt
 
-    def part(span: tuple[int, int]) -> tuple[float, Matrix, Matrix, Matrix]:
+    def part(task: tuple[Tiles, tuple[int, int]]) -> tuple[float, Matrix, Matrix, Matrix]:
         stop_if_cancelled()
-        gradient, complete = np.zeros(parameters.shape), np.zeros((n_classes, width, width))
-        missing = np.zeros((parameters.size, parameters.size))
-        loglik = _add_persons(
-            panel.gaps, panel.occasions, panel.persons[span[0] : span[1] + 1], parameters,
-            logs[span[0] : span[1]], np.empty((n_classes, panel.longest)),
-            np.empty((n_classes + 2, width)), gradient, complete, missing,
-        )  # fmt: skip
-        return loglik, gradient, complete, missing
+        return _of_span(task[0], parameters, logs[slice(*task[1])])
 
-    parts = map(part, panel.spans) if len(panel.spans) == 1 else parallel_map(part, panel.spans)
+    run = parallel_map if len(panel.tiles) > 1 else map
+    parts = run(part, zip(panel.tiles, panel.sets.spans, strict=True))
     loglik, gradient, complete, missing = next(parts)
     for more in parts:
         loglik, gradient = loglik + more[0], gradient + more[1]
         complete, missing = complete + more[2], missing + more[3]
     complete[:, -1, -1] = panel.n_persons * np.exp(log_shares)
     gradient[:, -1] -= complete[:, -1, -1]
-    return Point(
-        parameters, loglik, gradient, complete, np.tril(missing) + np.tril(missing, -1).T, logs
-    )
+    return Point(parameters, loglik, gradient, complete, missing, logs)
 
 
-@kernel(_nrt=False, fastmath={"reassoc", "contract"})
-def _add_persons(
-    gaps: Matrix,
-    occasions: Indices,
-    persons: Indices,
+def _of_span(
+    tiles: Tiles, parameters: Matrix, logs: Matrix
+) -> tuple[float, Matrix, Matrix, Matrix]:
+    """These persons' part of the sums. It turns logs (persons, classes) into log posteriors."""
+    (n_classes, width), n = parameters.shape, len(logs)
+    chances, posterior = np.empty((n_classes, len(tiles.gaps), DOUBLES)), np.ones(logs.shape)
+    scores, complete = np.zeros((n, n_classes, width)), np.zeros((n_classes, width, width))
+    room = np.empty((tiles.starts[1] + 2, width, DOUBLES))
+    loglik = _both(tiles, parameters, logs, posterior, chances, room, scores, complete)
+    scores[..., -1] = 1.0
+    # The information lost is the posterior covariance of the scores (Louis 1982).
+    weighted = scores * posterior[..., None]
+    within, flat = weighted.transpose(1, 2, 0) @ scores.transpose(1, 0, 2), weighted.reshape(n, -1)
+    return loglik, within[:, -1].copy(), complete, block_diagonal(within) - flat.T @ flat
+
+
+@kernel(_nrt=False)
+def _both(
+    tiles: Tiles,
     parameters: Matrix,
     logs: Matrix,
+    posterior: Matrix,
     chances: Matrix,
+    room: Matrix,
     scores: Matrix,
-    gradient: Matrix,
     complete: Matrix,
-    missing: Matrix,
 ) -> float:
-    """Add these persons' derivatives, and turn logs (persons, classes) from prior to posterior.
-
-    chances (classes, a person's rows) and scores (classes + 2, d + 1) are room to work in.
-    """
-    n_classes, width = parameters.shape
-    loglik = 0.0
-    for p in range(len(persons) - 1):
-        own, log = occasions[persons[p] : persons[p + 1] + 1], logs[p]
-        top, total = -np.inf, 0.0
-        for c in range(n_classes):
-            log[c] += _choose(gaps, own, parameters[c], chances[c])
-            top = max(top, log[c])
-        for c in range(n_classes):
-            total += np.exp(log[c] - top)
-        total = top + np.log(total)
-        loglik += total
-        for c in range(n_classes):
-            log[c] -= total
-        for c in range(n_classes):
-            weight, score = np.exp(log[c]), scores[c]
-            if not weight > _NEGLIGIBLE:
-                continue
-            _differentiate(gaps, own, chances[c], weight, score, scores[-1], complete[c])
-            for f in range(width):
-                gradient[c, f] += weight * score[f]
-            for b in range(c + 1):
-                # The posterior covariance of the indicators of classes c and b.
-                other = np.exp(log[b])
-                spread = weight * ((b == c) - other)
-                if other > _NEGLIGIBLE and abs(spread) > _NEGLIGIBLE:
-                    for f in range(width):
-                        row = missing[c * width + f, b * width :]
-                        for g in range(width):
-                            row[g] += spread * score[f] * scores[b, g]
+    # One call: on a small panel, winning back the GIL takes as long as either half.
+    loglik = _expect(tiles, parameters, logs, posterior, chances, room[0])
+    _differentiate(tiles, chances, posterior, room, scores, complete)
     return loglik
 
 
-@kernel(_nrt=False, forceinline=True, fastmath={"reassoc", "contract"})
-def _choose(gaps: Matrix, occasions: Indices, coefficients: Vector, chances: Vector) -> float:
-    """Write the probabilities of one person's rows, and return the log of that of the choices."""
-    log, product, first = 0.0, 1.0, occasions[0]
-    for t in range(len(occasions) - 1):
-        rows, own = gaps[occasions[t] : occasions[t + 1]], chances[occasions[t] - first :]
-        top = 0.0
-        for j in range(len(rows)):
-            utility = 0.0
-            for f in range(rows.shape[1]):
-                utility += rows[j, f] * coefficients[f]
-            own[j], top = utility, max(top, utility)
-        shift = top if top > 200.0 else 0.0
-        total = np.exp(-shift) if shift else 1.0
-        for j in range(len(rows)):
-            own[j] = np.exp(own[j] - shift)
-            total += own[j]
-        for j in range(len(rows)):
-            own[j] *= 1.0 / total
-        log, product = log - shift, product * total
-        if product > 1e150:  # One logarithm serves many occasions.
-            log, product = log - np.log(product), 1.0
-    return float(log - np.log(product))
+@kernel(_nrt=False)
+def _expect(
+    tiles: Tiles, parameters: Matrix, logs: Matrix, posterior: Matrix, chances: Matrix, room: Matrix
+) -> float:
+    """Write the slots' probabilities and the persons' posteriors, and return the likelihood.
+
+    Until the end, posterior (ones at first) multiplies up each person's denominators, so that
+    one logarithm serves many occasions.
+    """
+    (n_classes, width), slots = parameters.shape, len(tiles.gaps)
+    zero, lowest = splat(0.0), splat(-300.0)  # Any lower, and products would turn subnormal.
+    for t in range(len(tiles.starts) - 1):
+        first, last, owners = tiles.starts[t], tiles.starts[t + 1], tiles.owners[t * DOUBLES :]
+        for c in range(n_classes):
+            top = zero
+            for s in range(first, last):
+                utility = load(tiles.gaps, (s * width + width - 1) * DOUBLES)
+                for f in range(width - 1):
+                    gap = load(tiles.gaps, (s * width + f) * DOUBLES)
+                    utility = fma(gap, repeat(parameters, c * width + f), utility)
+                store(chances, (c * slots + s) * DOUBLES, utility)
+                top = larger(utility, top)
+            denominator = exp(larger(lowest, zero - top))
+            for at in range((c * slots + first) * DOUBLES, (c * slots + last) * DOUBLES, DOUBLES):
+                odds = exp(larger(lowest, load(chances, at) - top))
+                store(chances, at, odds)
+                denominator = denominator + odds
+            share = splat(1.0) / denominator
+            for at in range((c * slots + first) * DOUBLES, (c * slots + last) * DOUBLES, DOUBLES):
+                store(chances, at, load(chances, at) * share)
+            store(room, 0, top)
+            store(room, DOUBLES, denominator)
+            for lane in range(min(DOUBLES, len(owners))):
+                p = np.uint64(owners[lane])
+                logs[p, c] -= room[0, lane]
+                posterior[p, c] *= room[1, lane]
+                if posterior[p, c] > 1e250:
+                    logs[p, c] -= np.log(posterior[p, c])
+                    posterior[p, c] = 1.0
+    loglik = 0.0
+    for person in range(len(logs)):
+        log, weights, most, summed = logs[person], posterior[person], -np.inf, 0.0
+        for c in range(n_classes):
+            log[c] -= np.log(weights[c])
+            most = max(most, log[c])
+        for c in range(n_classes):
+            weights[c] = np.exp(log[c] - most)
+            summed += weights[c]
+        own = most + np.log(summed)
+        loglik += own
+        for c in range(n_classes):
+            log[c] -= own
+            weights[c] = 0.0 if weights[c] < _NEGLIGIBLE else weights[c] / summed
+    return loglik
 
 
-@kernel(_nrt=False, forceinline=True, fastmath={"reassoc", "contract"})
+@kernel(_nrt=False)
 def _differentiate(
-    gaps: Matrix,
-    occasions: Indices,
-    chances: Vector,
-    weight: float,
-    score: Vector,
-    mean: Vector,
-    information: Matrix,
+    tiles: Tiles, chances: Matrix, posterior: Matrix, room: Matrix, scores: Matrix, complete: Matrix
 ) -> None:
-    """Write one person's score in one class, and add to the information's lower triangle."""
-    d, first = gaps.shape[1], occasions[0]
-    for f in range(d + 1):
-        score[f] = f == d
-    for t in range(len(occasions) - 1):
-        rows, own = gaps[occasions[t] : occasions[t + 1]], chances[occasions[t] - first :]
-        for f in range(d):
-            mean[f] = 0.0
-        for j in range(len(rows)):
-            for f in range(d):
-                part = own[j] * rows[j, f]
-                mean[f] += part
+    """Add to scores (persons, classes, d + 1), and to each class's weighted information.
+
+    room is (the most slots + 2, d + 1, DOUBLES): posteriors, mean gaps, then weighted gaps.
+    """
+    n_classes, width, _ = complete.shape
+    slots, means, rest = len(tiles.gaps), width * DOUBLES, 2 * width * DOUBLES
+    for t in range(len(tiles.starts) - 1):
+        first, last, owners = tiles.starts[t], tiles.starts[t + 1], tiles.owners[t * DOUBLES :]
+        base, size, used = (
+            first * width * DOUBLES,
+            (last - first) * width,
+            min(DOUBLES, len(owners)),
+        )
+        for c in range(n_classes):
+            for lane in range(DOUBLES):
+                room[0, 0, lane] = posterior[np.uint64(owners[lane]), c] if lane < used else 0.0
+            weight = load(room, 0)
+            if total(weight) == 0.0:
+                continue
+            for f in range(width - 1):
+                mean = splat(0.0)
+                for s in range(last - first):
+                    at, chance = (s * width + f) * DOUBLES, (c * slots + first + s) * DOUBLES
+                    part = load(chances, chance) * load(tiles.gaps, base + at)
+                    store(room, rest + at, part * weight)
+                    mean = mean + part
+                store(room, means + f * DOUBLES, mean)
+                pull = splat(0.0) - mean * weight
                 for g in range(f + 1):
-                    information[f, g] += weight * part * rows[j, g]
-        for f in range(d):
-            score[f] -= mean[f]
-            for g in range(f + 1):
-                information[f, g] -= weight * mean[f] * mean[g]
+                    product = pull * load(room, means + g * DOUBLES)
+                    for at in range(0, size * DOUBLES, width * DOUBLES):
+                        gap = load(tiles.gaps, base + at + g * DOUBLES)
+                        product = fma(load(room, rest + at + f * DOUBLES), gap, product)
+                    complete[c, f, g] = complete[c, g, f] = complete[c, f, g] + total(product)
+            for lane in range(used):
+                p = np.uint64(owners[lane])
+                for f in range(width - 1):
+                    scores[p, c, f] -= room[1, f, lane]

@@ -7,7 +7,8 @@ import numpy as np
 
 from polars_ml.kernels.arrays import Matrix
 from polars_ml.kernels.logit.climb import EXACT, ROUGH, climb
-from polars_ml.kernels.logit.likelihood import Panel, Point
+from polars_ml.kernels.logit.likelihood import Point
+from polars_ml.kernels.logit.panel import Panel
 from polars_ml.progress import Progress
 from polars_ml.threads import parallel_map
 
@@ -28,10 +29,11 @@ def best_mixture(
     persons, and the best few solutions are finished on all.
     """
     rng = np.random.default_rng([seed, n_classes])
-    size = max(_SAMPLE_PERSONS, panel.n_persons * _SAMPLE_ROWS // len(panel.gaps))
+    size = max(_SAMPLE_PERSONS, panel.n_persons * _SAMPLE_ROWS // len(panel.sets.others))
     sample = panel
     if 2 * size < panel.n_persons:
-        sample = panel.of_persons(np.sort(rng.choice(panel.n_persons, size, replace=False)))
+        kept = np.sort(rng.choice(panel.n_persons, size, replace=False))
+        sample = Panel.of(panel.sets.of_persons(kept), panel.turn)
 
     def run(trials: Iterable[Callable[[], Point]]) -> list[Point]:
         points = []
@@ -98,7 +100,7 @@ def _doubts(panel: Panel, point: Point) -> list[tuple[int, int]]:
     A person pulls their class toward them, which then holds them there, so some maxima differ
     by a single person. What the pull gains grows with the square of their occasions.
     """
-    logs, occasions = point.log_posterior, np.diff(panel.persons)
+    logs, occasions = point.log_posterior, np.diff(panel.sets.persons)
     second = np.argsort(logs, axis=1)[:, -2]
     nearness = logs[np.arange(len(logs)), second] / occasions**2
     persons = np.argsort(-nearness, kind="stable")[:_DOUBTFUL]

@@ -79,7 +79,7 @@ def build_tree(rows: Matrix, points: Indices, factor: Vector, k: int) -> Tree:
 
 def _leaf_size(d: int, k: int) -> int:
     """The most points in a leaf: the less that boxes can prune, the fewer are worth testing."""
-    return max(2 * k, min(2048, 6 * d * d), 96)
+    return max(2 * k, min(2048, 14 * d * d), 128)
 
 
 def _aligned(shape: tuple[int, int, int]) -> NDArray[np.float32]:

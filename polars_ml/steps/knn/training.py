@@ -71,9 +71,12 @@ class Training:
     def tables(self, name: str) -> Tables:
         """The tables from which `from_tables` makes this again."""
         features = pl.Series(self.rows.ravel()).reshape(self.rows.shape).arr.to_list()
-        values, nulls = pl.Series(self.targets.copy()), pl.repeat(None, len(features), eager=True)
-        index, value = (nulls, values) if self.classes is None else (values, nulls)
-        rows = [features, index.cast(INDEX), value.cast(REAL)]
+        index, value = (pl.Series(dtype=dtype).clear(len(features)) for dtype in (INDEX, REAL))
+        if self.classes is None:
+            value = pl.Series(self.targets.copy())
+        else:
+            index = pl.Series(self.targets.astype(np.int32))
+        rows = [features, index, value]
         dtype = target.type_as_text(self.dtype)
         tables = {
             "knn_rows": pl.DataFrame(dict(zip(KNN_ROWS, rows, strict=True))),
@@ -114,8 +117,8 @@ def read_rows(
     kept = np.ones(frame.height, dtype=bool) if usable is None else usable.copy()
 
     def copy(batch: tuple[int, ColumnViews]) -> None:
-        part, values = slice(batch[0] * step, (batch[0] + 1) * step), np.asarray(batch[1])
-        rows[part] = values.T
+        part = slice(batch[0] * step, (batch[0] + 1) * step)
+        values = np.stack(list(batch[1]), out=rows[part].T)
         if (complete := complete_rows(values, features.names)) is not None:
             kept[part] &= complete
 

@@ -37,15 +37,6 @@ class Choices:
         """The number of alternatives on each occasion."""
         return np.diff(self.occasions)
 
-    def gaps(self) -> Matrix:
-        """The features of the rows that were not chosen, less those of the rows that were."""
-        others = np.delete(self.rows, self.chosen)
-        chosen = self.rows[self.chosen].repeat(self.sizes - 1)
-        gaps = np.empty((len(others), len(self.columns)))
-        for f, column in enumerate(self.columns):
-            gaps[:, f] = column[others] - column[chosen]
-        return gaps
-
     def log_probabilities(self, coefficients: Matrix) -> Matrix:
         """The log of each row's probability (classes, rows) under coefficients (classes, d)."""
         starts, sizes = self.occasions[:-1], self.sizes

@@ -72,14 +72,16 @@ def solve(
     """The best solution found for each count of classes."""
     from polars_ml.kernels.logit.climb import EXACT, climb
     from polars_ml.kernels.logit.inference import whiten
-    from polars_ml.kernels.logit.likelihood import Panel
+    from polars_ml.kernels.logit.panel import Panel, Sets
     from polars_ml.kernels.logit.starts import best_mixture
 
     _refuse_too_many(counts[-1], len(names), len(choices.persons) - 1)
     starts = choices.occasions - np.arange(len(choices.occasions))
-    panel = Panel(choices.gaps(), starts, choices.persons)
-    basis = whiten(panel.gaps)
+    chosen, others = choices.rows[choices.chosen], np.delete(choices.rows, choices.chosen)
+    sets = Sets(choices.columns, chosen, others, starts, choices.persons)
+    basis = whiten(sets)
     _refuse_unidentified(basis, names)
+    panel = Panel.of(sets, basis.turn / basis.scale[:, None])
     with Progress("LatentClass") as progress:
         pooled, finished = climb(panel, np.zeros((1, len(names) + 1)), EXACT, progress=progress)
         plain = _solution(pooled, finished, basis)
