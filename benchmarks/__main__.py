@@ -40,6 +40,9 @@ def report(area, place, job):
         print(f"| {job.name} | {job.input} | failed |\n{child.stderr[-2000:]}", flush=True)
         return False
     found = json.loads(child.stdout.splitlines()[-1])
+    if "skipped" in found:
+        print(f"| {job.name} | {job.input} | skipped: {found['skipped']} |", flush=True)
+        return None
     peer, seconds = min(found["peers"].items(), key=lambda item: item[1])
     ratio = seconds / found["ours"]
     memory = f"{found['peak'] / 1e6:,.0f} MB"
@@ -81,6 +84,7 @@ def main():
         if options.suite in ("all", job.suite)
         and all(word in f"{job.name} {job.input}" for word in options.words)
     ]
+    met = [outcome for outcome in met if outcome is not None]
     print(f"\n{sum(met)} of {len(met)} jobs met their Must.")
     return 0 if met and all(met) else 1
 

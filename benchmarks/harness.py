@@ -15,6 +15,10 @@ _MOST_RUNS = 15
 Clock = Callable[[Any], float]
 
 
+class Skip(Exception):
+    """Raised by a job's setup when this machine lacks its peer or its data."""
+
+
 @dataclass
 class Contest:
     """Calls that do the same work, each from a Polars frame to a Polars frame."""
@@ -42,7 +46,10 @@ class Job:
 
 def run(job: Job) -> dict[str, Any]:
     """Check the answers, then take each side's best time. A slow peer runs only once."""
-    contest = job.setup()
+    try:
+        contest = job.setup()
+    except Skip as reason:
+        return {"skipped": str(reason)}
     ours, peak = _with_peak_memory(contest.ours)
     first = {name: _timed(call, contest.seconds.get(name)) for name, call in contest.peers.items()}
     note = contest.check(ours, {name: result for name, (result, _) in first.items()})

@@ -6,11 +6,11 @@ module-level pool both fail under concurrent calls or in a forked child.
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import Any, TypeVar
 
 from polars_ml import config
@@ -54,12 +54,68 @@ def _pooled(function: Callable[[T], R], items: Iterator[T], threads: int) -> Ite
         for item in items:
             waiting.append(pool.submit(function, item))
             if len(waiting) > 2 * threads:
-                yield waiting.popleft().result()
+                yield _result(waiting.popleft())
         while waiting:
-            yield waiting.popleft().result()
+            yield _result(waiting.popleft())
     finally:
         cancelled.set()
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def kept_threads() -> Iterator[None]:
+    """Let this thread's `share_out` calls reuse their helpers, which start only when needed."""
+    outermost = not hasattr(_worker, "helpers")
+    if outermost:
+        _worker.helpers = []
+    try:
+        yield
+    finally:
+        if outermost:
+            for pool in vars(_worker).pop("helpers"):
+                pool.shutdown()
+
+
+def share_out(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`parallel_map` for rounds of a millisecond: the caller works too, and no task is queued."""
+    threads = 1 if hasattr(_worker, "cancelled") else min(config.thread_count(), len(items))
+    if threads < 2:
+        return list(parallel_map(function, items))
+    results: dict[int, R] = {}
+    places, cancelled = count(), threading.Event()
+
+    def work() -> None:
+        _worker.cancelled = cancelled
+        try:
+            while not cancelled.is_set() and (place := next(places)) < len(items):
+                results[place] = function(items[place])
+        except CancelledError:
+            pass  # Another thread has failed, and its error is the one to raise.
+        except BaseException:
+            cancelled.set()
+            raise
+        finally:
+            del _worker.cancelled
+
+    with kept_threads(), single_threaded_blas():
+        if not _worker.helpers:
+            _worker.helpers.append(ThreadPoolExecutor(config.thread_count() - 1))
+        helping = [_worker.helpers[0].submit(work) for _ in range(threads - 1)]
+        try:
+            work()
+            for future in helping:
+                _result(future)
+        finally:
+            cancelled.set()
+            wait(helping)
+    return [results[place] for place in range(len(items))]
+
+
+def _result(future: Future[R]) -> R:
+    """Wait in short spells, since Ctrl-C does not always wake a thread that waits without end."""
+    while not future.done():
+        wait([future], timeout=0.1)
+    return future.result()
 
 
 def stop_if_cancelled() -> None:

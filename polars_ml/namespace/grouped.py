@@ -1,7 +1,10 @@
 """Fit a step inside an expression: once for the column, or once for each group."""
 
 import threading
+import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +15,9 @@ from polars_ml.errors import TooFewRowsError, each_warning_once, warn
 from polars_ml.steps.base import Transformer
 from polars_ml.steps.planning import plan
 from polars_ml.threads import single_threaded_blas
+
+_SMALL_GROUP_VALUES = 8192
+_fitting_small_groups = threading.RLock()
 
 
 class GroupFit:
@@ -53,7 +59,8 @@ class GroupFit:
 
     def _fit(self, column: pl.Series) -> pl.DataFrame:
         frame = column.struct.unnest() if self._is_struct else column.to_frame(self._name)
-        with each_warning_once(self._warnings), single_threaded_blas():
+        is_small = len(column) * len(self._plan.features.names) <= _SMALL_GROUP_VALUES
+        with _turn() if is_small else single_threaded_blas(), each_warning_once(self._warnings):
             try:
                 outputs = self._step.fit_apply(self._plan.dataset_of(frame))
                 self._step.check_promise(self._outputs, outputs)
@@ -64,6 +71,21 @@ class GroupFit:
         if self._in_place:
             return self._step.attach(frame, self._plan.features, outputs)
         return frame_of(outputs)
+
+
+@contextmanager
+def _turn() -> Iterator[None]:
+    """Let one thread at a time fit small groups.
+
+    Such fits are mostly Python, and threads that pass the GIL back and forth take twice as long
+    as one. A waiting thread naps rather than queues, so the working one is left to carry on.
+    """
+    while not _fitting_small_groups.acquire(blocking=False):
+        time.sleep(0.002)
+    try:
+        yield
+    finally:
+        _fitting_small_groups.release()
 
 
 def _on_all_fields(step: Transformer, schema: Schema) -> Transformer:
