@@ -1,12 +1,14 @@
 """Find the highest of a mixture's many maxima: random starts, then moves from the best."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from polars_ml.kernels.arrays import Matrix
-from polars_ml.kernels.logit.climb import EXACT, ROUGH, climb
+from polars_ml.kernels.arrays import Indices, Matrix
+from polars_ml.kernels.logit.climb import explore, finish
 from polars_ml.kernels.logit.likelihood import Point
 from polars_ml.kernels.logit.panel import Panel
 from polars_ml.progress import Progress
@@ -16,8 +18,10 @@ _SAMPLE_ROWS, _SAMPLE_PERSONS = 60_000, 1_000
 _FINALISTS = 3
 _DOUBTFUL = 12
 _MOST_ROUNDS = 10
-_ROUGH_STEPS = 100
 _BETTER = 0.01
+_STACK_WORK = 6_000_000
+
+_Task: TypeAlias = Callable[[], list[Point]]
 
 
 def best_mixture(
@@ -35,38 +39,43 @@ def best_mixture(
         kept = np.sort(rng.choice(panel.n_persons, size, replace=False))
         sample = Panel.of(panel.sets.of_persons(kept), panel.turn)
 
-    def run(trials: Iterable[Callable[[], Point]]) -> list[Point]:
-        points = []
-        for point in parallel_map(lambda trial: trial(), trials):
-            points = _distinct([*points, point])
-            progress.advance()
+    def run(tasks: list[_Task]) -> list[Point]:
+        points: list[Point] = []
+        for reached in parallel_map(lambda task: task(), tasks):
+            points = _distinct(points + reached)
+            progress.advance(len(reached))
         return points
 
-    starts = (_random_start(pooled, n_classes, rng) for _ in range(n_init))
-    found = run(partial(_rough, sample, start) for start in starts)
+    starts = np.array([_random_start(pooled, n_classes, rng) for _ in range(n_init)])
+    found = run(_tasks(explore, sample, starts, n_classes))
     for _ in range(_MOST_ROUNDS):
         best = found[0]
-        moves = [partial(_rough, sample, start) for start in _regroupings(best, rng)]
-        moves += [partial(_moved, sample, best, *move) for move in _doubts(sample, best)]
-        found = _distinct(found + run(moves))
+        tasks = _tasks(explore, sample, _regroupings(best, rng), n_classes)
+        tasks += _tasks(partial(_moved, best), sample, _doubts(sample, best), n_classes)
+        found = _distinct(found + run(tasks))
         if found[0].loglik < best.loglik + _BETTER:
             break
     if sample is not panel:
-        found = run(partial(_rough, panel, point.parameters, 0.1) for point in found)
-    return climb(panel, found[0].parameters, EXACT, damping=1e-4, progress=progress)
+        found = run([partial(explore, panel, point.parameters[None], 0.1) for point in found])
+    return finish(panel, found[0].parameters, 1e-4, progress)
+
+
+def _tasks(
+    climb: Callable[[Panel, Any], list[Point]], panel: Panel, items: NDArray[Any], n_classes: int
+) -> list[_Task]:
+    """The climbs from these items, several to a task if each is little work."""
+    work = len(panel.sets.others) * panel.turn.size * n_classes
+    size = int(np.clip(_STACK_WORK // work, 1, 10))
+    return [partial(climb, panel, items[at : at + size]) for at in range(0, len(items), size)]
 
 
 def _distinct(points: list[Point]) -> list[Point]:
     """The highest few that differ, highest first."""
     kept: list[Point] = []
-    for point in sorted(points, key=lambda point: -point.loglik):
+    for point in sorted(points, key=lambda point: -float(point.loglik)):
         if not kept or point.loglik < kept[-1].loglik - _BETTER:
             kept.append(point)
     return kept[:_FINALISTS]
-
-
-def _rough(panel: Panel, start: Matrix, damping: float = 1.0) -> Point:
-    return climb(panel, start, ROUGH, damping=damping, most_steps=_ROUGH_STEPS)[0]
 
 
 def _random_start(pooled: Matrix, n_classes: int, rng: np.random.Generator) -> Matrix:
@@ -81,7 +90,7 @@ def _random_start(pooled: Matrix, n_classes: int, rng: np.random.Generator) -> M
     return start
 
 
-def _regroupings(point: Point, rng: np.random.Generator) -> list[Matrix]:
+def _regroupings(point: Point, rng: np.random.Generator) -> Matrix:
     """Starts in which one class is given up, and another is split in two."""
     n_classes, width = point.parameters.shape
     pairs = [(a, b) for a in range(n_classes) for b in range(n_classes) if a != b]
@@ -91,10 +100,10 @@ def _regroupings(point: Point, rng: np.random.Generator) -> list[Matrix]:
         push[-1], start[split, -1] = 0.0, start[split, -1] - np.log(2)
         start[dropped], start[split] = start[split] + push, start[split] - push
         starts.append(start)
-    return starts
+    return np.array(starts)
 
 
-def _doubts(panel: Panel, point: Point) -> list[tuple[int, int]]:
+def _doubts(panel: Panel, point: Point) -> Indices:
     """The persons who most nearly belong to another class, each with that class.
 
     A person pulls their class toward them, which then holds them there, so some maxima differ
@@ -104,13 +113,13 @@ def _doubts(panel: Panel, point: Point) -> list[tuple[int, int]]:
     second = np.argsort(logs, axis=1)[:, -2]
     nearness = logs[np.arange(len(logs)), second] / occasions**2
     persons = np.argsort(-nearness, kind="stable")[:_DOUBTFUL]
-    return [(int(person), int(second[person])) for person in persons if occasions[person] > 1]
+    return np.stack([persons, second[persons]], axis=1)[occasions[persons] > 1]
 
 
-def _moved(panel: Panel, point: Point, person: int, to: int) -> Point:
-    """The maximum reached by holding a person in another class for a while."""
-    tilt = np.zeros(point.log_posterior.shape)
-    tilt[person] = -1e4
-    tilt[person, to] = 0.0
-    held, _ = climb(panel, point.parameters, ROUGH, tilt=tilt, damping=0.3, most_steps=3)
-    return _rough(panel, held.parameters, 0.1)
+def _moved(point: Point, panel: Panel, moves: Indices) -> list[Point]:
+    """The maxima reached by holding a person in another class for a while."""
+    tilt, each = np.zeros((len(moves), *point.log_posterior.shape)), np.arange(len(moves))
+    tilt[each, moves[:, 0]] = -1e4
+    tilt[each, moves[:, 0], moves[:, 1]] = 0.0
+    held = explore(panel, point.parameters[None].repeat(len(moves), axis=0), 0.3, tilt, steps=3)
+    return explore(panel, np.array([point.parameters for point in held]), 0.1)

@@ -70,7 +70,7 @@ def solve(
     choices: Choices, names: list[str], counts: list[int], n_init: int, seed: int
 ) -> list[Solution]:
     """The best solution found for each count of classes."""
-    from polars_ml.kernels.logit.climb import EXACT, climb
+    from polars_ml.kernels.logit.climb import finish
     from polars_ml.kernels.logit.inference import whiten
     from polars_ml.kernels.logit.panel import Panel, Sets
     from polars_ml.kernels.logit.starts import best_mixture
@@ -83,7 +83,7 @@ def solve(
     _refuse_unidentified(basis, names)
     panel = Panel.of(sets, basis.turn / basis.scale[:, None])
     with Progress("LatentClass") as progress:
-        pooled, finished = climb(panel, np.zeros((1, len(names) + 1)), EXACT, progress=progress)
+        pooled, finished = finish(panel, np.zeros((1, len(names) + 1)), 1.0, progress)
         plain = _solution(pooled, finished, basis)
         if plain.errors.runaway.any():
             raise InputError(
@@ -108,7 +108,8 @@ def _solution(point: "Point", finished: bool, basis: "Basis") -> Solution:
     point = point.reordered(order)
     members = np.bincount(point.log_posterior.argmax(axis=1), minlength=len(order))
     errors = standard_errors(point, basis)
-    return Solution(point.loglik, point.shares, coefficients[order], errors, members, finished)
+    loglik = float(point.loglik)
+    return Solution(loglik, point.shares, coefficients[order], errors, members, finished)
 
 
 def _refuse_too_many(n_classes: int, d: int, n_persons: int) -> None:
