@@ -145,7 +145,11 @@ def test_the_learned_models_need_a_few_rows():
         ({"x0": 1 / ROW}, {"by": "wave"}, "'x0' holds infinity"),
         ({"y": pl.col("y") * 1e200}, {}, "'y' holds values too large"),
         ({"w": -pl.col("w")}, {"weights": "w"}, "weights column 'w' holds -"),
-        ({"y": pl.when(ROW < 5).then("y")}, {}, "terms, of which there are 5.*but 5 of 400"),
+        (
+            {"y": pl.when(ROW < 5).then("y")},
+            {},
+            "more rows than terms, so at least 6, but 5 of 400",
+        ),
         ({"x0": pl.lit(None, pl.Float64)}, {"by": "wave"}, "'x0' is missing in 400"),
         ({"x0": pl.format("town {}", ROW)}, {}, "'x0' has at least 400 levels"),
         ({"wave": pl.concat_list("wave")}, {"by": "wave"}, "`by` column 'wave' is List"),
@@ -175,3 +179,41 @@ def test_the_rules_for_a_default_choice_apply():
         synthetic().ml.standardize("x0").ml.key_drivers("y")
     with pytest.raises(pml.InputError, match="no rows"):
         synthetic().clear().ml.key_drivers("y", [*xs(), "region"], by="wave")
+
+
+@pytest.mark.parametrize(
+    ("size", "options", "message"),
+    [
+        ((10_001, 1), {"by": "row", "methods": "linear"}, "10,001 values; the limit is 10,000"),
+        ((1_001, 1), {"by": "row"}, "at most 1,000 segments"),
+        ((700, 300), {"by": "row"}, "segments × terms²"),
+        ((3, 2_501), {}, "2,501 terms"),
+        ((400, 301), {"at_least": 0, "logistic": True}, "at most 300 terms"),
+        ((2000, 100), {"at_least": 0, "logistic": True, "bootstrap": 5000}, "would need"),
+        ((4000, 500), {"bootstrap": 100_000}, "100,000 resamples of 4,000 rows"),
+        ((900, 360), {"groups": {f"g{j}": xs(360)[j::30] for j in range(30)}}, "exact LMG of 30"),
+    ],
+)
+def test_work_past_a_limit_is_refused(size, options, message):
+    frame = synthetic(*size).with_row_index("row")
+
+    with pytest.raises(pml.LimitError, match=message):
+        frame.ml.key_drivers("y", xs(size[1]), **options)
+
+
+@pytest.mark.parametrize(
+    ("label", "options"),
+    [
+        ("LMG", {"methods": "lmg"}),
+        ("Bootstrap", {"methods": "pearson", "bootstrap": 10}),
+        ("Logistic fits", {"methods": "lmg", "at_least": 0, "logistic": True}),
+        ("Learned models", {"methods": "nn_permutation"}),
+    ],
+)
+def test_long_work_shows_progress(monkeypatch, capsys, label, options):
+    monkeypatch.setattr("polars_ml.progress._DELAY_SECONDS", -1)
+
+    with pml.Config(progress=True):
+        synthetic().ml.key_drivers("y", xs(), **options)
+
+    assert label in capsys.readouterr().err

@@ -275,6 +275,14 @@ def test_at_least_makes_a_top_box_and_keeps_gaps():
     assert_frame_equal(ours, boxed.ml.key_drivers("y", xs(), methods="linear"))
 
 
+def test_a_float32_answer_reaches_the_threshold_that_it_was_written_as():
+    frame = synthetic().with_columns(pl.col("y").round(1))
+
+    single = frame.cast({"y": pl.Float32}).ml.key_drivers("y", xs(), methods="lmg", at_least=0.7)
+
+    assert_frame_equal(single, frame.ml.key_drivers("y", xs(), methods="lmg", at_least=0.7))
+
+
 def test_array_elements_are_drivers_and_odd_names_stay_text():
     frame = synthetic()
     odd = frame.select(

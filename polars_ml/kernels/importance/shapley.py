@@ -13,7 +13,7 @@ from polars_ml.threads import parallel_map, stop_if_cancelled
 _LANES = 128
 _WORK_WITHOUT_NUMBA = 1 << 20  # NumPy finishes this much before numba would have loaded.
 _WORK_PER_TASK = 1 << 26
-_CACHED_VALUES = 1 << 15
+_CACHED_VALUES = 1 << 16
 _STACK_VALUES = 1 << 22
 _LEAST_BLOCKS = 8
 _RIDGE = 10 * SINGULAR

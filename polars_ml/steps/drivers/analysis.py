@@ -100,8 +100,8 @@ class Run:
         segments = []
         for design, (n_seen, _, squares) in zip(designs, census.tallies, strict=True):
             metrics = {"n_rows": design.n_rows, "n_dropped": n_seen - design.n_rows}
-            if reader.weights is not None and squares > 0:
-                metrics["n_effective"] = design.total_weight**2 / squares  # Kish's.
+            if reader.weights is not None and 0 < squares < np.inf:
+                metrics["n_effective"] = (design.total_weight / squares**0.5) ** 2  # Kish's.
             segments.append(Segment(design, metrics))
         return segments
 
@@ -143,7 +143,9 @@ class Run:
             segment.metrics["n_respondents"] = len(starts)
         fit = LinearFit(design, self._linear, settings.seed)
         if settings.logistic:
-            fit = LogisticFit(design, self._linear, settings.seed, values, weights)
+            fit = LogisticFit(
+                design, self._linear, settings.seed, values, weights, settings.bootstrap
+            )
             if fit.logit.is_separated():
                 self._cautions.add(
                     f"the drivers separate some outcomes of {self._reader.target!r} perfectly, so "
@@ -209,7 +211,7 @@ class Run:
                 f"the {model} model predicts {'held-out' if holdout else 'its'} rows no better "
                 f"than their mean does, which leaves {quoted(values)} null.",
                 label,
-                f"R² {r2:.3f}",
+                f"an R² of {r2:.3f}",
             )
             return
         for method, found in values.items():
@@ -266,10 +268,9 @@ def _sample(
     design: Design, rows: Rows, chosen: Indices, draws: Vector, size: int, units: Indices | None
 ) -> Sample:
     chosen = chosen[draws * design.n_rows < size]
-    weights = design.weights(rows, chosen)
     return Sample(
         rows.take(chosen, Sample.places(design)),
-        np.ones(len(chosen)) if weights is None else weights,
+        np.ones(len(chosen)) if rows.weights is None else rows.weights[chosen],
         None if units is None else units[chosen],
     )
 

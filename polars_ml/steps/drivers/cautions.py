@@ -49,8 +49,8 @@ def refuse_unusable(census: Census, reader: Reader, designs: Sequence[Design]) -
     if moments.n_rows < needed:
         gaps = _gaps(census, reader)
         raise TooFewRowsError(
-            f"key drivers need more complete rows than terms, of which there are {needed - 1:,} "
-            f"with the intercept, but {moments.n_rows:,} of {moments.n_seen:,} rows can be used",
+            f"key drivers need more rows than terms, so at least {needed:,}, but "
+            f"{moments.n_rows:,} of {moments.n_seen:,} rows can be used",
             f"{gaps}; fill the gaps or name fewer drivers."
             if gaps
             else "use more rows, or name fewer drivers.",

@@ -65,6 +65,7 @@ def _summarize(reader: Reader, rows: Rows) -> Census:
     return Census(moments, rows.labels, spread, _tallies(rows, usable), rows.gaps)
 
 
+@np.errstate(over="ignore")
 def _tallies(rows: Rows, usable: Indices) -> Matrix:
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     squares = np.zeros(len(rows))

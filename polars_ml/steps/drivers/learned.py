@@ -111,7 +111,7 @@ class Study:
             out[:] = deviations * reciprocal(deviations.std(keepdims=True))
         target = self._raw.target
         if not self.is_binary:
-            target = (target - self.design.mean[-1]) / self.design.std[-1]
+            target = (target - target.mean()) * reciprocal(target.std(keepdims=True))
         return replace(self._raw, values=values, target=target)
 
     def _rows(self, model: str) -> Examples:

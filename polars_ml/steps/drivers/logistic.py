@@ -19,6 +19,7 @@ from polars_ml.steps.drivers.schemas import ALWAYS_EXACT_LOGISTIC
 from polars_ml.threads import parallel_map
 
 MAX_TERMS = 300
+MAX_WORK = 2e13  # Fits × distinct rows × terms².
 _WORTH_MERGING = 0.8  # The share of distinct rows under which a merged copy saves time.
 # Work is counted as fits × distinct rows, and a fit costs at least as much as a few hundred rows.
 _LEAST_ROWS = 256
@@ -39,6 +40,7 @@ class LogisticFit(LinearFit):
         seed: int,
         values: Matrix,
         weights: Vector | None,
+        n_resamples: int,
     ) -> None:
         super().__init__(design, methods, seed)
         if len(design.terms) > MAX_TERMS:
@@ -52,7 +54,24 @@ class LogisticFit(LinearFit):
         else:
             self._values = values[:-1].take(kept, axis=1)
         self._is_event, self._cost = values[-1] > 0, max(len(kept), _LEAST_ROWS)
+        k = len(design.drivers.widths)
+        self._is_exact = k <= ALWAYS_EXACT_LOGISTIC or self._cost << k <= _EXACT_WORK
+        self._resamples_exactly = k <= 6 or self._cost << k <= _RESAMPLE_EXACT_WORK
+        self._refuse_long_work(n_resamples)
         self.logit = self._logit(np.ones(values.shape[1]) if weights is None else weights)
+
+    def _refuse_long_work(self, n_resamples: int) -> None:
+        k, p = len(self.design.drivers.widths), len(self.design.terms)
+        fits = (1 + n_resamples) * (k if "usefulness" in self.methods else 1)
+        if "lmg" in self.methods:
+            fits += 1 << k if self._is_exact else 16 * k
+            fits += n_resamples * (1 << k if self._resamples_exactly else 5 * k)
+        if fits * self._cost * max(p, 20) ** 2 > MAX_WORK:
+            raise LimitError(
+                f"`logistic=True` would need {fits:,} fits of up to {p} terms on {self._cost:,} "
+                "distinct rows, which would take too long",
+                'use fewer rows or resamples, or `methods=["johnson"]`, or leave `logistic` off.',
+            )
 
     def _logit(self, weights: Vector) -> Logit:
         total, events = (
@@ -101,7 +120,7 @@ class LogisticFit(LinearFit):
         values, error = self._simple_values(self.logit, corr), np.zeros(k)
         if "lmg" not in self.methods:
             return values, error
-        if k <= ALWAYS_EXACT_LOGISTIC or self._cost << k <= _EXACT_WORK:
+        if self._is_exact:
             return {**values, "lmg": self._exact(self.logit)}, error
         # Least squares is cheap and ranks alike, so only the difference from it is sampled.
         r2 = float(self.regression.r2[0])
@@ -128,7 +147,7 @@ class LogisticFit(LinearFit):
             return {name: np.zeros((0, k)) for name in self.methods}
         simple = [self._simple_values(*each) for each in fits]
         out = {name: np.array([each[name] for each in simple]) for name in simple[0]}
-        if draw.lmg is not None and (k <= 6 or self._cost << k <= _RESAMPLE_EXACT_WORK):
+        if draw.lmg is not None and self._resamples_exactly:
             out["lmg"] = np.array([self._exact(logit) for logit, _ in fits])
         elif draw.lmg is not None:
             guides = linear.quick_lmg(self.design, np.array([corr for _, corr in fits]), rng)

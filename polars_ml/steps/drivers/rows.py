@@ -102,7 +102,10 @@ class Reader:
         target = as_floats(frame.get_column(self.target))
         if self.at_least is not None:
             refuse_infinity([target], [self.target])
-            target = np.where(np.isnan(target), np.nan, target >= self.at_least)
+            # A Float32 0.7 is under 0.7, but whoever wrote both meant them to be equal.
+            is_single = frame.get_column(self.target).dtype == pl.Float32
+            least = float(np.float32(self.at_least) if is_single else self.at_least)
+            target = np.where(np.isnan(target), np.nan, target >= least)
         others = [without_nan(frame.get_column(name)) for name in self.labelled[1:]]
         gaps = np.array([np.count_nonzero(np.isnan(target)), *(s.null_count() for s in others)])
         for series in others:
