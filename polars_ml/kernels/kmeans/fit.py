@@ -1,21 +1,23 @@
 """Fit k-means to rows in memory: search a sample, pick on a larger one, finish on all rows."""
 
+from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 from polars_ml.kernels.arrays import Matrix, Vector
-from polars_ml.kernels.kmeans.crew import share_out
 from polars_ml.kernels.kmeans.lloyd import Run, lloyd
 from polars_ml.kernels.kmeans.rows import HeldRows, Span
-from polars_ml.kernels.kmeans.sampling import Sample, Sampler, pilot_of
+from polars_ml.kernels.kmeans.sampling import Sample, Sampler, pilot_of, rivals
 from polars_ml.kernels.kmeans.search import Effort, Pool, Search
+from polars_ml.threads import share_out
 
 LARGE_TOL = 1e-6  # The default `tol` above _EXACT_MAX_ROWS. Up to there, it is 0.
 _EXACT_MAX_ROWS = 20_000
-_SAMPLE_TOL = 1e-5
+_SAMPLE_TOL = 3e-6
 
 _SEARCH_ROWS, _SEARCH_VALUES, _SEARCH_ROWS_PER_CLUSTER = 8192, 1 << 20, 40
-_LARGER = 12  # The second sample, as a multiple of the first.
-_FINALISTS = 4
+_LARGER = 8  # The second sample, as a multiple of the first.
+_MOST_RIVALS, _MOST_FINALISTS = 8, 4
 _PATIENCE, _GENERATIONS_WORK = 12, 1 << 26
 
 
@@ -44,9 +46,10 @@ def refine(sample: Span, factor: Vector, start: Matrix, settings: Settings) -> t
     return run.tally.inertia, run.centres[(-run.tally.weights).argsort(kind="stable")]
 
 
-def search_size(d: int, k: int) -> int:
+def search_size(n: int, d: int, k: int) -> int:
     """The rows of the sample that is searched. Up to half as many again are searched whole."""
-    return max(min(_SEARCH_ROWS, _SEARCH_VALUES // d), _SEARCH_ROWS_PER_CLUSTER * k)
+    rows = min(max(n // 6, _SEARCH_ROWS), 2 * _SEARCH_ROWS, _SEARCH_VALUES // d)
+    return max(rows, _SEARCH_ROWS_PER_CLUSTER * k)
 
 
 class Starter:
@@ -54,36 +57,41 @@ class Starter:
 
     def __init__(self, whole: Span, factor: Vector, most: int, settings: Settings) -> None:
         self.whole, self._factor, self._settings = whole, factor, settings
-        self._searched = self._larger = whole
-        size = search_size(len(factor), most)
+        self._searched, self._larger = whole, [whole]
+        size = search_size(whole.n, len(factor), most)
         if whole.n > 8 * size:
             larger = min(_LARGER * size, whole.n // 4)
             sample = self._sample(larger, size // 2, most)
-            self._searched, self._larger = sample.span(size / larger), sample.span()
+            self._searched, self._larger = sample.span(size / larger), [sample.span(), whole]
         elif whole.n > 1.5 * size:
             self._searched = self._sample(size, size // 2, most).span()
         self.search = Search(self._searched, factor, settings.max_iter)
 
     def centres(self, k: int) -> Matrix:
         """The best centres found (k, d), the heaviest cluster first."""
-        pool = self.optima(k)
+        restarts, pool = self.optima(k)
         if self._searched is self.whole:
             best, _ = self.search.polished(pool)
             return self.search.to_rows(best.centres[0, (-best.masses[0]).argsort(kind="stable")])
-        # Optima that the first sample cannot tell apart are settled on the second.
-        pool = pool.fittest(_FINALISTS)
-        close = pool.outcomes[:, 0] <= pool.outcomes[0, 0] * (1 + 2 / self._searched.n**0.5)
-        refined = share_out(
-            lambda start: refine(self._larger, self._factor, start, self._settings),
-            list(self.search.to_rows(pool.centres[close])),
-        )
-        return min(refined, key=lambda result: result[0])[1]
+        # Optima that a sample cannot tell apart meet again on more rows.
+        found = restarts.joined(pool).fittest(_MOST_RIVALS * 4)
+        ranked = list(zip(found.outcomes[:, 0], self.search.to_rows(found.centres), strict=True))
+        judged, factor, most = self._searched, self._factor, _MOST_RIVALS
+        for span in self._larger:
+            starts = rivals(judged, factor, ranked, most)
+            if len(starts) == 1 and span is self.whole and judged is not self._searched:
+                break
+            refine_one = partial(refine, span, factor, settings=self._settings)
+            # On all rows, one at a time: each keeps a label and a bound for every row.
+            runs = map(refine_one, starts) if span is self.whole else share_out(refine_one, starts)
+            ranked, judged, most = sorted(runs, key=itemgetter(0)), span, _MOST_FINALISTS
+        return ranked[0][1]
 
-    def optima(self, k: int) -> Pool:
-        """Local optima on the searched rows: the restarts', improved as far as is worthwhile."""
+    def optima(self, k: int) -> tuple[Pool, Pool]:
+        """Local optima on the searched rows: the restarts', and those that the search ends with."""
         restarts = self.search.descended(self._starts(k))
-        effort = self._effort(k, restarts)
-        return self.search.evolve(restarts, effort, self._settings.seed) if effort else restarts
+        effort, seed = self._effort(k, restarts), self._settings.seed
+        return restarts, self.search.evolve(restarts, effort, seed) if effort else restarts
 
     def plain_path(self, k: int) -> list[Matrix]:
         """The centres at each of Lloyd's iterations, from the restart that they serve best."""
@@ -103,7 +111,7 @@ class Starter:
         """More clusters have more local optima, and restarts that agree suggest few."""
         agreeing = restarts.count_best()
         settled = agreeing >= max(self._settings.n_init / 2, 3) or (k <= 3 and agreeing > 1)
-        patience = min(k // 5 if settled else max(k - 2, 1), _PATIENCE)
+        patience = min(k // 5 if settled else max(3 * (k - 3), 1), _PATIENCE)
         if not patience:
             return None
         generations = _GENERATIONS_WORK // (k * self.search.work_per_centre)
@@ -111,7 +119,7 @@ class Starter:
         if self._searched is self.whole:
             return Effort(1e-5, patience, generations)
         # Finer differences would only be the sample's noise.
-        return Effort(1e-3, min(patience, 2 if generations > 6 else 1), generations)
+        return Effort(1e-3, min(patience, 4 if generations > 6 else 1), generations)
 
     def _sample(self, size: int, pilot_size: int, k: int) -> Sample:
         """Draw by distance from rough centres, which come from a small uniform sample."""

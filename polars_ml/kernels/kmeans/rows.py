@@ -14,7 +14,7 @@ from polars_ml.kernels.kmeans.exact import label_rows, tally_rows
 from polars_ml.kernels.kmeans.tally import PULL, Labels, Singles, Tally
 from polars_ml.kernels.tall import addresses_of
 from polars_ml.progress import Progress
-from polars_ml.kernels.kmeans.crew import share_out
+from polars_ml.threads import share_out
 
 S = TypeVar("S")
 T = TypeVar("T")

@@ -4,6 +4,7 @@ A row's chance has three equal parts: its share of the weight, of its cluster's 
 the squared distances from some rough centres (sensitivity sampling; Bachem et al. 2017).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import add
@@ -13,6 +14,10 @@ import numpy as np
 from polars_ml.kernels.arrays import Matrix, Vector
 from polars_ml.kernels.kmeans.rows import Rows, Span
 from polars_ml.kernels.kmeans.tally import Labels
+
+_COMPARED_ROWS = 4096
+_NOISES = 2.5  # Standard errors.
+_NEAR_COPY = 0.1  # The rows' losses differ by less than this share of the inertia.
 
 
 @dataclass(frozen=True)
@@ -89,3 +94,30 @@ def pilot_of(whole: Span, size: int, seed: tuple[int, ...]) -> Span:
     places = (np.arange(size) + np.random.default_rng(seed).random(size)) * stride
     at = np.minimum(places.astype(np.int64), whole.n - 1)
     return Span.of(whole.take(at), whole.weights_of(at) * stride)
+
+
+def rivals(
+    sample: Span, factor: Vector, ranked: Sequence[tuple[float, Matrix]], most: int
+) -> list[Matrix]:
+    """Of solutions ranked by their inertia on a sample, those that may be the best on all rows.
+
+    Each trails the first by less than the noise in that gap, and is no near copy of a better one.
+    """
+    least = ranked[0][0]
+    close = [pair for pair in ranked if pair[0] <= least * (1 + 4 / sample.n**0.5)]
+    if len(close) < 2:
+        return [ranked[0][1]]
+    # How the rows' losses differ shows on a few thousand of them.
+    stride = sample.n // _COMPARED_ROWS + 1
+    at = np.arange(0, sample.n, stride)
+    few, weights = Span.of(sample.take(at)), sample.weights_of(at) * stride
+    kept: list[tuple[Matrix, Vector]] = []
+    for inertia, centres in close:
+        losses = few.nearest(centres, factor)[1] * weights
+        gaps = [losses - other for _, other in kept]
+        in_reach = not gaps or inertia - least <= _NOISES * np.linalg.norm(gaps[0]) / stride**0.5
+        if in_reach and all(np.abs(gap).sum() > _NEAR_COPY * least for gap in gaps):
+            kept.append((centres, losses))
+        if len(kept) == most:
+            break
+    return [centres for centres, _ in kept]

@@ -49,6 +49,10 @@ class Pool(NamedTuple):
         """Some of the solutions. A slice shares their memory."""
         return Pool(self.centres[which], self.masses[which], self.outcomes[which])
 
+    def joined(self, other: "Pool") -> "Pool":
+        """The solutions of both."""
+        return Pool(*map(np.concatenate, zip(self, other, strict=True)))
+
     def count_best(self) -> int:
         """How many of the solutions are as good as the best."""
         inertia = self.outcomes[:, 0].tolist()
@@ -114,8 +118,7 @@ class Search:
                 generation += 1
                 children = self._offspring(pool, count, seed, generation)
                 goal = pool.outcomes[0, 0] * (1 - effort.worthwhile)
-                pool = Pool(*map(np.concatenate, zip(pool, children, strict=True)))
-                pool = pool.fittest(2 * count)
+                pool = pool.joined(children).fittest(2 * count)
                 stalled = 0 if pool.outcomes[0, 0] < goal else stalled + 1
                 progress.advance()
         return pool

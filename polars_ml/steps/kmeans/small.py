@@ -22,7 +22,7 @@ def labels_of_small(data: Dataset, k: int, standardize: bool, settings: Settings
     """Each row's cluster; or None if there are many rows, weights or gaps, or any doubt."""
     frame, d = data.frame(), len(data.features.names)
     n = frame.height
-    if data.weights is not None or not k < n <= min(_MAX_ROWS, search_size(d, k)):
+    if data.weights is not None or not k < n <= min(_MAX_ROWS, search_size(n, d, k)):
         return None
     values = np.asarray(data.features.read(frame))
     deviations = values - np.add.reduce(values, axis=1, keepdims=True) / n
@@ -41,7 +41,7 @@ def labels_of_small(data: Dataset, k: int, standardize: bool, settings: Settings
         factor = reciprocal(np.sqrt(squares / (n - 1)))
 
     starter = Starter(Span.of(values), factor, k, settings)
-    best, labels = starter.search.polished(starter.optima(k))
+    best, labels = starter.search.polished(starter.optima(k)[1])
     [[inertia, gain]], [masses] = best.outcomes.tolist(), best.masses
     # Where no row can gain by moving, each is nearer to its own centre by far more than rounding.
     if gain or 0 in masses.tolist() or inertia < 1e-12 * (n * d if standardize else total):

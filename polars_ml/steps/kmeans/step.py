@@ -36,7 +36,7 @@ from polars_ml.steps.tables import (
     Tables,
     scaling_table,
 )
-from polars_ml.kernels.kmeans.crew import kept_threads
+from polars_ml.threads import kept_threads
 
 if TYPE_CHECKING:
     from polars_ml.kernels.kmeans.fit import Settings
