@@ -11,13 +11,14 @@ from polars_ml.data.cluster import ClusterSource
 from polars_ml.data.dataset import Upstream
 from polars_ml.data.features import Features, Schema, present, schema_of, unique
 from polars_ml.data.files import naming_bad_files
+from polars_ml.data.reservoir import Reservoir
 from polars_ml.data.sources import FrameSource, Source
 from polars_ml.data.streaming import LazySource
 from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError, LimitError
 from polars_ml.model import Model
 from polars_ml.steps.base import Fitted, Step, Transformer
-from polars_ml.steps.chain import apply_steps, inputs_of
+from polars_ml.steps.chain import apply_steps, inputs_of, shortened
 from polars_ml.steps.planning import Plan, plan
 from polars_ml.threads import single_threaded_blas
 
@@ -39,7 +40,8 @@ def fit(frame: pl.DataFrame | pl.LazyFrame, steps: Sequence[Step]) -> Model:
             f"the data exceeds the memory limit of {limit / 1e6:,.0f} MB",
             "fit on a sample, or raise the limit with `pml.Config(memory_limit=...)`.",
         )
-        return _fit_planned(lazy, plans)
+        sampled = any(step.USES_SAMPLE for step in steps)
+        return _fit_planned(LazySource(frame, Reservoir() if sampled else None), plans)
 
 
 def fit_distributed(parts: Sequence[pl.LazyFrame], *steps: Step, client: Any = None) -> Model:
@@ -152,7 +154,7 @@ def _upstream(done: Sequence[Fitted], current: Plan, raw: Schema) -> Upstream | 
         for name in fitted.step.also_reads(raw)
     ]
     own = [name for name in current.features.numeric if name not in writes]
-    apply: Callable[[pl.DataFrame], pl.DataFrame] = partial(apply_steps, tuple(done))
+    apply: Callable[[pl.DataFrame], pl.DataFrame] = partial(apply_steps, shortened(done))
     return Upstream(
         apply, present(earlier + extras, raw), writes, Features.of(unique(earlier + own), raw)
     )

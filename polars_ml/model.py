@@ -10,7 +10,7 @@ from polars_ml.data.features import Schema, present, require_columns, schema_of
 from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError, quoted
 from polars_ml.steps.base import Fitted, Transformer
-from polars_ml.steps.chain import attach_lazily, inputs_of
+from polars_ml.steps.chain import attach_lazily, inputs_of, shortened
 from polars_ml.steps.tables import INDEX
 from polars_ml.summary import as_html, as_text
 
@@ -25,6 +25,7 @@ class Model:
 
     def __init__(self, steps: Sequence[Fitted]) -> None:
         self._steps = tuple(steps)
+        self._applied = shortened(steps)
 
     @property
     def steps(self) -> tuple[Fitted, ...]:
@@ -62,7 +63,7 @@ class Model:
             )
         if isinstance(frame, pl.DataFrame):
             refuse_numbers_as_text(frame, present(list(inputs_of(self._steps)), schema))
-        for fitted in self._steps:
+        for fitted in self._applied:
             if isinstance(fitted.step, Transformer):
                 after = _checked_schema(fitted, fitted.step, schema)
                 if isinstance(frame, pl.DataFrame):

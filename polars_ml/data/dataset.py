@@ -159,6 +159,20 @@ class Dataset:
         given = [part for part in weights if part is not None]
         return Block(values, np.concatenate(given) * scale if given else None, kept)
 
+    def sample(self) -> Block | None:
+        """The usable rows of a uniform sample that costs no pass, if the source has one.
+
+        Their weights add up to the number of all usable rows.
+        """
+        n_rows = self.moments().n_rows
+        raw = self.source.sample(self._source_columns())
+        if raw is None:
+            return None
+        read, build = self._block_reader(inputs=False)
+        block = build(read(raw, 0))
+        weights = np.ones(block.values.shape[1]) if block.weights is None else block.weights
+        return Block(block.values, weights * (n_rows / weights.sum())) if len(weights) else None
+
     def _raw(self) -> pl.DataFrame:
         if not self.in_memory:
             raise RuntimeError(f"{self.label} asked for all rows of a streamed source")

@@ -48,6 +48,10 @@ class Source(ABC):
     def peek(self, columns: list[str]) -> pl.DataFrame:
         """Some of the rows, enough to judge what a column holds."""
 
+    def sample(self, columns: list[str]) -> pl.DataFrame | None:
+        """A uniform sample of the rows, if an earlier pass has kept one."""
+        return None
+
 
 @dataclass(frozen=True)
 class FrameSource(Source):

@@ -7,6 +7,7 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_ml.data.features import Features
+from polars_ml.data.reservoir import Reservoir
 from polars_ml.data.sources import Pass, S, Source
 
 _PEEK_ROWS = 10_000
@@ -17,9 +18,17 @@ class LazySource(Source):
     """A query too large to collect."""
 
     query: pl.LazyFrame
+    reservoir: Reservoir | None = None  # Filled in passing, by the first pass over its columns.
 
     def reduce(self, task: Pass[S]) -> S:
-        return task.run(self.batches(task.columns, task.rows), None)
+        batches = self.batches(task.columns, task.rows)
+        if self.reservoir is not None and self.sample(task.columns) is None:
+            batches = self.reservoir.filled_from(batches)
+        return task.run(batches, None)
+
+    def sample(self, columns: list[str]) -> pl.DataFrame | None:
+        rows = None if self.reservoir is None else self.reservoir.rows
+        return rows[columns] if rows is not None and set(columns) <= set(rows.columns) else None
 
     def peek(self, columns: list[str]) -> pl.DataFrame:
         return self._select(columns).head(_PEEK_ROWS).collect()

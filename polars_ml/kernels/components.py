@@ -97,25 +97,32 @@ def with_fixed_signs(axes: Matrix) -> Matrix:
 
 
 @np.errstate(invalid="ignore")
-def project(columns: ColumnViews, centre: Vector, axes: Matrix, out: Sequence[Vector]) -> None:
-    """Write the rows' coordinates along axes (c, d) to c columns. NaN and infinity spread."""
+def project(
+    columns: ColumnViews, centre: Vector, axes: Matrix, base: Vector, out: Sequence[Vector]
+) -> None:
+    """Write base (c) plus the coordinates along axes (c, d) to c columns. NaN spreads."""
     n = len(out[0])
     if n * len(columns) >= FUSED_MIN_VALUES and len(axes) <= _FUSED_MAX_AXES:
         from polars_ml.kernels import tall
 
-        tall.project(tall.addresses_of(columns), n, centre, axes, tall.addresses_of(list(out)))
+        tall.project(
+            tall.addresses_of(columns), n, centre, axes, base, tall.addresses_of(list(out))
+        )
     else:
-        for row, scores in zip(out, axes @ centred(columns, n, centre), strict=True):
-            row[:] = scores
+        for row, scores, first in zip(out, axes @ centred(columns, n, centre), base, strict=True):
+            np.add(scores, first, out=row)
 
 
 @np.errstate(invalid="ignore")
-def residual_squares(columns: ColumnViews, centre: Vector, factor: Vector, axes: Matrix) -> Vector:
-    """Each scaled row's squared distance from the span of the axes.
+def residual_squares(
+    columns: ColumnViews, centre: Vector, factor: Vector, shift: Vector, axes: Matrix
+) -> Vector:
+    """The squared distance of each `(row - centre) * factor - shift` from the span of the axes.
 
     Subtracting the scores' squares from the row's would cancel for rows close to the span.
     """
     rows = centred(columns, len(columns[0]), centre)
     rows *= factor[:, None]
+    rows -= shift[:, None]
     rows -= axes.T @ (axes @ rows)
     return np.asarray(np.einsum("ji,ji->i", rows, rows))

@@ -136,8 +136,10 @@ def _add_products(tile: Matrix, m: int, products: Matrix) -> None:
 
 
 @kernel(fastmath={"contract"})
-def project(addresses: Indices, n: int, centre: Vector, axes: Matrix, outputs: Indices) -> None:
-    """Write to each of the c output columns the rows' coordinates along axes (c, d)."""
+def project(
+    addresses: Indices, n: int, centre: Vector, axes: Matrix, base: Vector, outputs: Indices
+) -> None:
+    """Write to each of the c output columns base (c) plus the coordinates along axes (c, d)."""
     last = len(addresses) - 1
     for start in range(0, n, _TILE):
         m = min(_TILE, n - start)
@@ -151,10 +153,11 @@ def project(addresses: Indices, n: int, centre: Vector, axes: Matrix, outputs: I
             m0, m1, m2, m3 = centre[j], centre[j1], centre[j2], centre[j3]
             for c in range(len(axes)):
                 out = carray(pointer_at(outputs[c] + 8 * start), m)
+                first = base[c]
                 w0, w1 = axes[c, j], axes[c, j1] if j1 > j else 0.0
                 w2, w3 = axes[c, j2] if j2 > j1 else 0.0, axes[c, j3] if j3 > j2 else 0.0
                 for i in range(m):
-                    total = w0 * (x0[i] - m0) + (out[i] if j else 0.0)
+                    total = w0 * (x0[i] - m0) + (out[i] if j else first)
                     total += w1 * (x1[i] - m1)
                     total += w2 * (x2[i] - m2)
                     out[i] = total + w3 * (x3[i] - m3)

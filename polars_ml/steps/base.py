@@ -37,6 +37,8 @@ class Step(ABC):
     # The options that name a column with a role, such as "weights" or "target".
     ROLES: ClassVar[tuple[str, ...]] = ()
     TAKES_CATEGORIES: ClassVar[bool] = False
+    # Whether a streamed fit can save a pass if an earlier one has kept a sample of the rows.
+    USES_SAMPLE: ClassVar[bool] = False
     # Every kind of step, by class name, for loading from a store.
     KINDS: ClassVar[dict[str, type["Step"]]] = {}
 
@@ -192,6 +194,10 @@ class Transformer(Step):
         """The moments of the columns passed on, if they follow from those of the features."""
         return None
 
+    def can_absorb(self, fitted: "Fitted", before: "Fitted") -> bool:
+        """Whether the applier can do the work of the step before too, as `fitted.absorbed`."""
+        return False
+
     def fit_apply(self, data: Dataset) -> list[pl.Series]:
         """The verb's columns, for data in memory. Override it to skip tables no one will read."""
         return self.applier(self.fit_to(data))(data.frame())
@@ -234,6 +240,7 @@ class Fitted:
 
     step: Step
     tables: Tables
+    absorbed: "Fitted | None" = None  # Only while being applied: see `chain.shortened`.
 
     @cached_property
     def features(self) -> Features:
@@ -269,4 +276,4 @@ class Fitted:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Travel to a worker as options and tables, without what was derived from them."""
-        return Fitted, (self.step, self.tables)
+        return Fitted, (self.step, self.tables, self.absorbed)

@@ -6,7 +6,7 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_ml.data.features import Schema, frame_of
-from polars_ml.steps.base import Applier, Fitted
+from polars_ml.steps.base import Applier, Fitted, Transformer
 
 
 def inputs_of(steps: Sequence[Fitted]) -> dict[str, Fitted]:
@@ -19,6 +19,17 @@ def inputs_of(steps: Sequence[Fitted]) -> dict[str, Fitted]:
                 inputs.setdefault(name, fitted)
         written.update(fitted.outputs)
     return inputs
+
+
+def shortened(steps: Sequence[Fitted]) -> tuple[Fitted, ...]:
+    """Steps with the same effect, that make no columns just for the next step to consume."""
+    kept: list[Fitted] = []
+    for fitted in steps:
+        step = fitted.step
+        if kept and isinstance(step, Transformer) and step.can_absorb(fitted, kept[-1]):
+            fitted = Fitted(step, fitted.tables, absorbed=kept.pop())
+        kept.append(fitted)
+    return tuple(kept)
 
 
 def apply_steps(steps: Sequence[Fitted], frame: pl.DataFrame) -> pl.DataFrame:

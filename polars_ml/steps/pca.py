@@ -18,7 +18,7 @@ from polars_ml.kernels.moments import Moments, reciprocal
 from polars_ml.kernels.wide import wide_axes
 from polars_ml.progress import track
 from polars_ml.steps.base import Applier, Fitted, Transformer
-from polars_ml.steps.standardize import scaling_of
+from polars_ml.steps.standardize import Standardize, scaling_of
 from polars_ml.steps.tables import (
     FEATURE_SCALING,
     INDEX,
@@ -41,6 +41,15 @@ PCA_VARIANCE: Schema = {
     "cumulative_share": REAL,
 }
 PCA_LOADINGS: Schema = {"component": INDEX, "feature": TEXT, "loading": REAL}
+
+
+class _Projection(NamedTuple):
+    """Scores are `axes @ ((x - centre) * factor - shift)`."""
+
+    centre: Vector
+    factor: Vector
+    shift: Vector
+    axes: Matrix
 
 
 class _Solution(NamedTuple):
@@ -193,26 +202,37 @@ class PCA(Transformer):
 
     def applier(self, fitted: Fitted) -> Applier:
         centre, factor = scaling_of(fitted)
+        shift = np.zeros(len(centre))
+        if fitted.absorbed is not None:
+            first_centre, first_factor = scaling_of(fitted.absorbed)
+            centre, factor, shift = first_centre, first_factor * factor, centre * factor
         axes = fitted.vector("pca_loadings", "loading").reshape(-1, len(centre))
-        return lambda frame: self._scores(frame, fitted.features, centre, factor, axes)
+        projection = _Projection(centre, factor, shift, axes)
+        return lambda frame: self._scores(frame, fitted.features, projection)
+
+    def can_absorb(self, fitted: Fitted, before: Fitted) -> bool:
+        same = before.features.columns == fitted.features.columns
+        return isinstance(before.step, Standardize) and same and not self.keep
 
     def fit_apply(self, data: Dataset) -> list[pl.Series]:
         centre, factor, axes, _, _ = self._solve(data)
-        return self._scores(data.frame(), data.features, centre, factor, axes)
+        projection = _Projection(centre, factor, np.zeros(len(centre)), axes)
+        return self._scores(data.frame(), data.features, projection)
 
     def _scores(
-        self, frame: pl.DataFrame, features: Features, centre: Vector, factor: Vector, axes: Matrix
+        self, frame: pl.DataFrame, features: Features, projection: _Projection
     ) -> list[pl.Series]:
+        centre, factor, shift, axes = projection
         names = list(self._schema(len(axes)))
         out = [np.empty(frame.height) for _ in names]
-        rows, scaled_axes = batch_rows(len(centre)), axes * factor
+        rows, scaled_axes, base = batch_rows(len(centre)), axes * factor, -(axes @ shift)
 
         def score(batch: tuple[int, ColumnViews]) -> bool:
             number, columns = batch
             parts = [column[number * rows : (number + 1) * rows] for column in out]
-            project(columns, centre, scaled_axes, parts[: len(axes)])
+            project(columns, centre, scaled_axes, base, parts[: len(axes)])
             if self.reconstruction_error:
-                parts[-1][:] = residual_squares(columns, centre, factor, axes)
+                parts[-1][:] = residual_squares(columns, *projection)
             has_gaps = not np.isfinite(parts[0]).all()
             if has_gaps:
                 refuse_infinity(columns, features.names)
