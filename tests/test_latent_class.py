@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
-from scipy.optimize import approx_fprime
+from scipy.optimize import approx_fprime, linprog
 from scipy.special import log_softmax, logsumexp, softmax
 from sklearn.linear_model import LogisticRegression
 
@@ -305,6 +305,29 @@ IN_SEVEN = pl.col("occasion") == 7
 def test_bad_input_is_named(panel, change, message):
     with pytest.raises(pml.InputError, match=message):
         fit(panel.with_columns(**change))
+
+
+@given(seed=st.integers(0, 1000), occasions=st.integers(3, 9))
+def test_separation_is_reported_exactly_when_a_linear_program_finds_it(seed, occasions):
+    frame = synthetic(1, occasions, seed=seed)
+    gaps = frame.select(
+        pl.col("a", "b") - pl.col("a", "b").filter("chosen").first().over("occasion")
+    ).to_numpy()
+    direction = linprog(gaps.sum(axis=0), gaps, np.zeros(len(gaps)), bounds=(-1, 1))
+
+    if direction.fun < -1e-9:
+        with pytest.raises(pml.InputError, match="separation"):
+            fit(frame, 1)
+    else:
+        assert metrics(fit(frame, 1))["converged"] == 1
+
+
+def test_cutting_a_panel_into_spans_changes_nothing(panel, model, monkeypatch):
+    monkeypatch.setattr("polars_ml.kernels.logit.panel._SPAN_VALUES", 1500)
+
+    other = fit(panel, n_init=3)
+
+    assert_frame_equal(other.tables["class_coefficients"], model.tables["class_coefficients"])
 
 
 def test_too_many_parameters_are_refused():

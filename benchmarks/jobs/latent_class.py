@@ -9,8 +9,7 @@ import numpy as np
 import polars as pl
 
 import polars_ml as pml
-from benchmarks import harness
-from benchmarks.harness import Contest, Job
+from benchmarks.harness import Contest, Job, Skip
 from benchmarks.synthetic import AWKWARD, frame_of
 from tests.reference import FOLDER, REASON
 
@@ -49,7 +48,7 @@ def has_r():
 
 def yogurt():
     if not FOLDER.is_dir():
-        raise harness.Skip(REASON)
+        raise Skip(REASON)
     return pl.read_csv(FOLDER / "yogurt_panel.csv", infer_schema_length=None).drop("alt")
 
 
@@ -68,7 +67,7 @@ def synthetic(persons, occasions, d, awkward=None):
 def contest(make, classes, starts=20, lazy=False):
     """With fewer than 20 `starts`, R runs only those and its time is scaled up."""
     if not has_r():
-        raise harness.Skip("needs Rscript with the packages flexmix and survival")
+        raise Skip("needs Rscript with the packages flexmix and survival")
     frame = make()
     names = [name for name in frame.columns if name not in ("person", "occasion", "chosen")]
     options = {"person": "person", "n_init": 20}

@@ -19,7 +19,7 @@ def explore(
     steps: int = _ROUGH_STEPS,
 ) -> list[Point]:
     """A point near the maximum above each of a stack of starts."""
-    points, reached = evaluate(panel, starts, tilt), {}
+    points, reached = evaluate(panel, starts, tilt), dict[int, Point]()
     climbing, dampings = np.arange(len(starts)), np.full(len(starts), damping)
     for left in reversed(range(steps)):
         gain = _advance(panel, points, dampings, None if tilt is None else tilt[climbing])
@@ -34,7 +34,7 @@ def explore(
 
 def finish(panel: Panel, start: Matrix, damping: float, progress: Progress) -> tuple[Point, bool]:
     """The highest point above one start, and whether the climb ended because it was the top."""
-    points, dampings = evaluate(panel, start[None].copy()), np.array([damping])
+    points, dampings = evaluate(panel, start[None]), np.array([damping])
     for _ in range(_EXACT_STEPS):
         gain = _advance(panel, points, dampings, None)
         progress.advance()

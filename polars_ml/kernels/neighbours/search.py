@@ -77,7 +77,7 @@ def search(
             if fits.all():
                 yield which, found
                 continue
-            yield which[fits], Neighbours(*(part[fits] for part in found))
+            yield which[fits], Neighbours._make(part[fits] for part in found)
             again.append(which[~fits])
             most = max(most, int(found.lengths.max()))
         waiting, room = np.concatenate([waiting[:0], *again]), most
