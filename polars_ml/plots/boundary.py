@@ -46,11 +46,11 @@ def boundary(stage: Stage, frame: Frame, x: str | None, y: str | None, max_point
     else:
         cells, values = _cells(stage, plane, canvas, _COARSE_CELL), values.cast(pl.Float64)
         looks = {"color": alt.Color("prediction:Q", scale=alt.Scale(scheme="viridis"), title=name)}
-        looks |= {"stroke": alt.value(INK), "strokeWidth": alt.value(0.5)}
+        looks |= {"stroke": alt.StrokeValue(INK), "strokeWidth": alt.StrokeWidthValue(0.5)}
         style = {"opacity": 0.6}
     regions = alt.Chart(cells).mark_rect(aria=False, **style)
     layers = [
-        regions.encode(**canvas.at(), x2="x2", y2="y2", color=looks["color"]),
+        regions.encode(**canvas.at(), x2=alt.X2("x2"), y2=alt.Y2("y2"), color=looks["color"]),
         canvas.dots(xy(rows, prediction=values), **looks),
     ]
     title = heading(

@@ -108,8 +108,10 @@ class Canvas:
         style |= {"dx": {"expr": "datum.dx"}, "dy": {"expr": "datum.dy"}}
         halo: Any = {"stroke": "white", "strokeWidth": 3.5, "strokeJoin": "round", "aria": False}
         ends: Any = {"x2Offset": {"expr": "datum.edge_dx"}, "y2Offset": {"expr": "datum.edge_dy"}}
-        text = alt.Chart(placed.drop_nulls("dx")).encode(**self.at(), text="label:N")
-        leaders = alt.Chart(placed.drop_nulls("edge_dx")).encode(**self.at(), x2="x", y2="y")
+        text = alt.Chart(placed.drop_nulls("dx")).encode(**self.at(), text=alt.Text("label:N"))
+        leaders = alt.Chart(placed.drop_nulls("edge_dx")).encode(
+            **self.at(), x2=alt.X2("x"), y2=alt.Y2("y")
+        )
         return [
             leaders.mark_rule(color=MUTED, strokeWidth=0.8, aria=False, **ends),
             text.mark_text(**halo, **style),

@@ -147,6 +147,11 @@ def by_group(
     }
 
 
+def tooltips(*fields: str | alt.Tooltip) -> list[alt.Tooltip]:
+    """A tooltip of these fields. Altair takes milliseconds to wrap each bare string itself."""
+    return [alt.Tooltip(field) if isinstance(field, str) else field for field in fields]
+
+
 def row_axis(field: str, labels: Sequence[str], *, shown: bool = True) -> alt.Y:
     """A y axis of names, in this order and at their full length."""
     axis = alt.Axis(labelLimit=0, ticks=False, domain=False, labelPadding=8) if shown else None

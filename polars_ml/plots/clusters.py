@@ -8,7 +8,7 @@ import polars as pl
 
 from polars_ml.kernels.arrays import Matrix
 from polars_ml.plots.canvas import Canvas
-from polars_ml.plots.charts import INK, MOST_IN_LEGEND, Layers, by_group, heading
+from polars_ml.plots.charts import INK, MOST_IN_LEGEND, Layers, by_group, heading, tooltips
 from polars_ml.plots.heatmap import shaded_table, signed_scale
 from polars_ml.plots.plane import places_of, plane_of
 from polars_ml.plots.stage import Frame, Stage
@@ -54,11 +54,11 @@ def clusters(stage: Stage, frame: Frame, x: str | None, y: str | None, max_point
     summary = stage.table("cluster_summary").sort("cluster")
     marks = xy(centres, cluster=numbers, n_rows=summary["n_rows"], share=summary["share"])
     looks = by_group("cluster", "Cluster", numbers)
-    tooltip = [
+    tooltip = tooltips(
         "cluster:N",
         alt.Tooltip("n_rows:Q", format=","),
         alt.Tooltip("share:Q", format=".1%"),
-    ]
+    )
     layers = [
         canvas.dots(xy(rows, cluster=sample.groups), **looks),
         centre_marks(canvas, marks, **looks, tooltip=tooltip),

@@ -13,6 +13,7 @@ from polars_ml.plots.charts import (
     heading,
     panel_heading,
     row_axis,
+    tooltips,
 )
 from polars_ml.plots.stage import Stage
 from polars_ml.plots.text import common_style, cut_note, figure, inert_column, labels_for, widest
@@ -50,7 +51,7 @@ def coefficients(stage: Stage, top: int) -> Panels:
     for place, (number, share) in enumerate(shares):
         base = alt.Chart(table.filter(cluster=number)).encode(
             y=row_axis("label", list(labels.values()), shown=place % columns == 0),
-            tooltip=["feature:N", "coef:Q", "se:Q"],
+            tooltip=tooltips("feature:N", "coef:Q", "se:Q"),
         )
         colour = colour_of(number)
         layers = [
@@ -59,10 +60,10 @@ def coefficients(stage: Stage, top: int) -> Panels:
             .mark_rule(color=MUTED)
             .encode(x=alt.X("coef:Q", **along)),
             base.mark_rule(color=colour, strokeWidth=2.5).encode(
-                x=alt.X("low:Q", **along), x2="high"
+                x=alt.X("low:Q", **along), x2=alt.X2("high")
             ),
             base.mark_circle(color=colour, size=80, opacity=1).encode(x=alt.X("coef:Q", **along)),
-            base.mark_text(align="right").encode(x=alt.value(right), text="text:N"),
+            base.mark_text(align="right").encode(x=alt.value(right), text=alt.Text("text:N")),
         ]
         title = panel_heading(f"Class {number}", f"Share {share:.0%}")
         panels.append(

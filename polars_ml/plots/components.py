@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_ml.errors import InputError
 from polars_ml.plots.canvas import Canvas, limits_of
-from polars_ml.plots.charts import BLUE, INK, RED, Layers, by_group, heading
+from polars_ml.plots.charts import BLUE, INK, RED, Layers, by_group, heading, tooltips
 from polars_ml.plots.heatmap import shaded_table, signed_scale
 from polars_ml.plots.plane import component_title
 from polars_ml.plots.stage import Frame, Stage
@@ -26,7 +26,7 @@ def scree(stage: Stage, top: int) -> Layers:
     percent: Any = {"axis": {"format": "%", "tickCount": 5}, "title": "Share of variance"}
     base = alt.Chart(table).encode(
         x=alt.X("component:O", title="Component", axis={"labelAngle": 0, "labelOverlap": True}),
-        tooltip=["component:O", *(_percent(name) for name in ("share", "cumulative_share"))],
+        tooltip=tooltips("component:O", _percent("share"), _percent("cumulative_share")),
     )
 
     def series(name: str, field: str) -> Any:
@@ -142,11 +142,11 @@ def biplot(
     )
     shafts = (tips[:, :, None] * np.linspace(0, 1, 30)).reshape(2, -1)
     base = alt.Chart(arrows).encode(
-        **canvas.at(), tooltip=["feature:N", "x_loading:Q", "y_loading:Q"]
+        **canvas.at(), tooltip=tooltips("feature:N", "x_loading:Q", "y_loading:Q")
     )
     layers = [
         canvas.dots(points, **channels),
-        base.mark_rule(color=INK, strokeWidth=1.3).encode(x2=alt.datum(0), y2=alt.datum(0)),
+        base.mark_rule(color=INK, strokeWidth=1.3).encode(x2=alt.X2Datum(0), y2=alt.Y2Datum(0)),
         base.mark_point(
             shape="M0,-1L.7,1L-.7,1Z", filled=True, color=INK, opacity=1, size=70
         ).encode(angle=alt.Angle("angle:Q", scale=None)),

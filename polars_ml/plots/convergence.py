@@ -73,7 +73,9 @@ class _History:
         )
         layers = [
             canvas.dots(points, **looks),
-            trail.encode(**canvas.at(), detail="cluster:N", order="iteration:Q"),
+            trail.encode(
+                **canvas.at(), detail=alt.Detail("cluster:N"), order=alt.Order("iteration:Q")
+            ),
             centre_marks(canvas, paths.tail(len(numbers)), **looks),
         ]
         return {"layer": layers, **canvas.size}

@@ -28,7 +28,7 @@ def bars(stage: Stage, method: str | None, segment: object, top: int) -> Chart:
     along: dict[str, Any] = {
         "title": "Share of importance",
         "scale": {"domain": [0, furthest * width / (width - 46)], "nice": False},
-        "axis": {"format": "%", "tickCount": width // 50, "grid": False},
+        "axis": {"format": "%", "tickCount": 4, "grid": False},
         "stack": None,  # Vega's stacking fails on a name like "constructor".
     }
 
@@ -47,7 +47,7 @@ def bars(stage: Stage, method: str | None, segment: object, top: int) -> Chart:
         ]
         if has_intervals:
             whiskers = base.mark_rule(color=INK, strokeWidth=1.5)
-            layers.append(whiskers.encode(x=alt.X("share_low:Q", **along), x2="share_high"))
+            layers.append(whiskers.encode(x=alt.X("share_low:Q", **along), x2=alt.X2("share_high")))
         return {"layer": layers, "width": width, "height": _BAR_HEIGHT * len(found.labels)}
 
     title = heading(

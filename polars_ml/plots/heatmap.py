@@ -6,7 +6,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from polars_ml.plots.charts import row_axis
+from polars_ml.plots.charts import row_axis, tooltips
 from polars_ml.plots.text import widest
 
 _ROW_HEIGHT = 24
@@ -54,12 +54,12 @@ def shaded_table(
     base = alt.Chart(cells).encode(
         x=alt.X("column:N", scale=alt.Scale(domain=columns), axis=axis, title=column_title),
         y=row_axis("row", rows),
-        tooltip=list(tooltip),
+        tooltip=tooltips(*tooltip),
     )
     return {
         "layer": [
             base.mark_rect(stroke="white", strokeWidth=2).encode(color=colour),
-            base.mark_text().encode(text="text:N"),
+            base.mark_text().encode(text=alt.Text("text:N")),
         ],
         "width": len(columns) * max(56, round(widest(texts, 12)) + 14),
         "height": len(rows) * _ROW_HEIGHT,

@@ -91,7 +91,7 @@ def _quadrants(canvas: Canvas, part: pl.DataFrame) -> list[alt.Chart]:
     layers = [
         alt.Chart(lines)
         .mark_rule(color=FAINT, strokeDash=[5, 4], aria=False)
-        .encode(**canvas.at(), x2="x2", y2="y2")
+        .encode(**canvas.at(), x2=alt.X2("x2"), y2=alt.Y2("y2"))
     ]
     inset = (top - bottom) * _CAPTION_HEIGHT / canvas.height / 2
     for score, side, align, dx in (("low", left, "left", 8), ("high", right, "right", -2)):
@@ -104,7 +104,7 @@ def _quadrants(canvas: Canvas, part: pl.DataFrame) -> list[alt.Chart]:
         layers.append(
             alt.Chart(pl.DataFrame(captions))
             .mark_text(**style)
-            .encode(**canvas.at(), text="caption:N")
+            .encode(**canvas.at(), text=alt.Text("caption:N"))
         )
     return layers
 
@@ -114,5 +114,7 @@ def _key(key: pl.DataFrame) -> alt.Chart:
     return (  # type: ignore[no-any-return]
         alt.Chart(lines)
         .mark_text(align="left", dx=20)
-        .encode(x=alt.value("width"), y=alt.value(alt.ExprRef("datum.top")), text="line:N")
+        .encode(
+            x=alt.value("width"), y=alt.value(alt.ExprRef("datum.top")), text=alt.Text("line:N")
+        )
     )

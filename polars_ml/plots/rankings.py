@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_ml.data.arguments import one_of
 from polars_ml.errors import InputError, quoted
-from polars_ml.plots.charts import BLUE, RED, Chart, Layers, Panels, panel_heading
+from polars_ml.plots.charts import BLUE, RED, Chart, Layers, Panels, panel_heading, tooltips
 from polars_ml.plots.plane import traced
 from polars_ml.plots.stage import Stage
 from polars_ml.plots.text import cut_note, figure, inert_column, labels_for, shortened, widest
@@ -101,7 +101,7 @@ class Rankings:
     def tooltip(self, *shares: str) -> list[Any]:
         """The tooltip of a driver's mark, with these further shares."""
         percents = (alt.Tooltip(f"{name}:Q", format=".2%") for name in ("share", *shares))
-        return ["driver:N", "rank:Q", *percents, alt.Tooltip("mean:Q", format=".4~r")]
+        return tooltips("driver:N", "rank:Q", *percents, alt.Tooltip("mean:Q", format=".4~r"))
 
     def arranged(
         self,

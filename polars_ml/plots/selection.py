@@ -6,7 +6,7 @@ import altair as alt
 import polars as pl
 
 from polars_ml.plots.canvas import limits_of, number_format
-from polars_ml.plots.charts import BLUE, RED, Layers, Panels, heading, panel_heading
+from polars_ml.plots.charts import BLUE, RED, Layers, Panels, heading, panel_heading, tooltips
 from polars_ml.plots.stage import Stage
 from polars_ml.plots.text import shortened
 
@@ -88,10 +88,8 @@ def _curve(
             scale=alt.Scale(domain=list(limits_of(counts.to_numpy())), nice=False),
             axis=across,
         ),
-        y=alt.Y(
-            f"{y[0]}:Q", title=y[1], scale=alt.Scale(zero=False, padding=14, nice=False), axis=up
-        ),
-        tooltip=[f"{x[0]}:Q", f"{y[0]}:Q"],
+        y=alt.Y(f"{y[0]}:Q", title=y[1], scale=alt.Scale(zero=False, padding=14), axis=up),
+        tooltip=tooltips(f"{x[0]}:Q", f"{y[0]}:Q"),
     )
     ring = base.mark_point(size=240, color=RED, strokeWidth=2, opacity=1)
     layers = [

@@ -6,7 +6,7 @@ import polars as pl
 
 from polars_ml.errors import TooFewRowsError
 from polars_ml.kernels.silhouette import silhouettes
-from polars_ml.plots.charts import INK, Layers, by_group, heading
+from polars_ml.plots.charts import INK, Layers, by_group, heading, tooltips
 from polars_ml.plots.stage import Frame, Stage
 from polars_ml.plots.text import cut_note, figure
 from polars_ml.steps.standardize import scaling_of
@@ -48,16 +48,18 @@ def silhouette(stage: Stage, frame: Frame, max_points: int) -> Layers:
     x = alt.X("silhouette:Q", title="Silhouette", scale=alt.Scale(domain=[lowest, 1]), stack=None)
     y = alt.Y("y:Q", scale=alt.Scale(domain=[height, 0], nice=False), axis=None)
     colour = by_group("cluster", "Cluster", stage.clusters, legend=False)["color"]
-    captions = alt.Chart(bands).encode(y=y, tooltip=["cluster:N", "mean:Q"])
+    captions = alt.Chart(bands).encode(y=y, tooltip=tooltips("cluster:N", "mean:Q"))
     layers = [
         alt.Chart(pl.concat([bars, ends]))
         .mark_area(orient="horizontal", interpolate="step-before", opacity=1, aria=False)
-        .encode(x=x, x2=alt.datum(0), y=y, color=colour, detail="cluster:N"),
+        .encode(x=x, x2=alt.X2Datum(0), y=y, color=colour, detail=alt.Detail("cluster:N")),
         alt.Chart(pl.DataFrame({"silhouette": [mean]}))
         .mark_rule(color=INK, strokeDash=[5, 4])
         .encode(x=x),
-        captions.mark_text(align="right").encode(x=alt.value(-8), text="label:N"),
-        captions.mark_text(align="left", dx=8).encode(x=alt.value("width"), text="text:N"),
+        captions.mark_text(align="right").encode(x=alt.value(-8), text=alt.Text("label:N")),
+        captions.mark_text(align="left", dx=8).encode(
+            x=alt.value("width"), text=alt.Text("text:N")
+        ),
     ]
     title = heading(
         "Silhouette by cluster",
