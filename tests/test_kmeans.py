@@ -104,6 +104,14 @@ def test_an_array_start_is_scikit_learns_lloyd_run(n, d, k, max_iter):
     assert labels.to_list() == peer.labels_.tolist()
 
 
+def test_a_start_far_from_all_rows_costs_no_precision():
+    x = np.random.default_rng(0).normal(size=100_000) + np.repeat([-9, 9], 50_000)
+
+    model = pl.DataFrame({"x": x}).ml.fit(pml.KMeans(2, init=[[-1e12], [1e12]]))
+
+    assert centres_of(model).ravel() == pytest.approx(x.reshape(2, -1).mean(axis=1), rel=1e-12)
+
+
 def test_an_empty_cluster_takes_the_farthest_row():
     model = SIX.ml.fit(pml.KMeans(3, init=[[1], [1000], [10]]))
 

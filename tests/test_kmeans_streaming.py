@@ -38,9 +38,9 @@ def sorted_with_a_tiny_cluster():
 
 @pytest.mark.parametrize("spread", [0.0, 3.0])
 def test_a_stream_is_within_a_thousandth_of_memory_and_its_tables_are_exact(spread):
-    frame = blobs(300_000, 3, 6, spread=spread).sort("x0")
+    frame = blobs(400_000, 3, 6, spread=spread).sort("x0")  # Its first batch is then all null.
     frame = frame.with_columns(
-        pl.when(pl.int_range(pl.len()) > 999).then("x1"), w=pl.col("x2").abs()
+        pl.when(pl.int_range(pl.len()) > 140_000).then("x1"), w=pl.col("x2").abs()
     )
     steps = pml.Standardize(), pml.PCA(2), pml.KMeans(6, weights="w")
 

@@ -15,6 +15,7 @@ from polars_ml.kernels.arrays import Vector
 from polars_ml.steps.base import Analysis, Fitted
 from polars_ml.steps.kmeans.step import check_cluster_count
 from polars_ml.steps.tables import COUNT, FLAG, INDEX, REAL, Tables, metrics_table, table
+from polars_ml.threads import kept_threads
 
 K_SELECTION: Schema = {
     "k": INDEX,
@@ -67,7 +68,8 @@ class ChooseK(Analysis):
 
         ks = whole_numbers("ks", self.ks)
         units = Units.of(data, ks[-1], self.standardize)
-        inertia, silhouette, n_scored = compare(data, units, ks, int(self.seed))
+        with kept_threads():
+            inertia, silhouette, n_scored = compare(data, units, ks, int(self.seed))
         scored = ~np.isnan(silhouette)
         best = ks[int(np.nanargmax(silhouette))] if scored.any() else None
         elbow = _elbow(ks, inertia, units.total_inertia)

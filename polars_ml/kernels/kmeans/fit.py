@@ -75,7 +75,9 @@ class Starter:
             return self.search.to_rows(best.centres[0, (-best.masses[0]).argsort(kind="stable")])
         # Optima that a sample cannot tell apart meet again on more rows.
         found = restarts.joined(pool).fittest(_MOST_RIVALS * 4)
-        ranked = list(zip(found.outcomes[:, 0], self.search.to_rows(found.centres), strict=True))
+        ranked: list[tuple[float, Matrix]] = list(
+            zip(found.outcomes[:, 0], self.search.to_rows(found.centres), strict=True)
+        )
         judged, factor, most = self._searched, self._factor, _MOST_RIVALS
         for span in self._larger:
             starts = rivals(judged, factor, ranked, most)

@@ -12,6 +12,7 @@ from polars_ml.kernels.kmeans.tally import Tally
 from polars_ml.progress import Progress
 from polars_ml.threads import stop_if_cancelled
 
+_LEAP = 0.999  # After such a gain, sums carried over from before would have lost their digits.
 _ROUNDING = 1e-20  # A smaller share of the inertia is no gain: no row has moved.
 
 
@@ -62,6 +63,8 @@ def lloyd(
                 rows.forget()
             elif moves >= max_iter or not gain or (small and (settled or not rows.CHEAP)):
                 return Run(path, tally, gain)
+            elif gain > _LEAP:
+                rows.forget()
             if small and gain <= _ROUNDING:
                 path.pop()
             centres, tally, moves, settled = means, None, moves + 1, small
@@ -75,9 +78,10 @@ def _refill_empty(rows: Rows, centres: Matrix, tally: Tally) -> Matrix:
     find = partial(_farthest, centres, rows.factor, len(empty))
     far = rows.reduce(find, lambda a, b: _top(np.concatenate([a, b]), len(empty)))
     if not len(far):
+        distinct = len(centres) - len(empty)
         raise TooFewRowsError(
-            f"{len(centres):,} clusters need as many distinct rows, but there "
-            f"{'is' if len(centres) - len(empty) == 1 else 'are'} only {len(centres) - len(empty):,}",
+            f"{len(centres):,} clusters need as many distinct rows, but the data has only "
+            f"{distinct:,}",
             "ask for fewer clusters.",
         )
     sums = tally.sums.copy()

@@ -69,9 +69,11 @@ def add_centres(
                         screen(tiles, t, batch, s * k, given, 1.0, found, 0, found, squares)
                     total = 0.0
                     for lane in range(DOUBLE_LANES):
-                        i, square = np.uint64(at + lane), squares[0, lane]
-                        chance = weights[i] * (square if c >= 0 and (greedy or not square) else 1.0)
-                        before = nearest[now, i] if fresh and c else np.inf
+                        row, square = np.uint64(at + lane), squares[0, lane]
+                        chance = weights[row] * (
+                            square if c >= 0 and (greedy or not square) else 1.0
+                        )
+                        before = nearest[now, row] if fresh and c else np.inf
                         squares[1, lane] = chance if chance < before else before
                         total += squares[1, lane]
                     for lane in range(DOUBLE_LANES):

@@ -80,7 +80,8 @@ class Search:
         self._max_sweeps = max_sweeps
         padded = np.zeros((-(-m // DOUBLE_LANES) * DOUBLE_LANES, d))
         rows = padded[:m]
-        np.multiply(values - self._origin[:, None], self._factor[:, None], out=rows.T)
+        np.subtract(values.T, self._origin, out=rows)
+        rows *= self._factor
         tiles = padded.reshape(-1, DOUBLE_LANES, d).transpose(0, 2, 1).copy()
         weights = np.zeros(len(padded))
         weights[:m] = span.weights if len(span.weights) else 1.0
@@ -89,7 +90,8 @@ class Search:
 
     def to_rows(self, centres: Matrix) -> Matrix:
         """Centres in the rows' own units."""
-        return centres / (self._factor + (self._factor == 0)) + self._origin
+        unscaled: Matrix = centres / np.where(self._factor > 0, self._factor, 1.0) + self._origin
+        return unscaled
 
     def starts(self, count: int, k: int, greedy: bool, seed: int) -> Matrix:
         """Starting centres (count, k, d): by greedy k-means++, or else distinct rows at random."""
@@ -187,7 +189,8 @@ def _crossed(ranked: Matrix, overlap: int, draws: Matrix) -> Matrix:
     places = np.arange(k + overlap)
     inner = (draws[:, 4:] * 0.6 * (k - overlap)).astype(np.int64) + overlap
     side, child = (places >= inner).astype(np.int64), np.arange(len(draws))[:, None]
-    return ranked[parents[child, side], outward[child, side, places - side * overlap]]
+    crossed: Matrix = ranked[parents[child, side], outward[child, side, places - side * overlap]]
+    return crossed
 
 
 @lru_cache(maxsize=8)

@@ -55,7 +55,7 @@ def compare(data: Dataset, units: Units, ks: list[int], seed: int) -> Comparison
         scored = sample.span(size / len(sample.weights))
     inertia = {k: fits[k][1].inertia_at_means(units.factor) if k in fits else 0.0 for k in counts}
     means = [
-        _mean_silhouette(scored, fits[k][0], units.factor) for k in track(ks, "ChooseK", len(ks))
+        _mean_silhouette(scored, *fits[k], units.factor) for k in track(ks, "ChooseK", len(ks))
     ]
     return Comparison(inertia, np.array(means), scored.n)
 
@@ -76,8 +76,10 @@ def _fit_held(
     return fits
 
 
-def _mean_silhouette(span: Span, centres: Matrix, factor: Vector) -> float:
+def _mean_silhouette(span: Span, centres: Matrix, tally: Tally, factor: Vector) -> float:
     labels, _ = span.nearest(centres, factor, measured=False)
-    weights = span.weights if len(span.weights) else None
+    # A sample's clusters get their true weights, which takes out most of its noise.
+    weights = span.weights_of(np.arange(span.n))
+    weights *= tally.weights[labels] / np.bincount(labels, weights)[labels]
     widths = silhouettes(span.columns, labels.astype(np.int64), weights, factor=factor)
     return float(np.average(widths, weights=weights))
