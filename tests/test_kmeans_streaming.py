@@ -56,16 +56,21 @@ def test_a_stream_is_within_a_thousandth_of_memory_and_its_tables_are_exact(spre
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_tiny_far_cluster_at_the_end_of_a_sorted_stream_is_found(seed):
+@pytest.mark.parametrize("ready", [None, 5000])
+def test_a_tiny_far_cluster_at_the_end_of_a_sorted_stream_is_found(seed, ready, monkeypatch):
+    # The source has no sample of its own, as on a cluster, or one that misses the five rows.
+    sample = ready and sorted_with_a_tiny_cluster().head(-5).sample(ready, seed=0)
+    monkeypatch.setattr(LazySource, "sample", lambda *_: sample)
+
     model = stream(sorted_with_a_tiny_cluster(), pml.KMeans(4, seed=seed))
 
     assert model.tables["cluster_summary"]["n_rows"].to_list() == [10**5] * 3 + [5]
 
 
-def test_it_takes_two_passes_beyond_the_moments(passes):
+def test_it_takes_one_pass_beyond_the_moments(passes):
     stream(blobs(200_000, 3, 2, spread=9), pml.Standardize(), pml.PCA(2), pml.KMeans(2))
 
-    assert len(passes) == 3
+    assert len(passes) == 2
 
 
 def test_a_short_stream_gives_the_model_of_memory():

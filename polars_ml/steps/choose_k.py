@@ -43,6 +43,7 @@ class ChooseK(Analysis):
 
     TABLES: ClassVar = {"k_selection": K_SELECTION}
     ROLES: ClassVar = ("weights",)
+    USES_SAMPLE: ClassVar = True
 
     def __post_init__(self) -> None:
         if isinstance(self.ks, range) and self.ks:

@@ -4,18 +4,23 @@ from functools import reduce
 
 import numpy as np
 
-from polars_ml.kernels.arrays import Matrix, Vector
+from polars_ml.kernels.arrays import ColumnViews, Indices, Matrix, Vector
 from polars_ml.kernels.jit import kernel
 from polars_ml.kernels.kmeans.tally import Labels
 from polars_ml.kernels.moments import Spread
+from polars_ml.kernels.tall import addresses_of, pointer_at
 
 
-def profile_of(values: Matrix, weights: Vector, labels: Labels, k: int) -> Spread:
-    """The spread (k, d) of values (d, n) in each cluster, skipping NaN. weights may be empty."""
-    sums = np.zeros((len(values), k, 5))
-    _add_sums(values, weights, labels, sums)
-    count, weight, origin, total, squares = sums.T
-    offset = np.divide(total, weight, out=np.zeros_like(total), where=count > 0)
+def profile_of(columns: ColumnViews, weights: Vector, labels: Labels, k: int) -> Spread:
+    """The spread (k, d) of d columns in each cluster, skipping NaN. weights may be empty."""
+    d = len(columns)
+    sums, sizes = np.zeros((k, d, 3)), np.zeros((k, d + 1, 2))
+    sums[..., 0] = np.nan
+    _add_sums(addresses_of(columns), weights, labels, sums, sizes)
+    count, weight = (sizes[:, d:] - sizes[:, :d]).transpose(2, 0, 1)
+    origin, total, squares = np.nan_to_num(sums).transpose(2, 0, 1)
+    weight[count == 0] = 0.0
+    offset = np.divide(total, weight, out=np.zeros((k, d)), where=weight > 0)
     return Spread(count, weight, origin, offset, np.maximum(squares - total * offset, 0.0))
 
 
@@ -25,18 +30,27 @@ def pooled(profile: Spread) -> Spread:
     return reduce(Spread.merge, map(Spread, *fields))
 
 
-@kernel
-def _add_sums(values: Matrix, weights: Vector, labels: Labels, sums: Matrix) -> None:
-    """Fill sums (d, k, 5): count, weight, first value, and deviations from that and their squares."""
-    for j in range(len(values)):
-        for i in range(len(labels)):
-            x, c = values[j, i], np.uint32(labels[i])
-            if x == x:
-                w = weights[i] if len(weights) else 1.0
-                if sums[j, c, 0] == 0.0:
-                    sums[j, c, 2] = x
-                gap = x - sums[j, c, 2]
-                sums[j, c, 0] += 1.0
-                sums[j, c, 1] += w
-                sums[j, c, 3] += w * gap
-                sums[j, c, 4] += w * gap * gap
+@kernel(fastmath={"contract"})
+def _add_sums(
+    addresses: Indices, weights: Vector, labels: Labels, sums: Matrix, sizes: Matrix
+) -> None:
+    """Fill sums (k, d, 3): the first value, NaN until then, deviations from it and their squares.
+
+    sizes (k, d + 1, 2) gets the count and weight of the rows that miss each column, then of all.
+    """
+    d = len(addresses)
+    for i in range(len(labels)):
+        c, w = np.uint32(labels[i]), weights[i] if len(weights) else 1.0
+        sizes[c, d, 0] += 1.0
+        sizes[c, d, 1] += w
+        for j in range(d):  # Columns innermost: sums down one column would wait on each other.
+            x = pointer_at(addresses[j])[i]
+            gap = x - sums[c, j, 0]
+            if gap == gap:
+                sums[c, j, 1] += w * gap
+                sums[c, j, 2] += w * gap * gap
+            elif x == x:
+                sums[c, j, 0] = x
+            else:
+                sizes[c, j, 0] += 1.0
+                sizes[c, j, 1] += w

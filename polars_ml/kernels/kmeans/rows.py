@@ -38,7 +38,7 @@ class Span:
     n: int
     weights: Vector  # (n), or empty if all are 1.
     number: int  # Differs between the spans of a pass, to seed random draws.
-    inputs: Matrix | None = None  # The same rows in the model's own inputs, on request.
+    inputs: ColumnViews | None = None  # The same rows in the model's own inputs, on request.
 
     @classmethod
     def of(
@@ -46,7 +46,7 @@ class Span:
         columns: ColumnViews,
         weights: Vector | None = None,
         number: int = 0,
-        inputs: Matrix | None = None,
+        inputs: ColumnViews | None = None,
     ) -> "Span":
         """All the rows of these columns."""
         weights = NOTHING if weights is None else weights

@@ -1,8 +1,8 @@
 """Fit k-means to rows that do not fit in memory, in as few passes as will do.
 
-The first pass draws a large sample, which is fitted in memory. The second measures that fit on
-all rows, and draws a new sample by distance from it: a small, far cluster that the first one
-missed stands out there. More passes follow only while they pay.
+A large sample is fitted in memory. One pass then measures that fit on all rows, and draws a
+second sample by distance from it: a small, far cluster that the first one missed stands out
+there. More passes follow only while they pay.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,7 +23,8 @@ from polars_ml.kernels.moments import Spread
 S = TypeVar("S")
 
 STREAMED_TOL = 1e-4  # The default `tol`: a pass that saves less is not worth its reading.
-_SAMPLE_ROWS, _SAMPLE_VALUES, _SAMPLE_ROWS_PER_CLUSTER = 1 << 20, 1 << 23, 100
+_SAMPLE_ROWS, _SAMPLE_VALUES = 1 << 20, 1 << 23
+SAMPLE_ROWS_PER_CLUSTER = 100
 _CHECK_SHARE = 1 / 8  # The second sample's size, against the first's.
 _WORTH_A_PASS = 5e-4
 
@@ -73,8 +74,8 @@ class StreamedRows(Rows):
 
 
 def sample_size(d: int, k: int) -> int:
-    """The rows that the first pass keeps. A source with no more is simply held."""
-    return max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // d), _SAMPLE_ROWS_PER_CLUSTER * k)
+    """The rows of a first sample. A source with no more is simply held."""
+    return max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // d), SAMPLE_ROWS_PER_CLUSTER * k)
 
 
 def first_sample(rows: Rows, spread: Spread, k: int, seed: int) -> Span:

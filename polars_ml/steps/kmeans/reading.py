@@ -9,7 +9,12 @@ from polars_ml.data.blocks import Block, read_weights
 from polars_ml.data.dataset import Dataset
 from polars_ml.kernels.arrays import Vector
 from polars_ml.kernels.kmeans.rows import Span
-from polars_ml.kernels.kmeans.streamed import StreamedRows, first_sample, sample_size
+from polars_ml.kernels.kmeans.streamed import (
+    SAMPLE_ROWS_PER_CLUSTER,
+    StreamedRows,
+    first_sample,
+    sample_size,
+)
 from polars_ml.kernels.moments import Moments, reciprocal
 
 S = TypeVar("S")
@@ -67,7 +72,10 @@ def holds_all(data: Dataset, k: int) -> bool:
 
 
 def rows_in_memory(data: Dataset, units: Units, k: int, seed: int) -> Span:
-    """The usable rows, or of a large stream a sample for k clusters. A stream takes one pass."""
+    """The usable rows, or of a large stream a sample for k clusters. That may take a pass."""
     if data.in_memory:
         return _held(data)
+    ready = None if holds_all(data, k) else data.sample()
+    if ready is not None and ready.values.shape[1] >= SAMPLE_ROWS_PER_CLUSTER * k:
+        return Span.of(ready.values, ready.weights)
     return first_sample(streamed(data, units.factor), units.moments.complete, k, seed)

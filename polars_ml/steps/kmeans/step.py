@@ -83,6 +83,7 @@ class KMeans(Transformer):
         "kmeans_steps": KMEANS_STEPS,
     }
     ROLES: ClassVar = ("weights",)
+    USES_SAMPLE: ClassVar = True
 
     def __post_init__(self) -> None:
         check_cluster_count("k", self.k)
