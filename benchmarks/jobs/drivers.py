@@ -91,6 +91,7 @@ def sampled_shapley(frame):
 
 def linear(n, d, change=lambda frame: frame, lazy=False):
     frame = change(survey(n, d))
+    frame = frame.rename({frame.columns[-1]: "y"})
 
     def ours():
         table = (frame.lazy() if lazy else frame).ml.key_drivers("y", methods="linear")

@@ -1,62 +1,82 @@
-"""Centred cross-products for each of many segments, as one stacked `Spread`."""
-
-from collections.abc import Callable
+"""Centred cross-products for each of many segments, with categories left as codes."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.jit import kernel
 from polars_ml.kernels.moments import Spread
-
-_PIECE_VALUES = 1 << 17
+from polars_ml.kernels.tall import addresses_of, pointer_at
 
 
 def spread_by_segment(
-    take: Callable[[Indices], Matrix],
-    rows: Indices,
-    sizes: Indices,
-    weights: Vector | None,
-    width: int,
-) -> Spread:
-    """The spreads (S, width) of rows listed segment by segment, `sizes` (S) in each.
+    columns: list[Vector], weights: Vector | None, codes: NDArray[np.int16], counts: list[int]
+) -> tuple[Spread, Matrix]:
+    """The stacked spread of the columns and of an indicator for every level, and the tallies.
 
-    `take` gives a new array (width, n) of any of the rows, a few of which are held at a time.
+    The first row of codes (1 + c, n) is the segment and the others are levels, with `counts`
+    values each. A row with a code of -1 must have a NaN. Each segment's tallies are its rows,
+    its rows with a weight, and its usable rows' sum of squared weights.
     """
-    ends = sizes.cumsum()
-    starts, filled = ends - sizes, sizes > 0
-    origin, totals = np.zeros((2, len(sizes), width))
-    origin[filled] = take(rows[starts[filled]]).T
-    weight, cross = np.zeros(len(sizes)), np.zeros((len(sizes), width, width))
-    step = max(2048, _PIECE_VALUES // width)
-    for at in range(0, len(rows), step):
-        piece = rows[at : at + step]
-        first, last = np.clip(starts - at, 0, len(piece)), np.clip(ends - at, 0, len(piece))
-        present = np.flatnonzero(last > first)
-        first, last = first[present], last[present]
-        deviations = take(piece)
-        deviations -= origin[present].T.repeat(last - first, axis=1)
-        own = np.ones(len(piece)) if weights is None else weights[piece]
-        weighted = deviations if weights is None else deviations * own
-        weight[present] += np.add.reduceat(own, first)
-        totals[present] += np.add.reduceat(weighted, first, axis=1).T
-        for segment, start, end in zip(
-            present.tolist(), first.tolist(), last.tolist(), strict=True
-        ):
-            cross[segment] += weighted[:, start:end] @ deviations[:, start:end].T
-    offset = totals / np.where(filled, weight, 1.0)[:, None]
+    starts = np.cumsum([len(columns), *counts[1:]])
+    width = int(starts[-1])
+    sums, cross = np.zeros((counts[0], 5)), np.zeros((counts[0], width, width))
+    origin, totals = np.zeros((2, counts[0], width))
+    weights = np.empty(0) if weights is None else weights
+    row = np.empty(len(columns))
+    _add_rows(addresses_of(columns), weights, codes, starts, row, sums, origin, totals, cross)
+    count, weight = (sums[:, place, None].repeat(width, axis=1) for place in (3, 4))
+    offset = totals / np.where(count > 0, weight, 1.0)
+    cross += np.tril(cross, -1).mT
     cross -= totals[:, :, None] * offset[:, None, :]
-    count, weight = (np.repeat(each[:, None], width, axis=1) for each in (sizes * 1.0, weight))
     squares = np.maximum(cross.diagonal(axis1=1, axis2=2), 0)
-    return Spread(count, weight, origin, offset, squares, cross)
+    return Spread(count, weight, origin, offset, squares, cross), sums[:, :3]
 
 
-def placed(spread: Spread, segments: Indices, columns: Indices, shape: tuple[int, int]) -> Spread:
-    """A stacked spread within a larger one, whose other segments are empty and columns 0."""
-    if spread.count.shape == shape or spread.cross is None:
-        return spread
-    count, weight, origin, offset, squares = np.zeros((5, *shape))
-    count[segments], weight[segments] = spread.count[:, :1], spread.weight[:, :1]
-    cells = np.ix_(segments, columns)
-    origin[cells], offset[cells], squares[cells] = spread.origin, spread.offset, spread.squares
-    cross = np.zeros((*shape, shape[1]))
-    cross[np.ix_(segments, columns, columns)] = spread.cross
-    return Spread(count, weight, origin, offset, squares, cross)
+@kernel(fastmath={"contract"}, _nrt=False)
+def _add_rows(
+    addresses: Indices,
+    weights: Vector,
+    codes: NDArray[np.int16],
+    starts: Indices,
+    row: Vector,
+    sums: Matrix,
+    origin: Matrix,
+    totals: Matrix,
+    cross: Matrix,
+) -> None:
+    """Sum deviations from each segment's first usable row, into the lower triangles of cross."""
+    d, n = len(addresses), codes.shape[1]
+    for i in range(n):
+        segment = codes[0, i]
+        if segment < 0:
+            continue
+        weight = weights[i] if len(weights) else 1.0
+        own, shift, total, lower = sums[segment], origin[segment], totals[segment], cross[segment]
+        is_usable = weight > 0.0
+        own[0] += 1.0
+        own[1] += 1.0 if is_usable else 0.0
+        for j in range(d):
+            row[j] = pointer_at(addresses[j])[i]
+            is_usable &= row[j] == row[j]
+        if not is_usable:
+            continue
+        for j in range(d):
+            if own[3] == 0.0:
+                shift[j] = row[j]
+            row[j] -= shift[j]
+        own[2] += weight * weight
+        own[3] += 1.0
+        own[4] += weight
+        for j in range(d):
+            weighted = weight * row[j]
+            total[j] += weighted
+            for k in range(j + 1):
+                lower[j, k] += weighted * row[k]
+        for category in range(1, len(codes)):
+            place = starts[category - 1] + codes[category, i]
+            total[place] += weight
+            for k in range(d):
+                lower[place, k] += weight * row[k]
+            for earlier in range(1, category + 1):
+                lower[place, starts[earlier - 1] + codes[earlier, i]] += weight

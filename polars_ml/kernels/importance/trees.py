@@ -101,7 +101,7 @@ class Trees:
                 np.zeros(k, dtype=np.uint8),
                 out,
             )
-            return (out[:, :k] + out[:, k:]) / len(self.roots)
+            return np.asarray((out[:, :k] + out[:, k:]) / len(self.roots))
 
         return np.concatenate(list(parallel_map(swap, range(0, n, rows)))).T
 

@@ -10,7 +10,6 @@ from polars_ml.data import checks
 from polars_ml.data.dataset import Dataset
 from polars_ml.errors import LimitError
 from polars_ml.kernels.arrays import Indices, Matrix
-from polars_ml.kernels.importance.segments import placed, spread_by_segment
 from polars_ml.kernels.moments import Moments, Spread
 from polars_ml.steps.drivers.rows import Labels, Reader, Rows, places_of, refuse_many_labels
 
@@ -53,28 +52,22 @@ def _summarize(reader: Reader, rows: Rows) -> Census:
     names, weights = [*reader.features.names, reader.target], rows.weights
     is_plain = rows.codes[0] is None and len(rows.codes) == 1
     moments = checks.measured(names, is_plain, (rows.numbers, len(rows), weights))
-    if is_plain and weights is None:
-        tallies = np.array([[len(rows), len(rows), moments.n_rows]], dtype=np.float64)
-        return Census(moments, rows.labels, _indexed(moments.complete, None), tallies, rows.gaps)
-    usable, sizes = rows.sorted_by_segment()
     if is_plain:
-        spread = _indexed(moments.complete, None)
-    else:
-        with np.errstate(over="ignore", invalid="ignore"):
-            spread = spread_by_segment(rows.take, usable, sizes, weights, rows.width)
-    return Census(moments, rows.labels, spread, _tallies(rows, usable), rows.gaps)
+        squares = float(moments.n_rows)
+        if weights is not None:
+            used = weights if moments.n_rows == len(rows) else weights[rows.usable()]
+            with np.errstate(over="ignore"):
+                squares = float(used @ used)
+        tallies = np.array([[len(rows), moments.n_weighted, squares]])
+        return Census(moments, rows.labels, _indexed(moments.complete, None), tallies, rows.gaps)
+    from polars_ml.kernels.importance.segments import spread_by_segment
 
-
-@np.errstate(over="ignore")
-def _tallies(rows: Rows, usable: Indices) -> Matrix:
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-    squares = np.zeros(len(rows))
-    squares[usable] = weights[usable] ** 2
-    amounts = (np.ones(len(rows)), weights > 0, squares)
-    if rows.codes[0] is None:
-        return np.array([[each.sum() for each in amounts]])
-    bins, count = rows.codes[0] + 1, len(rows.labels[0]) + 1
-    return np.column_stack([np.bincount(bins, each, count)[1:] for each in amounts])
+    codes = [np.zeros(len(rows), np.int16) if own is None else own for own in rows.codes]
+    with np.errstate(over="ignore", invalid="ignore"):
+        spread, tallies = spread_by_segment(
+            rows.numbers, weights, np.array(codes, np.int16), list(map(len, rows.labels))
+        )
+    return Census(moments, rows.labels, spread, tallies, rows.gaps)
 
 
 def _merge(reader: Reader, first: Census, second: Census) -> Census:
@@ -92,10 +85,23 @@ def _merge(reader: Reader, first: Census, second: Census) -> Census:
         segments, *levels = map(places_of, each.labels, labels)
         shifted = [start + own for start, own in zip(starts, levels, strict=False)]
         places = np.concatenate([np.arange(starts[0]), *shifted])
-        spreads.append(placed(each.spread, segments, places, shape))
+        spreads.append(_placed(each.spread, segments, places, shape))
         tallies[segments] += each.tallies
     moments = first.moments.merge(second.moments)
     return Census(moments, labels, Spread.merge(*spreads), tallies, first.gaps + second.gaps)
+
+
+def _placed(spread: Spread, segments: Indices, columns: Indices, shape: tuple[int, int]) -> Spread:
+    """A stacked spread within a larger one, whose other segments are empty and columns 0."""
+    if spread.count.shape == shape or spread.cross is None:
+        return spread
+    count, weight, origin, offset, squares = np.zeros((5, *shape))
+    count[segments], weight[segments] = spread.count[:, :1], spread.weight[:, :1]
+    cells = np.ix_(segments, columns)
+    origin[cells], offset[cells], squares[cells] = spread.origin, spread.offset, spread.squares
+    cross = np.zeros((*shape, shape[1]))
+    cross[np.ix_(segments, columns, columns)] = spread.cross
+    return Spread(count, weight, origin, offset, squares, cross)
 
 
 def _refuse_size(n_segments: int, width: int) -> None:

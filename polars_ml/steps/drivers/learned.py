@@ -183,7 +183,7 @@ def _at_quantiles(values: NDArray[Any], weights: Vector, quantiles: Vector) -> N
     """The rows of values (terms, n) that stand at these quantiles of the weighted population."""
     order = np.lexsort(values) if len(values) > 1 else values[0].argsort()
     reached = weights[order].cumsum()
-    return values.take(order[reached.searchsorted(quantiles * reached[-1])], axis=1)
+    return np.asarray(values.take(order[reached.searchsorted(quantiles * reached[-1])], axis=1))
 
 
 def run_studies(studies: Sequence[Study]) -> None:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from polars_ml.data.blocks import read_weights, refuse_infinity
 from polars_ml.data.features import Features, as_floats
@@ -15,6 +16,7 @@ from polars_ml.kernels.arrays import Indices, Matrix, Vector
 MAX_LEVELS = 100
 MAX_SEGMENTS = 10_000
 
+Codes: TypeAlias = NDArray[np.signedinteger]
 # What a value sorts by, and its text.
 Label: TypeAlias = tuple[Any, str | None]
 # The sorted values of the segment column, then of each categorical driver.
@@ -27,7 +29,7 @@ class Rows:
 
     numbers: list[Vector]  # The target, last, is NaN where a label is missing.
     weights: Vector | None
-    codes: list[Indices | None]  # Each row's place among the labels, or -1. None without `by`.
+    codes: list[Codes | None]  # Each row's place among the labels, or -1. None without `by`.
     labels: Labels
     gaps: Indices  # The missing values in each of `Reader.labelled`.
     number: int
@@ -48,27 +50,23 @@ class Rows:
         ]
         return replace(self, codes=codes, labels=labels)
 
-    def sorted_by_segment(self) -> tuple[Indices, Indices]:
-        """The usable rows, segment by segment in their own order, and how many each has."""
+    def usable(self) -> Indices:
+        """The rows that miss nothing and have a weight."""
         unusable = np.zeros(len(self), dtype=bool) if self.weights is None else self.weights == 0
         for column in self.numbers:
             unusable |= np.isnan(column)
-        usable = np.flatnonzero(~unusable)
-        if self.codes[0] is None:
-            return usable, np.array([len(usable)])
-        segments = self.codes[0][usable]
-        order = segments.astype(np.uint16).argsort(kind="stable")  # A radix sort.
-        return usable[order], np.bincount(segments, minlength=len(self.labels[0]))
+        return np.flatnonzero(~unusable)
 
     def segments(self) -> Iterator[tuple[int, Indices]]:
-        """The number and the usable rows of each segment that has any."""
-        rows, sizes = self.sorted_by_segment()
-        parts = enumerate(np.split(rows, sizes.cumsum()[:-1]))
-        return ((segment, part) for segment, part in parts if len(part))
+        """The number and the usable rows, in their own order, of each segment that has any."""
+        parts = [self.usable()]
+        if self.codes[0] is not None:
+            codes = self.codes[0][parts[0]].astype(np.uint16)  # Small keys get a radix sort.
+            parts = np.split(parts[0][codes.argsort(kind="stable")], np.bincount(codes).cumsum())
+        return ((segment, part) for segment, part in enumerate(parts) if len(part))
 
-    def take(self, rows: Indices, places: Indices | None = None, *, ones: bool = False) -> Matrix:
+    def take(self, rows: Indices, places: Indices, *, ones: bool = False) -> Matrix:
         """A new array (places, rows), on request under a row of ones."""
-        places = np.arange(self.width) if places is None else places
         out = np.empty((ones + len(places), len(rows)))
         out[:ones], body, first = 1.0, out[ones:], len(self.numbers)
         for row in np.flatnonzero(places < first):
@@ -111,7 +109,7 @@ class Reader:
         for series in others:
             if series.null_count():
                 target = np.where(series.is_null().to_numpy(), np.nan, target)
-        codes: list[Indices | None] = [None]
+        codes: list[Codes | None] = [None]
         labels: Labels = [[(0, None)]]
         if self.by is not None:
             codes[0], labels[0] = _encode(frame.get_column(self.by), is_segment=True)
@@ -128,7 +126,7 @@ def without_nan(series: pl.Series) -> pl.Series:
     return (series + 0.0).fill_nan(None) if series.dtype.is_float() else series
 
 
-def _encode(series: pl.Series, is_segment: bool) -> tuple[Indices, list[Label]]:
+def _encode(series: pl.Series, is_segment: bool) -> tuple[Codes, list[Label]]:
     series = without_nan(series)
     if isinstance(series.dtype, pl.Categorical | pl.Null):
         series = series.cast(pl.String)
@@ -138,11 +136,13 @@ def _encode(series: pl.Series, is_segment: bool) -> tuple[Indices, list[Label]]:
         codes = series.cast(pl.Enum(distinct)).to_physical()
     else:
         codes = distinct.to_physical().search_sorted(series.to_physical())
-        codes = codes.set(series.is_null(), None) if series.null_count() else codes
+    places = codes.fill_null(0).to_numpy().astype(np.int16)
+    if series.null_count():
+        places[series.is_null().to_numpy()] = -1
     is_duration = isinstance(series.dtype, pl.Duration)
     texts = distinct.dt.to_string("polars") if is_duration else distinct.cast(pl.String)
     labels = list(zip(distinct.to_physical(), texts, strict=True))
-    return codes.cast(pl.Int64).fill_null(-1).to_numpy(), labels
+    return places, labels
 
 
 def refuse_many_labels(name: str, count: int, is_segment: bool) -> None:
