@@ -289,6 +289,7 @@ def test_eight_processes_save_ten_runs_each_into_a_new_file(path, start):
 # Polars or DuckDB code by then, so no thread is lost in the fork.
 VICTIMS = """
 import os, sys, time, duckdb, polars as pl, polars_ml as pml
+sys.excepthook = lambda kind, error, trace: print("ended 1", repr(error), flush=True)
 for line in sys.stdin:
     call, shift = line.split()
     if pid := os.fork():

@@ -11,7 +11,7 @@ from uuid import uuid4
 
 from polars_ml.errors import StoreError
 from polars_ml.scoring_sql.text import identifier, literal
-from polars_ml.store.frames import Connection, value_of
+from polars_ml.store.frames import Connection, run_long, value_of
 
 # The oldest DuckDB that must open a file. Clients in BI tools lag behind.
 _STORAGE = "storage_version 'v1.4.0'"
@@ -131,7 +131,7 @@ def publish(connection: Connection, target: Path) -> None:
     with _draft(target) as draft:
         connection.execute(f"attach {literal(str(draft))} as {copy} (read_write, {_STORAGE})")
         try:
-            connection.execute(f"copy from database {identifier(database)} to {copy}")
+            run_long(connection, f"copy from database {identifier(database)} to {copy}")
             connection.execute(f"checkpoint {copy}")  # Detaching would not report a full disk.
         finally:
             with suppress(duckdb.Error):

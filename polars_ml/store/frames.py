@@ -1,8 +1,9 @@
 """Frames into and out of DuckDB, through the Arrow stream that needs no pyarrow."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from uuid import uuid4
 
 import polars as pl
@@ -13,6 +14,7 @@ from polars_ml.scoring_sql.text import folded, identifier
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
+T = TypeVar("T")
 Connection: TypeAlias = "DuckDBPyConnection"
 
 # Types that travel as another, and the type that DuckDB then makes of them.
@@ -31,7 +33,7 @@ class _Stream:
 
 @contextmanager
 def as_query(connection: Connection, frame: pl.DataFrame) -> Iterator[str]:
-    """A subquery that gives the frame's rows, in types that DuckDB 1.4 can read back."""
+    """A subquery that gives the frame's rows once, in types that DuckDB 1.4 can read back."""
     import duckdb
 
     view = f"_polars_ml_{uuid4().hex}"
@@ -80,7 +82,7 @@ def _refuse_nanoseconds(series: pl.Series) -> None:
 
 def fetch(connection: Connection, query: str, params: object = None) -> pl.DataFrame:
     """A query's result. A repeated column name gets a number, and an interval is a Duration."""
-    relation = connection.sql(query, params=params)
+    relation = interruptible(connection, lambda: connection.sql(query, params=params))
     if relation is None:
         return pl.DataFrame()
     names = _distinct(relation.columns)
@@ -99,12 +101,23 @@ def fetch(connection: Connection, query: str, params: object = None) -> pl.DataF
 
 def _collect(connection: Connection, relation: "DuckDBPyRelation") -> pl.DataFrame:
     try:
-        return pl.DataFrame(relation)
+        return interruptible(connection, lambda: pl.DataFrame(relation))
     except pl.exceptions.ComputeError as error:  # The query failed after its first rows.
         raise StoreError(str(error).removeprefix("got external error: ")) from error
-    except RuntimeError:
-        connection.interrupt()  # After Ctrl-C, DuckDB's other threads would run on to the end.
-        raise
+
+
+def interruptible(connection: Connection, call: Callable[[], T]) -> T:
+    """Run a long query on another thread: the one that works for DuckDB may never see Ctrl-C."""
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(call)
+        try:
+            while not future.done():
+                wait([future], timeout=0.1)
+        finally:
+            while not future.done():  # Again and again, in case the query had not yet begun.
+                connection.interrupt()
+                wait([future], timeout=0.1)
+        return future.result()
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -116,6 +129,11 @@ def _distinct(names: list[str]) -> list[str]:
             new = f"{name}_{number}"
         distinct[folded(new)] = new
     return list(distinct.values())
+
+
+def run_long(connection: Connection, statement: str) -> int:
+    """Run a statement that may take a while, and return how many rows it changed."""
+    return int(interruptible(connection, lambda: value_of(connection, statement)) or 0)
 
 
 def rows_of(connection: Connection, query: str) -> list[tuple[Any, ...]]:

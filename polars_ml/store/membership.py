@@ -5,10 +5,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from uuid import uuid4
 
-from polars_ml.errors import InputError, quoted
+import polars as pl
+
+from polars_ml.errors import InputError
 from polars_ml.progress import Progress
 from polars_ml.scoring_sql.text import identifier, literal, literals
-from polars_ml.store.frames import Connection, as_query, fetch, rows_of, value_of
+from polars_ml.store.frames import Connection, as_query, fetch, run_long, value_of
 from polars_ml.store.rows import Rows
 from polars_ml.store.runs import Run, now, timestamp
 
@@ -33,10 +35,11 @@ def stage(connection: Connection, rows: Rows, like: str | None = None) -> Staged
     table, count, scored_at = f"rows_{uuid4().hex[:16]}", 0, timestamp(now())
     with _undone_on_error(connection, table), Progress("save", rows.expected) as progress:
         for number, batch in enumerate(rows):
+            if like is not None:
+                for name in rows.key:
+                    _refuse_changed_keys(connection, batch[name], like)
             with as_query(connection, batch) as source:
                 select = f"select *, {scored_at} as scored_at from {source}"
-                if like is not None:
-                    _refuse_changed_keys(connection, source, f"_polars_ml.{like}", rows.key)
                 if number == 0:
                     _create(
                         connection, table, select if like is None else f"from _polars_ml.{like}"
@@ -89,27 +92,24 @@ def _refuse_repeats(connection: Connection, table: str, rows: Rows) -> None:
         raise rows.repeated(found.row(0))
 
 
-def _refuse_changed_keys(connection: Connection, source: str, saved: str, key: list[str]) -> None:
-    """Refuse keys that would turn into other keys on becoming the type that was saved."""
-    for name in key:
-        column = identifier(name)
-        new, old = (
-            str(connection.sql(f"select {column} from {t}").types[0]) for t in (source, saved)
-        )
+def _refuse_changed_keys(connection: Connection, keys: pl.Series, table: str) -> None:
+    """Refuse keys that would turn into other keys on taking their type in the table."""
+    column = identifier(keys.name)
+    old = str(connection.sql(f"select {column} from _polars_ml.{table}").types[0])
+    with as_query(connection, keys.to_frame()) as source:
+        new = str(connection.sql(f"from {source}").types[0])
         if new == old:
-            continue
-        problem = f"key column {name!r} is {new}, but was saved as {old}"
+            return
+        problem = f"key column {keys.name!r} is {new}, but was saved as {old}"
         if _family(new) != _family(old):
             raise InputError(problem, "cast it to the type that it had when the run was saved.")
         changed = f"try_cast(try_cast({column} as {old}) as {new}) is distinct from {column}"
-        lost = rows_of(
-            connection, f"select {column}::varchar from {source} where {changed} limit 1"
+        lost = value_of(connection, f"select min({column}::varchar) from {source} where {changed}")
+    if lost is not None:
+        raise InputError(
+            f"{problem}, which cannot hold {lost!r}",
+            "save the model again, with rows whose key has the wider type.",
         )
-        if lost:
-            raise InputError(
-                f"{problem}, which cannot hold {quoted(lost[0])}",
-                "save the model again, with rows whose key has the wider type.",
-            )
 
 
 def _family(sql_type: str) -> object:
@@ -137,9 +137,10 @@ def merged(connection: Connection, run: Run, staged: Staged) -> Staged:
     # A transaction remembers each row that it deletes, so copying the rest is cheaper for many.
     if 4 * staged.count > run.n_keys:
         rest = f"select old.* from {old} as old anti join {new} as new on {same}"
-        kept = value_of(connection, f"insert into {new} {rest}")
+        kept = run_long(connection, f"insert into {new} {rest}")
         connection.execute(f"drop table {old}")
         return Staged(staged.table, staged.count + kept)
-    gone = value_of(connection, f"delete from {old} as old using {new} as new where {same}")
-    connection.execute(f"insert into {old} select * from {new}; drop table {new}")
+    gone = run_long(connection, f"delete from {old} as old using {new} as new where {same}")
+    run_long(connection, f"insert into {old} select * from {new}")
+    connection.execute(f"drop table {new}")
     return Staged(run.rows_table, run.n_keys - gone + staged.count)
