@@ -9,6 +9,7 @@ from polars_ml.config import Config
 from polars_ml.errors import (
     InputError,
     LimitError,
+    MissingExtraError,
     PolarsMLError,
     PolarsMLWarning,
     StoreError,
@@ -49,6 +50,7 @@ __all__ = [
     "KeyDrivers",
     "LatentClass",
     "LimitError",
+    "MissingExtraError",
     "Model",
     "PolarsMLError",
     "PolarsMLWarning",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 import polars as pl
 
 from polars_ml.data.choice import check_same_shape
-from polars_ml.data.features import Schema, present, require_columns, schema_of
+from polars_ml.data.features import Schema, present, require_columns, schema_of, unique
 from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError, quoted
 from polars_ml.steps.base import Fitted, Transformer
@@ -25,7 +25,7 @@ class Model:
 
     def __init__(self, steps: Sequence[Fitted]) -> None:
         self._steps = tuple(steps)
-        self._applied = shortened(steps)
+        self._shortened = shortened(steps)
 
     @property
     def steps(self) -> tuple[Fitted, ...]:
@@ -55,7 +55,7 @@ class Model:
         >>> model.transform(pl.DataFrame({"spend": [40, None]}))["spend"].to_list()
         [2.0, None]
         """
-        schema = schema_of(frame)
+        schema: Schema = schema_of(frame)
         if not any(fitted.outputs for fitted in self._steps):
             raise InputError(
                 f"{type(self._steps[-1].step).__name__} adds no columns to a frame",
@@ -63,22 +63,8 @@ class Model:
             )
         if isinstance(frame, pl.DataFrame):
             refuse_numbers_as_text(frame, present(list(inputs_of(self._steps)), schema))
-        for fitted in self._applied:
-            if isinstance(fitted.step, Transformer):
-                after = _checked_schema(fitted, fitted.step, schema)
-                if isinstance(frame, pl.DataFrame):
-                    frame = fitted.apply(frame)
-                else:
-                    reads = [*fitted.features.columns, *fitted.step.also_reads(schema)]
-                    frame = attach_lazily(
-                        frame,
-                        present(reads, schema),
-                        fitted.compute,
-                        fitted.outputs,
-                        after,
-                        row_wise=fitted.step.ROW_WISE,
-                    )
-                schema = after
+        for fitted in self._shortened:
+            frame, schema = _applied(fitted, frame, schema)
         return frame
 
     def to_sql(self, table: str) -> str:
@@ -116,10 +102,21 @@ class Model:
         return as_html(self._steps, filled, self.plot.available)
 
 
-def _checked_schema(fitted: Fitted, step: Transformer, schema: Schema) -> Schema:
-    check_same_shape(fitted.features, schema)
+def _applied(fitted: Fitted, frame: FrameT, schema: Schema) -> tuple[FrameT, Schema]:
+    """The frame and its schema after one step, which must find the columns that it needs."""
+    step, features = fitted.step, fitted.features
+    if not isinstance(step, Transformer):
+        return frame, schema
+    check_same_shape(features, schema)
     require_columns(schema, step.also_reads(schema))
-    return step.schema_after(fitted.features, schema, fitted.outputs)
+    after = step.schema_after(features, schema, fitted.outputs)
+    if isinstance(frame, pl.DataFrame):
+        return fitted.apply(frame), after
+    reads = unique([*features.columns, *step.also_reads(schema)])
+    query = attach_lazily(
+        frame, reads, fitted.compute, fitted.outputs, after, row_wise=step.ROW_WISE
+    )
+    return query, after
 
 
 class _Tables(Mapping[str, pl.DataFrame]):

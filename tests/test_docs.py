@@ -58,7 +58,7 @@ def test_the_readme_lists_every_page():
 
 def test_the_reference_gives_every_public_call_with_its_arguments():
     reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    calls = re.findall(r"`(?:[\w.]+\.)?(\w+)\((.*?)\)`", reference)
+    calls = re.findall(r"`(?:[\w.]+\.)?(\w+)\(([^`]*)\)`", reference)
     plots = pl.DataFrame({"x": [1, 2]}).ml.fit(pml.Standardize()).plot
     for owner in (pl.DataFrame.ml, pl.Expr.ml, pml.Model, pml.Store, type(plots)):
         for name, method in inspect.getmembers(owner, inspect.isfunction):

@@ -26,7 +26,7 @@ class Block:
     weights: Vector | None = None  # (n), with mean 1 over the whole fit.
     kept: Mask | None = None  # Which of the batch's rows these are; None for all of them.
     number: int = 0  # Differs between the batches of one pass, to seed random draws.
-    inputs: Matrix | None = None  # On request, the same rows' model inputs in original units.
+    inputs: ColumnViews | None = None  # On request, the same rows of the model's inputs.
 
 
 def batch_rows(n_features: int) -> int:

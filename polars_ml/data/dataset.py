@@ -202,6 +202,8 @@ class Dataset:
         scale = 1.0 if weights is None else self.require_rows(1, "a fit").weight_scale
 
         def read(raw: pl.DataFrame, number: int) -> _Arrays:
+            if originals is not None:
+                raw = raw.rechunk()  # Once, rather than in each of the two readings below.
             frame = raw if upstream is None else upstream.apply(raw)
             given = None if originals is None else originals.read(raw)
             return features.read(frame), read_weights(frame, weights), number, given
@@ -209,7 +211,8 @@ class Dataset:
         def build(arrays: _Arrays) -> Block:
             columns, weights, number, given = arrays
             block = to_block(columns, features.names, None if weights is None else weights * scale)
-            kept_inputs = None if given is None else keep_rows(np.array(given), block.kept)
-            return replace(block, number=number, inputs=kept_inputs)
+            if given is not None and block.kept is not None:
+                given = keep_rows(np.array(given), block.kept)
+            return replace(block, number=number, inputs=given)
 
         return read, build

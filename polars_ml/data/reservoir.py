@@ -22,8 +22,7 @@ class Reservoir:
         kept: list[pl.DataFrame] = []
 
         def thinned(rows: pl.DataFrame, share: float) -> pl.DataFrame:
-            count = rng.binomial(len(rows), share)
-            return rows[np.sort(rng.choice(len(rows), count, replace=False, shuffle=False))]
+            return rows.filter(rng.random(len(rows), dtype=np.float32) < share)
 
         for batch in batches:
             room = room or _room_for(batch)
