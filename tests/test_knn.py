@@ -161,6 +161,17 @@ def test_a_tied_vote_goes_to_the_nearer_class(no):
     assert pl.DataFrame({"x": [2]}).ml.knn("y", 2, train=train).row(0) == (2, "yes", 0.5)
 
 
+@pytest.mark.parametrize(
+    ("x", "y", "k"),
+    [([1, -9, 2, -3], "bbaa", 4), ([1, 2, -1, -3, 50], "bbaaa", 4), ([1, -1, 50], "abb", 2)],
+    ids=["nearest voter", "nearer voters", "larger class"],
+)
+def test_the_order_of_the_tie_breaks(x, y, k):
+    train = pl.DataFrame({"x": x, "y": list(y)})
+
+    assert pl.DataFrame({"x": [0]}).ml.knn("y", k, train=train).row(0) == (0, "b", 0.5)
+
+
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("task", ["classification", "regression"])
 def test_shuffling_tied_training_rows_changes_nothing(survey, task, standardize):

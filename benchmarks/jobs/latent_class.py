@@ -61,7 +61,8 @@ def synthetic(persons, occasions, d, awkward=None):
     for column, tastes in zip(frame, rng.normal(scale=2 / d**0.5, size=(d, 3)), strict=True):
         utility += column.cast(pl.Float64).fill_null(0).to_numpy() * tastes[person % 3]
     chosen = (utility.reshape(-1, 4).argmax(axis=1)[:, None] == np.arange(4)).ravel()
-    return frame.with_columns(person=person, occasion=np.arange(n) // 4, chosen=chosen)
+    # flexmix uses the ids as indices, from 1.
+    return frame.with_columns(person=person + 1, occasion=np.arange(n) // 4 + 1, chosen=chosen)
 
 
 def contest(make, classes, starts=20, lazy=False):

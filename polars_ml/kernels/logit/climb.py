@@ -58,8 +58,10 @@ def _advance(panel: Panel, points: Point, dampings: Vector, tilt: Matrix | None)
     higher = trials.loglik >= points.loglik - 1e-13 * np.abs(points.loglik)
     for old, new in zip(points, trials, strict=True):
         old[higher] = new[higher]
-    dampings[:] = np.where(higher, dampings / 4, np.clip(8 * dampings, 0.01, 1e100))
-    return np.asarray((slope * slope / bend).sum(axis=1))
+    gains: Vector = (slope * slope / bend).sum(axis=1)
+    lowered = dampings / np.where(gains < _ROUGH, 1000, 4)
+    dampings[:] = np.where(higher, lowered, np.clip(8 * dampings, 0.01, 1e100))
+    return gains
 
 
 def _curvature(points: Point, ridges: Vector) -> tuple[Matrix, Matrix]:

@@ -66,7 +66,9 @@ def _tasks(
     """The climbs from these items, several to a task if each is little work."""
     work = len(panel.sets.others) * panel.turn.size * n_classes
     size = int(np.clip(_STACK_WORK // work, 1, 10))
-    return [partial(climb, panel, items[at : at + size]) for at in range(0, len(items), size)]
+    count = -(-len(items) // size)
+    parts = np.array_split(items, count) if count else []
+    return [partial(climb, panel, part) for part in parts]
 
 
 def _distinct(points: list[Point]) -> list[Point]:

@@ -14,6 +14,9 @@ from polars_ml.kernels.jit import kernel
 from polars_ml.kernels.neighbours.grouping import buckets
 from polars_ml.kernels.neighbours.search import TIE, Neighbours
 
+# A class's rows before and in the current group, its first place, and its summed distance.
+_INSIDE, _TIED, _FIRST, _DISTANCE = range(4)
+
 
 class Ballots(NamedTuple):
     """The targets of the training rows."""
@@ -73,7 +76,7 @@ def vote(
     """
     out = np.empty((2 if ballots.n_classes else 1, len(ks), len(lists)))
     if ballots.n_classes:
-        tally = np.zeros((ballots.n_classes, 3))
+        tally = np.zeros((ballots.n_classes, 4))
         _elect(ballots, found, lists, left_out, ks, tally, np.empty(len(tally), np.int64), out)
     else:
         _average(ballots, found, lists, left_out, ks, out)
@@ -87,23 +90,15 @@ def _holds(ballots: Ballots, point: int, ballot: int) -> bool:
 
 
 @kernel(_nrt=False, forceinline=True)
-def _boundary(
-    ballots: Ballots, found: Neighbours, q: int, left_out: int, k: int
-) -> tuple[int, int, int, int]:
-    """Where the points tied at the k-th distance start and end, their rows, and their votes."""
-    distances, points = found.distances[q], found.points[q]
-    end = reached = 0
-    while reached < k:
-        reached += ballots.sizes[points[end]] - _holds(ballots, points[end], left_out)
-        end += 1
-    kth, start, inside = distances[end - 1], end, reached
-    while start and distances[start - 1] * (1 + TIE) >= kth:
-        start -= 1
-        inside -= ballots.sizes[points[start]] - _holds(ballots, points[start], left_out)
-    while end < found.lengths[q] and distances[end] <= kth * (1 + TIE):
-        reached += ballots.sizes[points[end]] - _holds(ballots, points[end], left_out)
-        end += 1
-    return start, end, reached - inside, k - inside
+def _tied(
+    ballots: Ballots, found: Neighbours, q: int, left_out: int, start: int
+) -> tuple[int, int]:
+    """Where the points that tie with this place in a list end, and how many rows they hold."""
+    end, rows, limit = start, 0, found.distances[q, start] * (1 + TIE)
+    while end < found.lengths[q] and found.distances[q, end] <= limit:
+        point = found.points[q, end]
+        end, rows = end + 1, rows + ballots.sizes[point] - _holds(ballots, point, left_out)
+    return end, rows
 
 
 @kernel(_nrt=False)
@@ -111,16 +106,19 @@ def _average(
     ballots: Ballots, found: Neighbours, lists: Indices, left_out: Indices, ks: Indices, out: Matrix
 ) -> None:
     for i in range(len(lists)):
-        for j in range(len(ks)):
-            start, end, tied, votes = _boundary(ballots, found, lists[i], left_out[i], ks[j])
-            inner = outer = 0.0
-            for place in range(end):
+        j = start = inside = 0
+        inner = 0.0
+        while j < len(ks):
+            end, tied = _tied(ballots, found, lists[i], left_out[i], start)
+            outer = 0.0
+            for place in range(start, end):
                 point = found.points[lists[i], place]
                 own = _holds(ballots, point, left_out[i])
-                value = ballots.others[left_out[i]] if own else ballots.sums[point]
-                inner += value if place < start else 0.0
-                outer += 0.0 if place < start else value
-            out[0, j, i] = (inner + outer * votes / tied) / ks[j]
+                outer += ballots.others[left_out[i]] if own else ballots.sums[point]
+            while j < len(ks) and ks[j] <= inside + tied:
+                out[0, j, i] = (inner + outer * (ks[j] - inside) / tied) / ks[j]
+                j += 1
+            start, inside, inner = end, inside + tied, inner + outer
 
 
 @kernel(_nrt=False)
@@ -134,38 +132,52 @@ def _elect(
     standing: Indices,
     out: Matrix,
 ) -> None:
-    """tally (classes, 3) is zeroed room for votes, nearest distance and summed distance."""
+    """Count one group of tied points at a time. tally (classes, 4) is zeroed room to do so."""
     for i in range(len(lists)):
-        for j in range(len(ks)):
-            start, end, tied, votes = _boundary(ballots, found, lists[i], left_out[i], ks[j])
-            n_standing = 0
-            for place in range(end):
-                point, distance = found.points[lists[i], place], found.distances[lists[i], place]
-                # In units of 1 / tied, votes are whole numbers and compare exactly.
-                weight = tied if place < start else votes
+        j = start = inside = n_standing = 0
+        while j < len(ks):
+            end, tied = _tied(ballots, found, lists[i], left_out[i], start)
+            distance = np.sqrt(found.distances[lists[i], start])
+            for place in range(start, end):
+                point = found.points[lists[i], place]
                 for ballot in range(ballots.starts[point], ballots.starts[point + 1]):
-                    cast = weight * (ballots.counts[ballot] - (ballot == left_out[i]))
+                    rows = ballots.counts[ballot] - (ballot == left_out[i])
                     c = int(ballots.values[ballot])
-                    if cast and not tally[c, 0]:
-                        standing[n_standing], tally[c, 1], tally[c, 2] = c, distance, 0.0
-                        n_standing += 1
-                    tally[c, 0] += cast
-                    tally[c, 2] += cast * np.sqrt(distance)
-            winner = standing[0]
-            for place in range(1, n_standing):
-                if _beats(tally, standing[place], winner):
-                    winner = standing[place]
-            out[0, j, i], out[1, j, i] = winner, tally[winner, 0] / (tied * ks[j])
+                    if rows and not tally[c, _INSIDE] + tally[c, _TIED]:
+                        standing[n_standing], n_standing = c, n_standing + 1
+                        tally[c, _FIRST], tally[c, _DISTANCE] = start, 0.0
+                    tally[c, _TIED] += rows
+            while j < len(ks) and ks[j] <= inside + tied:
+                winner, votes = _winner(
+                    tally, standing[:n_standing], tied, ks[j] - inside, distance
+                )
+                out[0, j, i], out[1, j, i] = winner, votes / (tied * ks[j])
+                j += 1
             for place in range(n_standing):
-                tally[standing[place], 0] = 0.0
+                c = standing[place]
+                tally[c, _DISTANCE] += tally[c, _TIED] * distance
+                tally[c, _INSIDE] = tally[c, _INSIDE] + tally[c, _TIED] if j < len(ks) else 0.0
+                tally[c, _TIED] = 0.0
+            start, inside = end, inside + tied
 
 
 @kernel(_nrt=False, forceinline=True)
-def _beats(tally: Matrix, a: int, b: int) -> bool:
-    """More votes win, then the nearest voter, then the nearer voters, then the lower class."""
-    if tally[a, 0] != tally[b, 0]:
-        return bool(tally[a, 0] > tally[b, 0])
-    for measure in range(1, 3):
-        if abs(tally[a, measure] - tally[b, measure]) > TIE * tally[a, measure]:
-            return bool(tally[a, measure] < tally[b, measure])
-    return a < b
+def _winner(
+    tally: Matrix, standing: Indices, tied: int, left: int, distance: float
+) -> tuple[int, float]:
+    """More votes win, then the nearest voter, then the nearer voters, then the lower class.
+
+    Votes are in units of 1 / tied, which makes them whole numbers that compare exactly.
+    """
+    winner, most, least = standing[0], 0.0, 0.0
+    for place in range(len(standing)):
+        c = standing[place]
+        votes = tally[c, _INSIDE] * tied + tally[c, _TIED] * left
+        summed = tally[c, _DISTANCE] * tied + tally[c, _TIED] * left * distance
+        wins = votes > most
+        # Classes stand in the order of their nearest voters, so a later one is never nearer.
+        if votes == most and tally[c, _FIRST] == tally[winner, _FIRST]:
+            wins = summed < least if abs(summed - least) > TIE * least else c < winner
+        if wins:
+            winner, most, least = c, votes, summed
+    return winner, most
