@@ -17,7 +17,7 @@ _PROFILES = """
     qualify row_number() over (partition by cluster order by abs(z) desc) <= 2
     order by cluster, abs(z) desc"""
 _DRIVERS = """
-    select rank, driver, share, direction, johnson, rf_gini, xgboost
+    select rank, driver, share, pearson, johnson, rf_gini, xgboost
     from driver_rankings
     where model = 'progression' and rank <= 5
     order by rank"""
