@@ -219,9 +219,10 @@ def test_every_figure_follows_from_the_centres(n, d, k):
     assert model.steps[0].metric("explained_share") == pytest.approx(1 - least.sum() / total)
 
 
-def test_the_result_is_the_same_on_any_threads_and_chunks():
-    frame = blobs(150_000, 6, 12, spread=1.0)
-    chunked = pl.concat([part.rechunk() for part in frame.iter_slices(7001)], rechunk=False)
+@pytest.mark.parametrize("n", [2000, 150_000])
+def test_the_result_is_the_same_on_any_threads_and_chunks(n):
+    frame = blobs(n, 6, 12, spread=1.0)
+    chunked = pl.concat([part.rechunk() for part in frame.iter_slices(701)], rechunk=False)
 
     with pml.Config(threads=1):
         one = frame.ml.fit(pml.KMeans(12))

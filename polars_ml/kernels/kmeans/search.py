@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polars_ml import config
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
 from polars_ml.kernels.kmeans.moves import CANDIDATES, add_centres, descend, merge_centres
 from polars_ml.kernels.kmeans.rows import Span, tracked_share_out
@@ -20,7 +21,7 @@ from polars_ml.progress import Progress
 from polars_ml.threads import stop_if_cancelled
 
 # Work is counted as in `rows`. A call of the most work takes about a quarter of a second.
-_THREAD_MIN_WORK, _CALL_MAX_WORK = 1 << 19, 1 << 33
+_THREAD_MIN_WORK, _SINGLY_MIN_WORK, _CALL_MAX_WORK = 1 << 19, 1 << 25, 1 << 33
 _SAME = 1e-7  # Solutions this close in inertia count as one.
 _TOL = 1e-4  # A descent ends when a sweep gains less than this share of the inertia.
 
@@ -146,12 +147,15 @@ class Search:
         return children
 
     def _each(self, batch: Matrix, work: Callable[[slice], object]) -> None:
-        """Work through a batch: in one call if it is small, else a solution to a thread."""
+        """Work through a batch, whose solutions do not depend on how it is cut."""
         count, k, _ = batch.shape
-        if count * k * self.work_per_centre < _THREAD_MIN_WORK:
+        size = count * k * self.work_per_centre
+        if size < _THREAD_MIN_WORK:
             work(slice(None))
-        else:
-            tracked_share_out(work, [slice(s, s + 1) for s in range(count)])
+            return
+        # Short tasks would spend their time waiting for the interpreter's lock.
+        step = -(-count // config.thread_count()) if size < _SINGLY_MIN_WORK else 1
+        tracked_share_out(work, [slice(s, s + step) for s in range(0, count, step)])
 
     def _extend(self, batch: Matrix, given: int, draws: Matrix, greedy: bool) -> None:
         k = batch.shape[1]
