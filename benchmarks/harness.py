@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-_SECONDS_PER_SIDE = 1.5
+_SECONDS_PER_SIDE = 1.0
 _MOST_RUNS = 15
 
 Clock = Callable[[Any], float]
@@ -50,13 +50,13 @@ def run(job: Job) -> dict[str, Any]:
         contest = job.setup()
     except Skip as reason:
         return {"skipped": str(reason)}
-    ours, peak = _with_peak_memory(contest.ours)
+    ours, peak = _with_peak_memory(contest.ours, contest.input_bytes > 10e6)
     first = {name: _timed(call, contest.seconds.get(name)) for name, call in contest.peers.items()}
     note = contest.check(ours, {name: result for name, (result, _) in first.items()})
     peers = {name: seconds for name, (_, seconds) in first.items()}
     del ours, first
     for name, call in contest.peers.items():
-        if peers[name] < 2 * _SECONDS_PER_SIDE:
+        if peers[name] < 3 * _SECONDS_PER_SIDE:
             peers[name] = min(peers[name], _best(call, contest.seconds.get(name)))
     return {
         "ours": _best(contest.ours, contest.seconds.get("ours")),
@@ -83,11 +83,11 @@ def _best(call: Callable[[], Any], own_clock: Clock | None) -> float:
     return min(times)
 
 
-def _with_peak_memory(call: Callable[[], Any]) -> tuple[Any, int]:
+def _with_peak_memory(call: Callable[[], Any], large: bool) -> tuple[Any, int]:
     """The result of a warm call, and the most resident memory that it added, result included."""
     call()
     gc.collect()
-    time.sleep(1.2)  # Polars' allocator hands freed pages back after a moment.
+    time.sleep(1.2 if large else 0)  # Polars' allocator hands freed pages back after a moment.
     process, finished = psutil.Process(), threading.Event()
     before = peak = process.memory_info().rss
 
