@@ -30,10 +30,10 @@ def inertia_of(model):
     return model.steps[-1].metric("inertia")
 
 
-def sorted_with_a_tiny_cluster():
+def sorted_with_a_tiny_cluster(seed=0, size=10**5):
     """The last five rows are far from all others, yet nearer to the mean than any."""
-    centres = np.repeat([[-1000, 0], [1000, 0], [0, 1000], [0, 300]], [10**5] * 3 + [5], axis=0)
-    return frame_of((centres + np.random.default_rng(0).normal(size=centres.shape)).T)
+    centres = np.repeat([[-1000, 0], [1000, 0], [0, 1000], [0, 300]], [size] * 3 + [5], axis=0)
+    return frame_of((centres + np.random.default_rng(seed).normal(size=centres.shape)).T)
 
 
 @pytest.mark.parametrize("spread", [0.0, 3.0])
@@ -96,14 +96,15 @@ def test_too_few_distinct_rows_in_a_stream_is_an_error(step):
         stream(pl.DataFrame({"x": [0.1, 0.7] * 40_000}), step)
 
 
-def test_choose_k_shares_its_passes_between_all_counts(passes):
-    frame = sorted_with_a_tiny_cluster()
+@pytest.mark.parametrize("seed", range(3))
+def test_choose_k_shares_its_passes_between_all_counts(passes, seed, monkeypatch):
+    # The smallest stream that is really sampled: on fewer rows, noise decides how to cut a ball.
+    monkeypatch.setattr(streamed, "_SAMPLE_ROWS", 1 << 20)
+    frame = sorted_with_a_tiny_cluster(seed, 350_000)
 
     selection = stream(frame, pml.ChooseK(range(1, 7))).tables["k_selection"]
 
     expected = frame.ml.choose_k(range(1, 7))
     assert len(passes) <= 4
-    np.testing.assert_allclose(selection["inertia"][:4], expected["inertia"][:4], rtol=1e-3)
-    # Past four, a round cluster is cut in a direction that only noise prefers.
-    np.testing.assert_allclose(selection["inertia"], expected["inertia"], rtol=3e-3)
+    np.testing.assert_allclose(selection["inertia"], expected["inertia"], rtol=1e-3)
     np.testing.assert_allclose(selection["silhouette"], expected["silhouette"], atol=0.02)

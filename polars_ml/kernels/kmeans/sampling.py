@@ -84,6 +84,18 @@ class Sampler:
         """Draw from all the rows, in one pass."""
         return Sample.join(rows.reduce(partial(self._measure_and_draw, centres, rows.factor), add))
 
+    def mend(self, first: Span, own: Sample, centres: Matrix, factor: Vector, rate: float) -> Span:
+        """A larger sample, which took rows at this rate, with `own` standing in where it is denser.
+
+        That is in small clusters and far from the centres, so the two share no row.
+        """
+        labels, squares = first.nearest(centres, factor)
+        with np.errstate(over="ignore"):
+            bulk = np.flatnonzero(self.by_cluster[labels] + self.by_square * squares < rate)
+        rare, second = np.flatnonzero(own.chances >= rate * own.weights), own.span()
+        values = np.concatenate([first.take(bulk), second.take(rare)], axis=1)
+        return Span.of(values, np.concatenate([first.weights_of(bulk), second.weights_of(rare)]))
+
     def _measure_and_draw(self, centres: Matrix, factor: Vector, span: Span) -> list[Sample]:
         return [self.draw(span, *span.nearest(centres, factor))]
 

@@ -99,7 +99,7 @@ def checked(
     tallies, parts = rows.survey(solutions, sampler, profiled=profiled)
     found, sample = list(zip(solutions, tallies, strict=True)), Sample.join(parts)
 
-    span = sample.span()
+    span = sampler.mend(starter.whole, sample, solutions[-1], factor, starter.whole.n / rows.n)
     second = Starter(span, factor, ks[-1], settings)
     rivals = {}
     for place, k in enumerate(ks):
