@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from polars_ml.data import checks
-from polars_ml.data.blocks import batch_rows, read_weights
+from polars_ml.data.blocks import ALL_ROWS, batch_rows, read_weights
 from polars_ml.data.choice import check_same_shape
-from polars_ml.data.features import Features, Schema, as_floats, present, schema_of
+from polars_ml.data.features import Features, Schema, as_floats, present, schema_of, unique
 from polars_ml.data.files import naming_bad_files
 from polars_ml.data.sources import FrameSource, Pass, Source
 from polars_ml.data.streaming import LazySource
@@ -18,7 +18,7 @@ from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.kernels.arrays import ColumnViews, Vector
 from polars_ml.kernels.moments import Moments
 from polars_ml.steps.base import Fitted
-from polars_ml.steps.chain import apply_steps, inputs_of
+from polars_ml.steps.chain import apply_steps, inputs_of, is_row_wise, reads_of
 from polars_ml.steps.kmeans import KMeans
 from polars_ml.steps.tables import FLAG, INDEX, REAL, TEXT, table
 
@@ -112,8 +112,8 @@ def _read(
         distance = checks.measured(["distance"], False, (scores[1:], n, w))
         return _Seen(moments, np.bincount(labels, w, k + 1)[:k].astype(np.float64), distance)
 
-    columns = present([*inputs, *([] if weights is None else [weights])], schema)
-    rows = batch_rows(len(features.names))
+    columns = unique([*inputs, *reads_of(chain, schema), *([] if weights is None else [weights])])
+    rows = batch_rows(len(features.names)) if is_row_wise(chain) else ALL_ROWS
     seen = source.reduce(Pass("drift", columns, rows, read, summarize, _Seen.merge))
     checks.refuse_no_rows(seen.inputs, weights)
     return seen

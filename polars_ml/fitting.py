@@ -1,6 +1,6 @@
 """Fit a sequence of steps to a frame, a streamed query or partitions on a cluster."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError, LimitError
 from polars_ml.model import Model
 from polars_ml.steps.base import Fitted, Step, Transformer
-from polars_ml.steps.chain import apply_steps, inputs_of, shortened
+from polars_ml.steps.chain import apply_steps, inputs_of, is_row_wise, reads_of, shortened
 from polars_ml.steps.planning import Plan, plan
 from polars_ml.threads import single_threaded_blas
 
@@ -146,15 +146,7 @@ def _upstream(done: Sequence[Fitted], current: Plan, raw: Schema) -> Upstream | 
     if not done:
         return None
     writes = frozenset(name for fitted in done for name in fitted.outputs)
-    earlier = list(inputs_of(done))
-    extras = [
-        name
-        for fitted in done
-        if isinstance(fitted.step, Transformer)
-        for name in fitted.step.also_reads(raw)
-    ]
     own = [name for name in current.features.numeric if name not in writes]
-    apply: Callable[[pl.DataFrame], pl.DataFrame] = partial(apply_steps, shortened(done))
-    return Upstream(
-        apply, present(earlier + extras, raw), writes, Features.of(unique(earlier + own), raw)
-    )
+    inputs = Features.of(unique([*inputs_of(done), *own]), raw)
+    apply = partial(apply_steps, shortened(done))
+    return Upstream(apply, reads_of(done, raw), writes, inputs, is_row_wise(done))

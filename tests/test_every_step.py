@@ -313,3 +313,14 @@ def test_a_model_comes_back_whole_from_a_store(verb, tmp_path):
         assert_frame_equal(loaded.tables[name], table, check_exact=True)
     if verb in ROW_STEPS:
         assert_frame_equal(loaded.transform(frame), model.transform(frame), check_exact=True)
+
+
+def test_a_step_after_a_choice_model_sees_whole_occasions():
+    frame = synthetic(135_000).sample(fraction=1, shuffle=True, seed=0)
+    choices, clusters = step_of("latent_class"), pml.KMeans(2, "choice_probability", prefix="p_")
+    expected = call("latent_class", frame).ml.fit(clusters).tables["cluster_centroids"]
+
+    model = frame.ml.fit(choices, clusters)
+
+    assert_frame_equal(model.tables["cluster_centroids"].drop("step"), expected.drop("step"))
+    assert not model.drift(frame.lazy())["drifted"].any()

@@ -16,7 +16,7 @@ def same_scores(ours, peers, atol=1e-4):
     """Equal up to each component's sign and the divisor of the variance."""
     ours = ours.drop_nulls().to_numpy()[:5000]
     for theirs in peers.values():
-        theirs = theirs.to_numpy()[:5000]
+        theirs = theirs.drop_nulls().to_numpy()[:5000]
         scale = (ours * theirs).sum(axis=0) / (theirs * theirs).sum(axis=0)
         np.testing.assert_allclose(np.abs(scale), 1, atol=0.01)
         np.testing.assert_allclose(ours, theirs * scale, atol=atol * ours.std())
@@ -34,7 +34,12 @@ def peer_pcas(standardize):
 
 def fitted_by(make, frame):
     rows = frame.drop_nulls().cast(pl.Float64).to_numpy(writable=True)
-    return pl.DataFrame(make().fit_transform(rows), orient="row")
+    scores = pl.DataFrame(make().fit_transform(rows), orient="row")
+    if len(scores) == len(frame):
+        return scores
+    complete = pl.all_horizontal(pl.all().is_not_null())  # Put the scores back beside their rows.
+    places = frame.select(pl.when(complete).then(complete.cum_sum() - 1)).to_series()
+    return scores.select(pl.all().gather(places))
 
 
 def pca(n, d, standardize=False, awkward=None, call=None):

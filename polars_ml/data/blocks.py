@@ -14,6 +14,7 @@ from polars_ml.kernels.arrays import ColumnViews, Mask, Matrix, Vector
 from polars_ml.progress import track
 from polars_ml.threads import parallel_map
 
+ALL_ROWS = (1 << 32) - 1  # As a batch size.
 _BATCH_VALUES = 1 << 20
 _BATCH_MIN_ROWS = 2048
 

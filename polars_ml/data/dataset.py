@@ -9,7 +9,15 @@ import numpy as np
 import polars as pl
 
 from polars_ml.data import checks
-from polars_ml.data.blocks import Block, batch_rows, keep_rows, read_weights, slices, to_block
+from polars_ml.data.blocks import (
+    ALL_ROWS,
+    Block,
+    batch_rows,
+    keep_rows,
+    read_weights,
+    slices,
+    to_block,
+)
 from polars_ml.data.features import Features, Schema, unique
 from polars_ml.data.sources import FrameSource, Pass, Source
 from polars_ml.kernels.arrays import ColumnViews, Vector
@@ -30,6 +38,7 @@ class Upstream:
     reads: list[str]  # The source columns that it needs.
     writes: frozenset[str]  # The columns that it adds or rewrites.
     inputs: Features  # The model's inputs, up to and including the step being fitted.
+    row_wise: bool  # If not, it must be given all the rows as one batch.
 
 
 @dataclass
@@ -132,7 +141,7 @@ class Dataset:
     def block(self) -> Block:
         """All usable rows as one block, for a source in memory. This is a fit's one copy."""
         read, build = self._block_reader(inputs=False)
-        raw, rows = self._raw(), batch_rows(len(self.features.names))
+        raw, rows = self._raw(), self._batch_rows()
         if raw.height <= rows:
             return build(read(raw, 0))
         moments = self.moments()
@@ -190,8 +199,12 @@ class Dataset:
         summarize: Callable[[X], S],
         merge: Callable[[S, S], S],
     ) -> Pass[S]:
-        rows = batch_rows(max(len(self.features.names), len(self.inputs.names)))
-        return Pass(self.label, self._source_columns(), rows, read, summarize, merge)
+        return Pass(self.label, self._source_columns(), self._batch_rows(), read, summarize, merge)
+
+    def _batch_rows(self) -> int:
+        if self.upstream is not None and not self.upstream.row_wise:
+            return ALL_ROWS
+        return batch_rows(max(len(self.features.names), len(self.inputs.names)))
 
     def _block_reader(
         self, inputs: bool

@@ -98,13 +98,12 @@ class Features:
         frame = frame if frame.columns == self.numeric else frame[self.numeric]
         if self.widths:
             return self._read_with_arrays(frame)
-        if frame.height >= (_VIEW_MIN_ROWS if frame.width <= _STACK_MAX_COLUMNS else 256):
-            return [as_floats(series) for series in frame.get_columns()]
-        if frame.width <= _STACK_MAX_COLUMNS:
+        is_narrow = frame.width <= _STACK_MAX_COLUMNS
+        if frame.height >= (_VIEW_MIN_ROWS if is_narrow else 256):
+            return [series.to_numpy() for series in _filled_floats(frame)]
+        if is_narrow:
             return np.array([as_floats(series) for series in frame.get_columns()])
-        if any(type(dtype) is not pl.Float64 for dtype in frame.dtypes):
-            frame = frame.cast(pl.Float64)
-        return np.ascontiguousarray(frame.to_numpy().T)
+        return np.ascontiguousarray(frame.cast(pl.Float64).to_numpy().T)
 
     def _read_with_arrays(self, frame: pl.DataFrame) -> Matrix:
         out = np.empty((len(self.names), frame.height))
@@ -122,6 +121,19 @@ class Features:
 def as_floats(series: pl.Series) -> Vector:
     """One numeric column as float64, with NaN for null. Do not write to it."""
     return (series if type(series.dtype) is pl.Float64 else series.cast(pl.Float64)).to_numpy()
+
+
+def _filled_floats(frame: pl.DataFrame) -> list[pl.Series]:
+    """The columns as Float64 without nulls. A query converts far faster than `to_numpy` does."""
+    columns = frame.get_columns()
+    if all(type(series.dtype) is pl.Float64 and not series.has_nulls() for series in columns):
+        return columns
+    return flags_as_bytes(frame).select(pl.all().cast(pl.Float64).fill_null(np.nan)).get_columns()
+
+
+def flags_as_bytes(frame: pl.DataFrame) -> pl.DataFrame:
+    """The frame with UInt8 for Boolean: by that way, the cast to Float64 is six times as fast."""
+    return frame.cast({pl.Boolean: pl.UInt8}) if pl.Boolean in frame.dtypes else frame
 
 
 def _as_rows(series: pl.Series, width: int) -> Matrix:

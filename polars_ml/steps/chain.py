@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 import polars.selectors as cs
 
-from polars_ml.data.features import Schema, frame_of
+from polars_ml.data.features import Schema, frame_of, present
 from polars_ml.steps.base import Applier, Fitted, Transformer
 
 
@@ -19,6 +19,18 @@ def inputs_of(steps: Sequence[Fitted]) -> dict[str, Fitted]:
                 inputs.setdefault(name, fitted)
         written.update(fitted.outputs)
     return inputs
+
+
+def reads_of(steps: Sequence[Fitted], schema: Schema) -> list[str]:
+    """The columns of such a frame that applying the steps reads."""
+    applied = [fitted.step for fitted in steps if isinstance(fitted.step, Transformer)]
+    others = [name for step in applied for name in step.also_reads(schema)]
+    return present([*inputs_of(steps), *others], schema)
+
+
+def is_row_wise(steps: Sequence[Fitted]) -> bool:
+    """Whether the steps may be applied to a frame a batch at a time."""
+    return all(fitted.step.ROW_WISE for fitted in steps if isinstance(fitted.step, Transformer))
 
 
 def shortened(steps: Sequence[Fitted]) -> tuple[Fitted, ...]:

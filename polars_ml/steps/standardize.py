@@ -10,7 +10,7 @@ from polars_ml.data.arguments import whole_number
 from polars_ml.data.blocks import refuse_infinity
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema
+from polars_ml.data.features import Features, Schema, flags_as_bytes
 from polars_ml.errors import TooFewRowsError, quoted, warn
 from polars_ml.kernels.arrays import Vector
 from polars_ml.kernels.moments import Moments, Spread, reciprocal
@@ -98,6 +98,7 @@ def _z_scores(
     frame = frame[features.numeric]
     if features.widths or frame.height < _POLARS_MIN_ROWS or np.isnan(mean).any():
         return _by_numpy(frame, features, mean, factor)
+    frame = flags_as_bytes(frame)
     if not clean and not np.isfinite(frame.select(pl.all().cast(REAL).sum()).row(0)).all():
         return _by_numpy(frame, features, mean, factor)
     return frame.select(
