@@ -104,7 +104,8 @@ class Model:
 
 def _applied(fitted: Fitted, frame: FrameT, schema: Schema) -> tuple[FrameT, Schema]:
     """The frame and its schema after one step, which must find the columns that it needs."""
-    step, features = fitted.step, fitted.features
+    step = fitted.step
+    features = fitted.features
     if not isinstance(step, Transformer):
         return frame, schema
     check_same_shape(features, schema)
