@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, TypeVar
 import polars as pl
 
 from polars_ml.data.choice import check_same_shape
-from polars_ml.data.features import Schema, present, require_columns, schema_of, unique
+from polars_ml.data.features import Features, Schema, present, require_columns, schema_of, unique
 from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError, quoted
-from polars_ml.steps.base import Fitted, Transformer
+from polars_ml.steps.base import Fitted, Step, Transformer
 from polars_ml.steps.chain import attach_lazily, inputs_of, shortened
 from polars_ml.steps.tables import INDEX
 from polars_ml.summary import as_html, as_text
@@ -104,8 +104,8 @@ class Model:
 
 def _applied(fitted: Fitted, frame: FrameT, schema: Schema) -> tuple[FrameT, Schema]:
     """The frame and its schema after one step, which must find the columns that it needs."""
-    step = fitted.step
-    features = fitted.features
+    step: Step = fitted.step
+    features: Features = fitted.features
     if not isinstance(step, Transformer):
         return frame, schema
     check_same_shape(features, schema)

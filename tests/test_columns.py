@@ -3,6 +3,7 @@
 import io
 from datetime import date
 
+import numpy as np
 import polars as pl
 import polars.selectors as cs
 import pytest
@@ -166,3 +167,16 @@ def test_names_that_look_like_patterns_are_literal_for_any_type(n):
         assert odd.ml.standardize().columns == odd.columns
         assert odd.ml.standardize().rows() == frame.ml.standardize().rows()
         assert odd.select(pl.nth(0).ml.standardize()).columns == ["^a$"]
+
+
+@pytest.mark.parametrize("kind", [tuple, pl.Series, np.array, dict.fromkeys])
+def test_any_ordered_collection_of_names_will_do(kind):
+    frame = pl.DataFrame({"a": NUMBERS, "b": NUMBERS, "c": NUMBERS})
+
+    assert used(frame, pml.Standardize(kind(["c", "a"]))) == ["c", "a"]
+
+
+@pytest.mark.parametrize("options", [{"standardize": "no"}, {"keep": 2}, {"prefix": None}])
+def test_switches_and_prefixes_are_checked(options):
+    with pytest.raises(pml.InputError, match=f"`{next(iter(options))}` must be"):
+        pl.DataFrame({"a": NUMBERS}).ml.pca(1, **options)

@@ -171,3 +171,14 @@ def test_groups_agree_on_any_data(seed, groups, name):
     frame, (expression, verbs) = synthetic(90, groups, seed), TWINS[name]
 
     assert_frame_equal(frame.select(expression.over("g")), group_by_group(verbs, frame))
+
+
+def test_lists_and_struct_fields_can_be_standardized():
+    lists = pl.DataFrame({"x": [[1, 2, 3], [5, 5]]})
+    packed = pl.DataFrame({"x": [1, 2, 3], "y": 0}).select(s=BOTH)
+
+    by_list = lists.select(pl.col("x").list.eval(pl.element().ml.standardize()))
+    by_field = packed.select(pl.col("s").struct.with_fields(pl.field("x").ml.standardize()))
+
+    assert by_list["x"].to_list() == [[-1, 0, 1], [0, 0]]
+    assert by_field.unnest("s").rows() == [(-1, 0), (0, 0), (1, 0)]

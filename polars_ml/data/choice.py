@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
-from typing import TypeAlias
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, TypeAlias
 
 import polars as pl
 import polars.selectors as cs
@@ -64,7 +64,10 @@ def default_columns(schema: Schema, roles: Collection[str]) -> tuple[list[str], 
 
 def named_columns(columns: Columns, schema: Schema, roles: Collection[str]) -> list[str]:
     """Resolve a name, a selector or a list of them. A selector skips columns with a role."""
-    items = list(columns) if isinstance(columns, list | tuple) else [columns]
+    # A set has no order to give its columns, so it is refused with other wrong arguments.
+    is_several = isinstance(columns, Iterable) and not isinstance(columns, str | pl.Expr | set)
+    given: Any = columns if is_several else [columns]
+    items = [str(item) if isinstance(item, str) else item for item in given]
     literal = [item for item in items if isinstance(item, str)]
     require_columns(schema, literal)
     if len(set(literal)) < len(literal):
