@@ -1,16 +1,24 @@
 """A model: a sequence of fitted steps."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, TypeVar
 
 import polars as pl
 
 from polars_ml.data.choice import check_same_shape
-from polars_ml.data.features import Features, Schema, present, require_columns, schema_of, unique
+from polars_ml.data.features import Schema, present, require_columns, schema_of
 from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError, quoted
-from polars_ml.steps.base import Fitted, Step, Transformer
-from polars_ml.steps.chain import attach_lazily, inputs_of, shortened
+from polars_ml.steps.base import Fitted, Transformer
+from polars_ml.steps.chain import (
+    apply_steps,
+    attach_lazily,
+    inputs_of,
+    is_row_wise,
+    reads_of,
+    shortened,
+)
 from polars_ml.steps.tables import INDEX
 from polars_ml.summary import as_html, as_text
 
@@ -55,7 +63,7 @@ class Model:
         >>> model.transform(pl.DataFrame({"spend": [40, None]}))["spend"].to_list()
         [2.0, None]
         """
-        schema: Schema = schema_of(frame)
+        schema = schema_of(frame)
         if not any(fitted.outputs for fitted in self._steps):
             raise InputError(
                 f"{type(self._steps[-1].step).__name__} adds no columns to a frame",
@@ -63,9 +71,10 @@ class Model:
             )
         if isinstance(frame, pl.DataFrame):
             refuse_numbers_as_text(frame, present(list(inputs_of(self._steps)), schema))
-        for fitted in self._shortened:
-            frame, schema = _applied(fitted, frame, schema)
-        return frame
+        schemas = list(accumulate(self._shortened, _schema_after, initial=schema))
+        if isinstance(frame, pl.DataFrame):
+            return apply_steps(self._shortened, frame)
+        return _apply_lazily(self._shortened, frame, schemas)
 
     def to_sql(self, table: str) -> str:
         """A DuckDB query that applies this Standardize, PCA or KMeans model to a table or view.
@@ -102,22 +111,25 @@ class Model:
         return as_html(self._steps, filled, self.plot.available)
 
 
-def _applied(fitted: Fitted, frame: FrameT, schema: Schema) -> tuple[FrameT, Schema]:
-    """The frame and its schema after one step, which must find the columns that it needs."""
-    step: Step = fitted.step
-    features: Features = fitted.features
-    if not isinstance(step, Transformer):
-        return frame, schema
-    check_same_shape(features, schema)
-    require_columns(schema, step.also_reads(schema))
-    after = step.schema_after(features, schema, fitted.outputs)
-    if isinstance(frame, pl.DataFrame):
-        return fitted.apply(frame), after
-    reads = unique([*features.columns, *step.also_reads(schema)])
-    query = attach_lazily(
-        frame, reads, fitted.compute, fitted.outputs, after, row_wise=step.ROW_WISE
-    )
-    return query, after
+def _schema_after(schema: Schema, fitted: Fitted) -> Schema:
+    """The schema after one step, which must find the columns that it needs."""
+    if not isinstance(fitted.step, Transformer):
+        return schema
+    check_same_shape(fitted.features, schema)
+    require_columns(schema, fitted.step.also_reads(schema))
+    return fitted.step.schema_after(fitted.features, schema, fitted.outputs)
+
+
+def _apply_lazily(
+    steps: Sequence[Fitted], query: pl.LazyFrame, schemas: Sequence[Schema]
+) -> pl.LazyFrame:
+    for fitted, (before, after) in zip(steps, pairwise(schemas), strict=True):
+        if fitted.outputs:
+            reads, row_wise = reads_of([fitted], before), is_row_wise([fitted])
+            query = attach_lazily(
+                query, reads, fitted.compute, fitted.outputs, after, row_wise=row_wise
+            )
+    return query
 
 
 class _Tables(Mapping[str, pl.DataFrame]):

@@ -1,7 +1,5 @@
 """`expr.ml`: the verbs inside expressions."""
 
-import re
-
 import polars as pl
 
 from polars_ml.data.features import is_number
@@ -38,7 +36,7 @@ class ExprNamespace:
 
         def build(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
             if is_number(dtype) and weights is None:
-                return z_score(expr, dtype, ddof).alias(_name_of(expr))
+                return z_score(expr, dtype, ddof)
             return _by_group(step, expr, dtype, packed=isinstance(dtype, pl.Struct), in_place=True)
 
         return self._expr.pipe_with_dtype(build)
@@ -109,16 +107,9 @@ class ExprNamespace:
         )
 
 
-def _name_of(expr: pl.Expr) -> str:
-    """The expression's output name. `pl.element()` has none, and `pl.field` does not tell."""
-    name = expr.meta.output_name(raise_if_undetermined=False)
-    if name is None and (field := re.match(r'[(\[]*pl\.field\(\["(.*?)"\]\)', str(expr))):
-        return field[1]
-    return name or ""
-
-
 def _by_group(
     step: Transformer, expr: pl.Expr, dtype: pl.DataType, *, packed: bool, in_place: bool
 ) -> pl.Expr:
-    fit = GroupFit(step, _name_of(expr), dtype, packed=packed, in_place=in_place)
+    name = expr.meta.output_name(raise_if_undetermined=False) or ""
+    fit = GroupFit(step, name, dtype, packed=packed, in_place=in_place)
     return expr.map_batches(fit, fit.dtype, is_elementwise=False)

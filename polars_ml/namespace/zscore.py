@@ -13,7 +13,8 @@ def z_score(column: pl.Expr, dtype: pl.DataType, ddof: int) -> pl.Expr:
     # Under `over`, the reshape gathers each group once. Each statistic would otherwise chase
     # the group's scattered rows again.
     z = _with_value(values.reshape((-1,)), lambda x: (x - x.mean()) * _factor(x, ddof))
-    return z + 0.0  # No negative zero.
+    # Adding a zero removes negative zeros. On the left, it also lends the column's name.
+    return column.head(0).cast(pl.Float64).sum() + z
 
 
 def _factor(x: pl.Expr, ddof: int) -> pl.Expr:
