@@ -18,11 +18,9 @@ def z_score(column: pl.Expr, dtype: pl.DataType, ddof: int) -> pl.Expr:
 
 
 def _factor(x: pl.Expr, ddof: int) -> pl.Expr:
-    # Rounding gives a constant column a tiny spread, so compare its values instead. Unequal
-    # ends settle it at once for nearly every column.
-    varies = pl.when(x.first() != x.last()).then(True).otherwise(x.min() < x.max())
     factor = _with_value(x.std(ddof), lambda std: _refusing_infinity(std) / std)
-    return pl.when(varies).then(factor).otherwise(0.0)
+    # Rounding gives a constant column a tiny spread, so compare its values instead.
+    return pl.when(x.min() < x.max()).then(factor).otherwise(0.0)
 
 
 def _refusing_infinity(std: pl.Expr) -> pl.Expr:

@@ -138,7 +138,10 @@ def ranked_classes(codes: Indices, rows: Matrix, centre: Vector, factor: Vector)
     used, marks = np.flatnonzero(counts), np.zeros(len(counts))
     if len(np.unique(counts[used])) < len(used):
         # An arbitrary smooth function of a class's z-scores tells equally large classes apart.
-        mix, step = factor * np.log(np.arange(2, len(factor) + 2) + np.e), batch_rows(len(factor))
+        mix, step = (
+            factor * np.log(np.arange(2, len(factor) + 2) + np.exp(1)),
+            batch_rows(len(factor)),
+        )
         for start in range(0, len(rows), step):
             part = slice(start, start + step)
             marks += np.bincount(codes[part], np.sin((rows[part] - centre) @ mix + 1), len(counts))
