@@ -89,3 +89,14 @@ def test_resamples_may_lose_a_rare_level_or_outcome(logistic):
     table = model.tables["driver_importance"]
     assert (table["low"] <= table["high"]).sum() == 10
     assert table.filter(method="lmg")["high"].max() <= 1 + 1e-9
+
+
+def test_one_respondent_gives_no_intervals():
+    frame = synthetic().with_columns(person=pl.when(wave="spring").then(-1).otherwise("person"))
+
+    with pytest.warns(pml.PolarsMLWarning) as caught:
+        model = fit(frame, "y", xs(), by="wave", respondent="person", bootstrap=20)
+
+    table = model.tables["driver_importance"]
+    assert table["low"].is_null().equals(table["segment"] == "spring")
+    assert any("'spring': one respondent" in str(each.message) for each in caught)

@@ -2,8 +2,9 @@
 
 import datetime
 import json
+import tracemalloc
+from decimal import Decimal
 
-import numpy as np
 import polars as pl
 import polars.selectors as cs
 import pytest
@@ -98,7 +99,7 @@ def test_options_survive_json_with_estimators_as_text():
     ],
 )
 def test_segments_are_text_in_the_order_of_their_values(values, texts):
-    labels = pl.Series(values).gather(np.arange(400) % 2).scatter(0, None)
+    labels = pl.Series(values).gather(pl.Series([None, *(row % 2 for row in range(1, 400))]))
 
     table = (
         synthetic().with_columns(part=labels).ml.key_drivers("y", "x0", methods="lmg", by="part")
@@ -217,3 +218,39 @@ def test_long_work_shows_progress(monkeypatch, capsys, label, options):
         synthetic().ml.key_drivers("y", xs(), **options)
 
     assert label in capsys.readouterr().err
+
+
+def test_a_category_that_chance_would_flatter_is_named():
+    frame = synthetic(600).with_columns(shop=pl.format("shop {}", ROW % 90))
+
+    with pytest.warns(pml.PolarsMLWarning, match="driver 'shop' has so many levels"):
+        table = frame.ml.key_drivers("y", ["x2", "region", "shop"], methods="lmg")
+
+    assert table.filter(driver="shop")["share"].item() > 0.1  # Though it has no effect.
+
+
+def test_a_threshold_may_be_a_decimal():
+    frame = synthetic().with_columns(pl.col("y").cast(pl.Decimal(5, 1)))
+
+    found = fit(frame, "y", xs(), at_least=Decimal("0.3"))
+
+    expected = fit(frame.with_columns(pl.col("y") >= Decimal("0.3")), "y", xs())
+    assert_frame_equal(found.tables["driver_rankings"], expected.tables["driver_rankings"])
+
+
+@pytest.mark.parametrize("option", ["logistic", "holdout"])
+def test_text_is_not_taken_for_true(option):
+    with pytest.raises(pml.InputError, match=f"`{option}` must be True or False, got 'false'"):
+        pml.KeyDrivers("y", **{option: "false"})
+
+
+def test_respondents_cost_less_than_a_copy_of_the_columns():
+    frame = synthetic(100_000, 12)
+    fit(frame, "y", xs(12), respondent="person")  # So that imports are not counted.
+
+    tracemalloc.start()
+    fit(frame, "y", xs(12), respondent="person")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    assert peak < frame[xs(12)].estimated_size()

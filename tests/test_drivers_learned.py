@@ -74,6 +74,7 @@ def test_groups_and_categories_are_one_driver_each():
 
 def test_a_respondents_rows_never_leak_into_their_own_fold():
     frame = pl.concat([normal([*xs(3), "y"], 120).with_row_index("person")] * 5)
+    frame = frame.with_columns(pl.col("x0") + pl.int_range(600) * 1e-6)  # Alike, but not copies.
 
     leaky = fit(frame, "y", xs(3), methods=["rf_gini"])
     with pytest.warns(pml.PolarsMLWarning, match="forest model predicts held-out rows no better"):
@@ -195,3 +196,23 @@ def test_large_data_is_sampled_from_end_to_end():
     assert metrics(model)["n_rows"] == 300_000
     assert metrics(model)["n_rows_learned"] == pytest.approx(100_000, rel=0.02)
     assert shares(model, "permutation") == pytest.approx({"a": 0.5, "b": 0.5}, abs=0.03)
+
+
+def test_copies_of_a_row_are_held_out_together():
+    frame = normal([*xs(), "y"], 400).with_columns(y=pl.col("x0") + pl.col("y"))
+
+    model = fit(pl.concat([frame] * 3), "y", methods=["permutation", "xgboost"])
+
+    # x0 explains half of y. A model can only do better by recalling rows.
+    assert 0.3 < metrics(model)["holdout_r2_forest"] < 0.55
+    assert 0.3 < metrics(model)["holdout_r2_xgboost"] < 0.55
+    assert shares(model, "permutation")["x0"] > 0.9
+
+
+def test_answers_that_are_equal_by_chance_are_not_taken_for_copies():
+    # Each of the 64 patterns can only be predicted from other rows that have it.
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(8, size=(2, 3000))
+    frame = pl.DataFrame({"a": a, "b": b, "y": rng.normal(size=(8, 8))[a, b]})
+
+    assert metrics(fit(frame, "y", methods="permutation"))["holdout_r2_forest"] > 0.9

@@ -156,8 +156,9 @@ def sandwich(frame, weights, clusters):
 
 
 @pytest.mark.parametrize("weights", [None, "w"])
-def test_errors_are_clustered_by_respondent(weights):
-    frame = synthetic()
+@pytest.mark.parametrize("n", [400, 9000])  # The larger is summed in pieces.
+def test_errors_are_clustered_by_respondent(weights, n):
+    frame = synthetic(n)
     given = frame["w"].to_numpy() if weights else np.ones(len(frame))
 
     model = fit(frame, "y", xs(), weights=weights, respondent="person")

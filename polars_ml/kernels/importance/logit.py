@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_ml.kernels.arrays import Indices, Mask, Matrix, Vector
+from polars_ml.kernels.arrays import Mask, Matrix, Vector
 from polars_ml.kernels.importance.pulse import Pulse
 from polars_ml.kernels.importance.regression import SINGULAR, weighted_products
 from polars_ml.threads import stop_if_cancelled
@@ -14,23 +14,6 @@ BATCH = 128  # Subsets at a time.
 _TILE_VALUES = 1 << 15
 _MOST_STEPS = 100
 _LARGEST_LOGIT = 500.0
-
-
-def distinct_rows(values: Matrix) -> tuple[Indices, Indices]:
-    """One row of values (p, n) for each run of equal rows, and each row's number among those."""
-    # Sorting on one projection brings equal rows together; the comparison is still exact.
-    key = np.zeros(values.shape[1])
-    for column, factor in zip(values, np.random.default_rng(0).random(len(values)), strict=True):
-        key += factor * column
-    order = key.argsort()
-    is_new = np.zeros(len(order), dtype=bool)
-    is_new[0] = True
-    for column in values:
-        ordered = column.take(order)
-        is_new[1:] |= ordered[1:] != ordered[:-1]
-    numbers = np.empty(len(order), dtype=np.int64)
-    numbers[order] = is_new.cumsum() - 1
-    return order[is_new], numbers
 
 
 def probability(logits: NDArray[Any]) -> NDArray[Any]:
@@ -60,7 +43,8 @@ class Logit:
         """Whether the likelihood still rises as some coefficient grows without bound."""
         used = np.ones(self._gradient.shape, dtype=bool)
         step = _solve(self.information[None], self._gradient, used)[0]
-        return bool(np.abs(step @ self.values).max() > 1e-3)
+        change = step @ self.values
+        return bool(max(change.max(), -change.min()) > 1e-3)
 
     def r2_of(self, subsets: Mask, pulse: Pulse) -> Vector:
         """McFadden's R² for each subset (S, p) of the terms."""

@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Schema
-from polars_ml.errors import InputError, LimitError, quoted
+from polars_ml.errors import LimitError, quoted
 from polars_ml.kernels.arrays import Indices, Vector
 from polars_ml.progress import track
 from polars_ml.steps.drivers import bootstrap, cautions, learned, report
@@ -21,7 +21,7 @@ from polars_ml.steps.drivers.learned import Sample, Study
 from polars_ml.steps.drivers.linear import LinearFit
 from polars_ml.steps.drivers.logistic import LogisticFit
 from polars_ml.steps.drivers.report import Segment
-from polars_ml.steps.drivers.rows import Labels, Reader, Rows, without_nan
+from polars_ml.steps.drivers.rows import AllRows, Labels, Reader, Rows
 from polars_ml.steps.drivers.schemas import LEARNED, Drivers
 
 # What the second pass brings back, by segment.
@@ -112,7 +112,9 @@ class Run:
             for number, segment in enumerate(self.segments)
             if cautions.can_fit(segment.design, self._reader.target, self._cautions)
         ]
-        rows = _AllRows(self._data, self._reader, settings.keys) if self._in_one_piece else None
+        rows = (
+            AllRows(self._data.frame(), self._reader, settings.keys) if self._in_one_piece else None
+        )
         if rows is not None and settings.logistic:
             rows.require_two_outcomes(self._reader.target)
         numbers: Iterator[int] = iter(fittable)
@@ -133,38 +135,30 @@ class Run:
             segment.metrics["lmg_error"] = error.max()
         cautions.check_base(segment.design, segment.metrics, self._cautions)
         cautions.check_terms(fit, self._cautions)
+        if self._linear:
+            cautions.check_chance(fit, self._drivers, self._cautions)
 
-    def _fit_from_rows(self, number: int, every: "_AllRows") -> None:
+    def _fit_from_rows(self, number: int, every: AllRows) -> None:
         """Fit a segment under options that need all its rows at once."""
         segment, settings, rows = self.segments[number], self._settings, every.rows
         design, (chosen, starts) = segment.design, every.by_respondent(number)
-        values, weights = design.standardized(rows, chosen), design.weights(rows, chosen)
         if starts is not None:
             segment.metrics["n_respondents"] = len(starts)
         fit = LinearFit(design, self._linear, settings.seed)
+        if settings.logistic or settings.bootstrap:  # Only these need a copy of the rows.
+            values, weights = design.standardized(rows, chosen), design.weights(rows, chosen)
         if settings.logistic:
             fit = LogisticFit(
                 design, self._linear, settings.seed, values, weights, settings.bootstrap
             )
-            if fit.logit.is_separated():
-                self._cautions.add(
-                    f"the drivers separate some outcomes of {self._reader.target!r} perfectly, so "
-                    "coefficients, `std_coef` and `johnson` mean little. `lmg` still holds.",
-                    design.segment,
-                )
+            cautions.check_separation(fit, self._reader.target, self._cautions)
         self._estimate(segment, fit)
-        if settings.with_coefficients and not (weights is None and starts is None):
-            self._scores[number] = scores_of(fit, values, weights, starts)
-        if settings.bootstrap:
+        if settings.with_coefficients and not (rows.weights is None and starts is None):
+            self._scores[number] = scores_of(fit, rows, chosen, starts)
+        if settings.bootstrap and cautions.can_resample(design, starts, self._cautions):
             lmg, count = segment.values.get("lmg"), settings.bootstrap
             segment.intervals = bootstrap.intervals(fit, values, weights, starts, lmg, count)
-            if repeating := every.repeating_keys(chosen):
-                self._cautions.add(
-                    f"key column {quoted(repeating)} repeats, but the bootstrap resamples single "
-                    "rows, so its intervals may be too narrow. If rows share a respondent, pass "
-                    f"`respondent={repeating[0]!r}`.",
-                    design.segment,
-                )
+            cautions.check_keys(design, every.repeating_keys(chosen), self._cautions)
         if self._learned:
             chosen = every.chosen[number]
             draws = np.random.default_rng([settings.seed, number]).random(len(chosen))
@@ -224,46 +218,6 @@ class Run:
                 )
 
 
-class _AllRows:
-    """The whole of a frame in memory."""
-
-    def __init__(self, data: Dataset, reader: Reader, keys: Sequence[str]) -> None:
-        frame = data.frame()
-        self.rows = reader(frame, 0)
-        self.chosen = dict(self.rows.segments())
-        self.units = None if reader.respondent is None else _numbered(frame[reader.respondent])
-        self._keys = {name: _numbered(frame.get_column(name)) for name in keys}
-
-    def by_respondent(self, segment: int) -> tuple[Indices, Indices | None]:
-        """A segment's usable rows, each respondent's together, and where each one's start."""
-        chosen = self.chosen[segment]
-        if self.units is None:
-            return chosen, None
-        chosen = chosen[self.units[chosen].argsort(kind="stable")]
-        return chosen, np.flatnonzero(np.diff(self.units[chosen], prepend=-1))
-
-    def repeating_keys(self, chosen: Indices) -> list[str]:
-        """The key columns in which some value repeats among these rows."""
-        ordered = {name: np.sort(numbers[chosen]) for name, numbers in self._keys.items()}
-        return [name for name, x in ordered.items() if ((x[1:] == x[:-1]) & (x[1:] > 0)).any()]
-
-    def require_two_outcomes(self, name: str) -> None:
-        """Refuse a target with more than two values."""
-        target = self.rows.numbers[-1][np.concatenate(list(self.chosen.values()))]
-        low, high = target.min(), target.max()
-        if len(others := target[(target > low) & (target < high)]):
-            raise InputError(
-                f"`logistic=True` needs a target with two values, but {name!r} holds {low:g}, "
-                f"{others[0]:g} and {high:g}",
-                f"say which values count as a yes, as in `at_least={high:g}`.",
-            )
-
-
-def _numbered(labels: pl.Series) -> Indices:
-    """A number from 1 for each distinct value, and 0 for a missing one."""
-    return without_nan(labels).rank("dense").fill_null(0).cast(pl.Int64).to_numpy()
-
-
 def _sample(
     design: Design, rows: Rows, chosen: Indices, draws: Vector, size: int, units: Indices | None
 ) -> Sample:
@@ -285,8 +239,7 @@ def _visit(
             continue
         design = fits[number].design
         if scoring:
-            values, weights = design.standardized(rows, chosen), design.weights(rows, chosen)
-            scores[number] = scores_of(fits[number], values, weights, None)
+            scores[number] = scores_of(fits[number], rows, chosen, None)
         if size:
             samples[number] = [_sample(design, rows, chosen, draws[chosen], size, None)]
     return scores, samples

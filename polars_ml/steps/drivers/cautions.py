@@ -6,15 +6,19 @@ from itertools import compress
 import numpy as np
 
 from polars_ml.errors import InputError, TooFewRowsError, quoted, warn
+from polars_ml.kernels.arrays import Indices
 from polars_ml.steps.drivers.census import Census
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.linear import LinearFit
+from polars_ml.steps.drivers.logistic import LogisticFit
 from polars_ml.steps.drivers.rows import Reader
 
 SMALL_BASE = 100
 ROWS_PER_TERM = 5
 HEAVY_LOSS = 0.2
 HIGH_VIF = 10.0
+MANY_TERMS = 5
+CHANCE_SHARE = 0.1
 _MOST_WARNINGS = 20
 
 
@@ -82,6 +86,35 @@ def can_fit(design: Design, target: str, cautions: Cautions) -> bool:
     return True
 
 
+def can_resample(design: Design, starts: Indices | None, cautions: Cautions) -> bool:
+    """Whether resamples can differ. Those of one respondent would claim perfect certainty."""
+    if starts is not None and len(starts) < 2:
+        cautions.add("one respondent cannot be resampled, so intervals are null.", design.segment)
+        return False
+    return True
+
+
+def check_keys(design: Design, repeating: Sequence[str], cautions: Cautions) -> None:
+    """Warn of key columns which suggest that the resampled rows are not independent."""
+    if repeating:
+        cautions.add(
+            f"key column {quoted(repeating)} repeats, but the bootstrap resamples single "
+            "rows, so its intervals may be too narrow. If rows share a respondent, pass "
+            f"`respondent={repeating[0]!r}`.",
+            design.segment,
+        )
+
+
+def check_separation(fit: LogisticFit, target: str, cautions: Cautions) -> None:
+    """Warn if some coefficient has no bound."""
+    if fit.logit.is_separated():
+        cautions.add(
+            f"the drivers separate some outcomes of {target!r} perfectly, so "
+            "coefficients, `std_coef` and `johnson` mean little. `lmg` still holds.",
+            fit.design.segment,
+        )
+
+
 def check_losses(
     census: Census, reader: Reader, designs: Sequence[Design], cautions: Cautions
 ) -> None:
@@ -123,6 +156,20 @@ def check_base(design: Design, metrics: dict[str, float], cautions: Cautions) ->
                 f"{metrics[metric]:,.0f} {unit}",
             )
             return
+
+
+def check_chance(fit: LinearFit, drivers: Sequence[str], cautions: Cautions) -> None:
+    """Warn of drivers with so many terms that noise alone would earn them a large share."""
+    design, r2 = fit.design, float(fit.regression.r2[0])
+    widths = design.drivers.widths
+    by_chance = widths * (1 - r2) / (design.n_rows - fit.n_coefs)
+    if (flattered := (widths >= MANY_TERMS) & (by_chance > CHANCE_SHARE * r2)).any():
+        cautions.add(
+            f"driver {quoted(compress(drivers, flattered))} has so many levels or columns for "
+            f"these rows that chance alone would give it over {CHANCE_SHARE:.0%} of R² on the "
+            "linear methods. Merge its rare levels, or compare with the learned methods.",
+            design.segment,
+        )
 
 
 def check_terms(fit: LinearFit, cautions: Cautions) -> None:

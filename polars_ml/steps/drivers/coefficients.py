@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.arrays import Indices, Matrix
 from polars_ml.kernels.moments import reciprocal
 from polars_ml.steps.drivers.linear import LinearFit, Values
+from polars_ml.steps.drivers.rows import Rows
+
+_PIECE_ROWS = 8192  # About so many rows are copied at a time.
 
 
 @dataclass(frozen=True)
@@ -21,19 +24,21 @@ class Scores:
         return Scores(self.products + other.products, self.n_units + other.n_units)
 
 
-def scores_of(
-    fit: LinearFit, values: Matrix, weights: Vector | None, starts: Indices | None
-) -> Scores:
-    """The scores of standardized rows, summed first within the respondents at `starts`."""
-    errors = fit.residuals(values) * (1.0 if weights is None else weights)
-    if starts is not None:
-        sums = np.array([np.add.reduceat(term * errors, starts) for term in values[:-1]])
-        return Scores(sums @ sums.T, len(starts))
-    products, step = np.zeros((len(values) - 1,) * 2), 8192
-    for start in range(0, len(errors), step):
-        part = values[:-1, start : start + step] * errors[start : start + step]
-        products += part @ part.T
-    return Scores(products, len(errors))
+def scores_of(fit: LinearFit, rows: Rows, chosen: Indices, starts: Indices | None) -> Scores:
+    """The scores of the chosen rows, summed first within the respondents at `starts`."""
+    n_units = len(chosen if starts is None else starts)
+    step = max(1, _PIECE_ROWS * n_units // len(chosen))
+    firsts = np.arange(0, n_units, step)
+    pieces = np.split(chosen, (firsts if starts is None else starts[firsts])[1:])
+    products = np.zeros((len(fit.coefs),) * 2)
+    for first, piece in zip(firsts, pieces, strict=True):
+        values, weights = fit.design.standardized(rows, piece), fit.design.weights(rows, piece)
+        scores = values[:-1]
+        scores *= fit.residuals(values) * (1.0 if weights is None else weights)
+        if starts is not None:
+            scores = np.add.reduceat(scores, starts[first : first + step] - starts[first], axis=1)
+        products += scores @ scores.T
+    return Scores(products, n_units)
 
 
 def coefficients(fit: LinearFit, scores: Scores | None) -> Values:

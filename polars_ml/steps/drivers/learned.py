@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
 from polars_ml.kernels.importance.pulse import Pulse, pulse_of
+from polars_ml.kernels.importance.repeats import originals
 from polars_ml.kernels.importance.training import Examples, folds_of
 from polars_ml.kernels.moments import reciprocal
 from polars_ml.progress import Progress
@@ -94,8 +95,8 @@ class Study:
         target, weights, units = self.sample.values[-1], self.sample.weights, self.sample.units
         if self.is_binary:
             target = (target > self.design.mean[-1]).astype(np.float64)
-        units = np.arange(len(target)) if units is None else units
         values = self.sample.values[:-1]
+        units = originals(values, target) if units is None else units
         self._raw = Examples(values, target, weights / weights.mean(), units, self.is_binary)
         self._owners = np.concatenate([self.design.drivers.owners, self.design.base_drivers])
         self._n_folds = min(_FOLDS, -(-_FOLDS * _SCORED_ROWS // len(target))) if self.holdout else 1

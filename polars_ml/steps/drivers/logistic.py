@@ -8,8 +8,9 @@ import numpy as np
 from polars_ml.errors import LimitError
 from polars_ml.kernels.arrays import Indices, Mask, Matrix, Vector
 from polars_ml.kernels.importance import shapley
-from polars_ml.kernels.importance.logit import BATCH, Logit, distinct_rows, probability
+from polars_ml.kernels.importance.logit import BATCH, Logit, probability
 from polars_ml.kernels.importance.pulse import pulse_of
+from polars_ml.kernels.importance.repeats import run_numbers, runs_of_equal_rows
 from polars_ml.kernels.importance.resampling import resampled_correlations
 from polars_ml.progress import Progress
 from polars_ml.steps.drivers import linear
@@ -48,17 +49,15 @@ class LogisticFit(LinearFit):
                 f"`logistic=True` takes at most {MAX_TERMS} terms, got {len(design.terms):,}",
                 "name fewer drivers, or leave `logistic` off for a linear probability model.",
             )
-        kept, self._numbers = distinct_rows(values[1:-1])
-        if len(kept) > _WORTH_MERGING * values.shape[1]:
-            self._values, self._numbers = values[:-1], np.arange(values.shape[1])
-        else:
-            self._values = values[:-1].take(kept, axis=1)
-        self._is_event, self._cost = values[-1] > 0, max(len(kept), _LEAST_ROWS)
+        self._values, self._numbers, n_distinct = _merged(values[:-1])
+        self._is_event, self._cost = values[-1] > 0, max(n_distinct, _LEAST_ROWS)
         k = len(design.drivers.widths)
         self._is_exact = k <= ALWAYS_EXACT_LOGISTIC or self._cost << k <= _EXACT_WORK
         self._resamples_exactly = k <= 6 or self._cost << k <= _RESAMPLE_EXACT_WORK
         self._refuse_long_work(n_resamples)
-        self.logit = self._logit(np.ones(values.shape[1]) if weights is None else weights)
+        self.logit = self._logit(
+            np.broadcast_to(1.0, values.shape[1]) if weights is None else weights
+        )
 
     def _refuse_long_work(self, n_resamples: int) -> None:
         k, p = len(self.design.drivers.widths), len(self.design.terms)
@@ -74,10 +73,10 @@ class LogisticFit(LinearFit):
             )
 
     def _logit(self, weights: Vector) -> Logit:
-        total, events = (
-            np.bincount(self._numbers, each, self._values.shape[1]) / weights.sum()
-            for each in (weights, weights * self._is_event)
-        )
+        total = weights / weights.sum()
+        events = total * self._is_event
+        if self._numbers is not None:
+            total, events = (np.bincount(self._numbers, each) for each in (total, events))
         if total.all():
             return Logit(self._values, total, events)
         return Logit(self._values.compress(total > 0, axis=1), total[total > 0], events[total > 0])
@@ -209,6 +208,14 @@ class LogisticFit(LinearFit):
 
     def _ratio(self, logit: Logit, corr: Matrix) -> float:
         return logit.r2 / max(float(self.design.regression(corr[None]).r2[0]), 1e-12)
+
+
+def _merged(values: Matrix) -> tuple[Matrix, Indices | None, int]:
+    """The rows to fit, each row's number among them if any were merged, and how many differ."""
+    order, is_new = runs_of_equal_rows(values[1:])
+    if (count := int(is_new.sum())) > _WORTH_MERGING * len(order):
+        return values, None, count
+    return values.take(order[is_new], axis=1), run_numbers(order, is_new), count
 
 
 def _held_to(values: Vector, total: float) -> Vector:

@@ -1,4 +1,4 @@
-"""A batch of the drivers, the target and the labels, as arrays."""
+"""The drivers, the target and the labels as arrays: a batch of them, or all."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from polars_ml.data.blocks import read_weights, refuse_infinity
 from polars_ml.data.features import Features, as_floats
-from polars_ml.errors import LimitError
+from polars_ml.errors import InputError, LimitError
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
 
 MAX_LEVELS = 100
@@ -104,7 +104,7 @@ class Reader:
             is_single = frame.get_column(self.target).dtype == pl.Float32
             least = float(np.float32(self.at_least) if is_single else self.at_least)
             target = np.where(np.isnan(target), np.nan, target >= least)
-        others = [without_nan(frame.get_column(name)) for name in self.labelled[1:]]
+        others = [_without_nan(frame.get_column(name)) for name in self.labelled[1:]]
         gaps = np.array([np.count_nonzero(np.isnan(target)), *(s.null_count() for s in others)])
         for series in others:
             if series.null_count():
@@ -121,13 +121,52 @@ class Reader:
         return Rows(numbers, read_weights(frame, self.weights), codes, labels, gaps, number)
 
 
-def without_nan(series: pl.Series) -> pl.Series:
+class AllRows:
+    """The whole of a frame in memory."""
+
+    def __init__(self, frame: pl.DataFrame, reader: Reader, keys: Sequence[str]) -> None:
+        self.rows = reader(frame, 0)
+        self.chosen = dict(self.rows.segments())
+        self.units = None if reader.respondent is None else _numbered(frame[reader.respondent])
+        self._keys = {name: _numbered(frame.get_column(name)) for name in keys}
+
+    def by_respondent(self, segment: int) -> tuple[Indices, Indices | None]:
+        """A segment's usable rows, each respondent's together, and where each one's start."""
+        chosen = self.chosen[segment]
+        if self.units is None:
+            return chosen, None
+        chosen = chosen[self.units[chosen].argsort(kind="stable")]
+        return chosen, np.flatnonzero(np.diff(self.units[chosen], prepend=-1))
+
+    def repeating_keys(self, chosen: Indices) -> list[str]:
+        """The key columns in which some value repeats among these rows."""
+        ordered = {name: np.sort(numbers[chosen]) for name, numbers in self._keys.items()}
+        return [name for name, x in ordered.items() if ((x[1:] == x[:-1]) & (x[1:] > 0)).any()]
+
+    def require_two_outcomes(self, name: str) -> None:
+        """Refuse a target with more than two values."""
+        target = self.rows.numbers[-1][np.concatenate(list(self.chosen.values()))]
+        low, high = target.min(), target.max()
+        if len(others := target[(target > low) & (target < high)]):
+            raise InputError(
+                f"`logistic=True` needs a target with two values, but {name!r} holds {low:g}, "
+                f"{others[0]:g} and {high:g}",
+                f"say which values count as a yes, as in `at_least={high:g}`.",
+            )
+
+
+def _numbered(labels: pl.Series) -> Indices:
+    """A number from 1 for each distinct value, and 0 for a missing one."""
+    return _without_nan(labels).rank("dense").fill_null(0).cast(pl.Int64).to_numpy()
+
+
+def _without_nan(series: pl.Series) -> pl.Series:
     """The labels with null for NaN, and one zero."""
     return (series + 0.0).fill_nan(None) if series.dtype.is_float() else series
 
 
 def _encode(series: pl.Series, is_segment: bool) -> tuple[Codes, list[Label]]:
-    series = without_nan(series)
+    series = _without_nan(series)
     if isinstance(series.dtype, pl.Categorical | pl.Null):
         series = series.cast(pl.String)
     distinct = series.unique().drop_nulls().sort()
@@ -139,10 +178,13 @@ def _encode(series: pl.Series, is_segment: bool) -> tuple[Codes, list[Label]]:
     places = codes.fill_null(0).to_numpy().astype(np.int16)
     if series.null_count():
         places[series.is_null().to_numpy()] = -1
-    is_duration = isinstance(series.dtype, pl.Duration)
-    texts = distinct.dt.to_string("polars") if is_duration else distinct.cast(pl.String)
-    labels = list(zip(distinct.to_physical(), texts, strict=True))
-    return places, labels
+    return places, list(zip(distinct.to_physical(), as_text(distinct), strict=True))
+
+
+def as_text(labels: pl.Series) -> pl.Series:
+    """The labels as `segment` and `term` spell them."""
+    is_duration = isinstance(labels.dtype, pl.Duration)
+    return labels.dt.to_string("polars") if is_duration else labels.cast(pl.String)
 
 
 def refuse_many_labels(name: str, count: int, is_segment: bool) -> None:

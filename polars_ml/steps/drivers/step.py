@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from decimal import Decimal
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -70,8 +71,13 @@ class KeyDrivers(Analysis):
                 'add one, such as "lmg".',
             )
         threshold: object = self.at_least
+        if isinstance(threshold, Decimal):  # As from the `max()` of a Decimal target.
+            object.__setattr__(self, "at_least", threshold := float(threshold))
         if not (threshold is None or (isinstance(threshold, Real) and math.isfinite(threshold))):
             raise InputError(f"`at_least` must be a number, got {threshold!r}")
+        for option in ("logistic", "holdout"):
+            if (value := getattr(self, option)) not in (True, False):
+                raise InputError(f"`{option}` must be True or False, got {value!r}")
         _require_mapping("groups", self.groups, '{"service": ["q1", "q2"]}')
         _require_mapping("estimators", self.estimators, '{"forest": RandomForestRegressor()}')
         for name in self.estimators or {}:
@@ -88,6 +94,11 @@ class KeyDrivers(Analysis):
     def ranking_method(self) -> str:
         """The method that gives `rank` and `share`."""
         return "lmg" if "lmg" in self.method_names else self.method_names[0]
+
+    @property
+    def r2_name(self) -> str:
+        """What to call the figure in `r2`."""
+        return "McFadden's R²" if self.logistic else "R²"
 
     def named_groups(self, schema: Schema) -> dict[str, list[str]]:
         """Each group's columns by name."""
@@ -199,13 +210,14 @@ class KeyDrivers(Analysis):
 
     def headline(self, fitted: Fitted) -> str:
         rankings = fitted.tables["driver_rankings"]
-        name = "McFadden's R²" if self.logistic else "R²"
         if self.by is None:
             top = rankings.drop_nulls("share").head(3).select("driver", "share").rows()
             leaders = ", ".join(f"{driver!r} {share:.0%}" for driver, share in top)
-            return f"{name} {fitted.metric('r2'):.3f}" + (f"; led by {leaders}" if top else "")
+            return f"{self.r2_name} {fitted.metric('r2'):.3f}" + (
+                f"; led by {leaders}" if top else ""
+            )
         r2, count = rankings["r2"].drop_nulls().to_list(), rankings["segment"].n_unique()
-        spread = f"; {name} from {min(r2):.3f} to {max(r2):.3f}" if r2 else ""
+        spread = f"; {self.r2_name} from {min(r2):.3f} to {max(r2):.3f}" if r2 else ""
         return f"{count:,} segment{'s' * (count != 1)}{spread}"
 
 
