@@ -64,12 +64,13 @@ def test_a_biplot_is_coloured_by_a_later_kmeans(penguins):
     assert points.to_numpy() == pytest.approx(expected.to_numpy())
 
 
-def test_a_biplot_samples_the_complete_rows_of_a_query():
+@pytest.mark.parametrize("lazy", [True, False])
+def test_a_biplot_samples_the_complete_rows_where_most_have_gaps(lazy):
     frame = blobs(["a", "b"], 1_200_000, 3)
     model = frame.head(100).ml.fit(pml.PCA(2))
     sparse = frame.lazy().with_columns(pl.when(pl.int_range(pl.len()) % 100 == 0).then("a"))
 
-    chart = model.plot.biplot(sparse, max_points=6000)
+    chart = model.plot.biplot(sparse if lazy else sparse.collect(), max_points=6000)
 
     assert layers(chart, "point")[0].drop_nulls().height == 6000
     assert "sample of 6,000 of 1,200,000 rows" in subtitle(chart)
@@ -214,6 +215,18 @@ def test_a_categorical_driver_has_a_bar_but_no_place_on_the_map():
     assert layers(plot.drivers(), "bar")[0]["effect"][2] == "No single direction"
     assert layers(plot.importance_performance(), "point")[0]["driver"].to_list() == ["a", "b"]
     assert "1 grouped or categorical" in subtitle(plot.importance_performance())
+    assert "No single direction" not in plot.importance_performance().to_json()
+
+
+def test_segments_can_be_chosen_by_duration_and_from_a_series():
+    frame = ratings(["a", "b"]).with_columns(age=pl.duration(days=pl.int_range(400) % 3 + 1))
+    plot = fit_drivers(frame, ["a", "b"], by="age").plot
+
+    assert "age = 2d" in subtitle(plot.drivers(segment=frame["age"][1]))
+    assert [panel.title.text for panel in plot.drivers(segment=frame["age"][:2]).concat] == [
+        "1d",
+        "2d",
+    ]
 
 
 def test_thirty_long_names_stay_apart():

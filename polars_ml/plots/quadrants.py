@@ -1,5 +1,6 @@
 """The importance-performance map of a key-driver analysis."""
 
+from dataclasses import replace
 from typing import Any
 
 import altair as alt
@@ -28,6 +29,8 @@ def importance_performance(stage: Stage, method: str | None, segment: object, to
             "no driver has a mean to stand for its performance: all are groups or categories",
             "fit numeric drivers without `groups`, or use `drivers()`.",
         )
+    left_out = len(found.labels) - rows["label"].n_unique()
+    found = replace(found, rows=rows)  # So that the legend has only the directions that are drawn.
     n_drivers, several = rows["label"].n_unique(), len(found.segments) > 1
     height = max(320 if several else 400, _KEY_LINE * n_drivers)
     canvas = Canvas(
@@ -62,7 +65,6 @@ def importance_performance(stage: Stage, method: str | None, segment: object, to
             layers.append(_key(key))
         return {"layer": layers, **canvas.size}
 
-    left_out = len(found.labels) - n_drivers
     title = heading(
         f"Importance and performance for {found.target}",
         found.method_note,

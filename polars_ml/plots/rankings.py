@@ -14,6 +14,7 @@ from polars_ml.plots.plane import traced
 from polars_ml.plots.stage import Stage
 from polars_ml.plots.text import cut_note, figure, inert_column, labels_for, shortened, widest
 from polars_ml.steps.drivers import KeyDrivers
+from polars_ml.steps.drivers.rows import as_text
 
 METHOD_TITLES = {
     "pearson": "Pearson\ncorrelation",
@@ -166,8 +167,10 @@ def _segments(
     if asked is not None:
         if step.by is None:
             raise InputError("`segment` was given, but the model has none", "fit it with `by=`.")
-        several = list(asked) if isinstance(asked, list | tuple) else [asked]
-        wanted = [pl.Series([value]).cast(pl.String)[0] for value in several]
+        several = (
+            list(asked) if isinstance(asked, list | tuple | set | range | pl.Series) else [asked]
+        )
+        wanted = [as_text(pl.Series([value]))[0] for value in several]
         for value in wanted or [asked]:
             one_of("segment", value, sizes["segment"])
         sizes = sizes.filter(pl.col("segment").is_in(wanted))
@@ -191,5 +194,4 @@ def _name(segment: str | None) -> str:
 
 
 def _fit_of(rows: pl.DataFrame, step: KeyDrivers) -> str:
-    name = "McFadden R²" if step.logistic else "R²"
-    return f"{name} = {figure(rows['r2'][0], '.2f')}, {rows['n_rows'][0]:,} rows"
+    return f"{step.r2_name} = {figure(rows['r2'][0], '.2f')}, {rows['n_rows'][0]:,} rows"

@@ -21,8 +21,10 @@ from polars_ml.steps.base import Fitted, Transformer
 from polars_ml.steps.chain import apply_steps, inputs_of
 
 Frame: TypeAlias = pl.DataFrame | pl.LazyFrame
+_Group: TypeAlias = Callable[[pl.DataFrame], pl.Series]
 
 _FLOOR = 30  # The rows that a sample keeps of every group, however small its share.
+_MANY_TIMES = 20  # A frame this many times the size of its sample is not worth reading whole.
 _BATCHES_AT_ONCE = 4  # Enough for a step's applier to use several threads.
 
 
@@ -89,7 +91,7 @@ class Stage:
         self,
         frame: Frame,
         most: int,
-        group: Callable[[pl.DataFrame], pl.Series] | None = None,
+        group: _Group | None = None,
         also: Sequence[str] = (),
     ) -> Sample:
         """At most so many random rows, from one pass. Small groups keep more than their share.
@@ -97,19 +99,14 @@ class Stage:
         `group` labels a batch, as the step sees it. `also` names further columns to read.
         """
         most = whole_number("max_points", most)
-        pool = _Pool(most)
-        rng, seen = np.random.default_rng(0), 0
-        for raw in track(self._batches(frame, also), "plot"):
-            seen += raw.height
-            # Without groups to count, only rows whose keys could be drawn are worth a look.
-            threshold = pool.threshold() if group is None else 1.0
-            if threshold < 1:
-                count = rng.binomial(raw.height, threshold)
-                raw = raw[np.sort(rng.choice(raw.height, count, replace=False))]
-            keys = threshold * rng.random(raw.height)
-            given = self.given(raw)
-            labels = self._complete(given) if group is None else group(given)
-            pool.add(raw, keys, labels)
+        pool = None
+        if group is None and isinstance(frame, pl.DataFrame) and frame.height > _MANY_TIMES * most:
+            # A draw by position is enough, unless most rows miss a value.
+            drawn = np.random.default_rng(1).choice(frame.height, 2 * most, replace=False)
+            pool = self._pooled(self._batches(frame, also, np.sort(drawn)), most, group)
+        if pool is None or pool.threshold() == 1:
+            pool = self._pooled(self._batches(frame, also), most, group)
+        seen = frame.height if isinstance(frame, pl.DataFrame) else pool.seen
         if not pool.counts.height:
             raise TooFewRowsError(
                 f"none of the frame's {seen:,} rows has all of "
@@ -119,11 +116,27 @@ class Stage:
         values = np.array(self.fitted.features.read(self.given(raw)))
         return Sample(raw, values, groups, weights, pool.note(raw.height, seen, group is not None))
 
+    def _pooled(self, batches: Iterator[pl.DataFrame], most: int, group: _Group | None) -> "_Pool":
+        pool, rng = _Pool(most), np.random.default_rng(0)
+        for raw in track(batches, "plot"):
+            pool.seen += raw.height
+            # Without groups to count, only rows whose keys could be drawn are worth a look.
+            threshold = pool.threshold() if group is None else 1.0
+            if threshold < 1:
+                count = rng.binomial(raw.height, threshold)
+                raw = raw[np.sort(rng.choice(raw.height, count, replace=False))]
+            keys = threshold * rng.random(raw.height)
+            given = self.given(raw)
+            pool.add(raw, keys, self._complete(given) if group is None else group(given))
+        return pool
+
     def _complete(self, given: pl.DataFrame) -> pl.Series:
         """One label for the rows that have every feature, and null for the others."""
         return where_complete(pl.zeros(given.height, pl.Int8, eager=True), given, self.fitted)
 
-    def _batches(self, frame: Frame, also: Sequence[str]) -> Iterator[pl.DataFrame]:
+    def _batches(
+        self, frame: Frame, also: Sequence[str], only: Indices | None = None
+    ) -> Iterator[pl.DataFrame]:
         schema, inputs = schema_of(frame), self.inputs
         columns = unique([*inputs.columns, *also])
         self._refuse_transformed(present(list(self.fitted.outputs), schema))
@@ -133,7 +146,7 @@ class Stage:
             refuse_numbers_as_text(frame, inputs.columns)
         check_same_shape(inputs, schema)
         if isinstance(frame, pl.DataFrame):
-            return slices(frame[columns], rows)
+            return slices(frame[columns] if only is None else frame[columns][only], rows)
         return LazySource(frame).batches(columns, rows)
 
     def _refuse_transformed(self, outputs: list[str]) -> None:
@@ -160,7 +173,7 @@ class _Pool:
     """
 
     def __init__(self, most: int) -> None:
-        self._most = most
+        self._most, self.seen = most, 0
         self._raw = pl.DataFrame()
         self._rows = pl.DataFrame()  # The `key` and `group` of each row of `_raw`.
         self.counts = pl.DataFrame()  # The `count` of each `group`.
