@@ -15,6 +15,7 @@ from polars_ml.data.files import naming_bad_files
 from polars_ml.data.sources import FrameSource, Pass, Source
 from polars_ml.data.streaming import LazySource
 from polars_ml.data.text import refuse_numbers_as_text
+from polars_ml.errors import InputError, warn
 from polars_ml.kernels.arrays import ColumnViews, Vector
 from polars_ml.kernels.moments import Moments
 from polars_ml.steps.base import Fitted
@@ -83,6 +84,8 @@ def _read(
 ) -> _Seen:
     schema, inputs = schema_of(frame), inputs_of(steps)
     source: Source = FrameSource(frame) if isinstance(frame, pl.DataFrame) else LazySource(frame)
+    if not inputs:
+        raise InputError("`drift` compares numeric features, but this model has only categories")
     if text := [name for name in inputs if schema.get(name) == pl.String]:
         refuse_numbers_as_text(source.peek(text), text)
     widths = {n: width for n, f in inputs.items() if (width := f.features.widths.get(n))}
@@ -91,6 +94,11 @@ def _read(
     # A weighted model is compared with weighted rows, if these have the weights.
     named = [name for fitted in steps if (name := fitted.step.roles().get("weights"))]
     weights = next(iter(present(named, schema)), None)
+    if named and weights is None:
+        warn(
+            f"the model was fitted with the weights {named[0]!r}, which the frame lacks, so some "
+            "shifts may be the weighting's and not the data's."
+        )
     # After `match`, cluster numbers may have gaps.
     k = int(chain[-1].vector("cluster_summary", "cluster").max()) + 1 if chain else 0
     if chain:

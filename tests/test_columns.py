@@ -58,6 +58,7 @@ def test_components_are_preferred_and_steps_pass_their_features_on():
     frame = pl.DataFrame({"a": NUMBERS, "b": [2, 1, 5, 3], "year": [1, 2, 2, 1]})
 
     assert used(frame.ml.pca(2, ["a", "b"])) == ["pc1", "pc2"]
+    assert used(frame.ml.pca(2, keep=True, prefix="new_")) == ["new_pc1", "new_pc2"]
     assert used(frame, pml.Standardize(["b", "a"]), pml.PCA(1)) == ["b", "a"]
     assert used(frame, pml.PCA(0.5, reconstruction_error=True), pml.Standardize()) == ["pc1"]
 
@@ -89,6 +90,7 @@ def test_a_balanced_plus_or_minus_one_is_not_a_z_score():
         ("a;b\n1;1,5\n2;2,5\n3;4\n", r"such as '1,5'[\s\S]*decimal_comma=True"),
         ("a;b\n1;1.5 \n2;2.5 \n3;4 \n", r"such as '1.5 '[\s\S]*strip_chars"),
         ("a;b\n1;$1,200.50\n2;$3\n3;$4\n", r"such as '\$1,200.50'"),
+        ("a;b\n1;1.5\n2;0.31-\n3;2\n", r"such as '0.31-'\s+Hint: mend such values"),
         ("a;b\n1;12%\n2;3%\n3;-\n", "such as '12%'"),
         ("a;b\n1;4\n2;Don't know\n3;5\n", "Don't know"),
         ("a;b\n1;TRUE\n2;NA\n3;FALSE\n", "and 'NA'"),
@@ -120,9 +122,10 @@ def test_a_mostly_missing_text_column_is_still_found():
         frame.ml.standardize()
 
 
-def test_a_file_read_with_the_wrong_separator_says_so():
+@pytest.mark.parametrize("columns", [None, "a"])
+def test_a_file_read_with_the_wrong_separator_says_so(columns):
     with pytest.raises(pml.InputError, match="separator=';'"):
-        pl.read_csv(io.StringIO("a;b\n1;2\n3;4\n")).ml.standardize()
+        pl.read_csv(io.StringIO("a;b\n1;2\n3;4\n")).ml.standardize(columns)
 
 
 @pytest.mark.parametrize(

@@ -121,6 +121,15 @@ def test_a_weighted_model_is_compared_with_weighted_rows(penguins):
     model = frame.ml.fit(pml.KMeans(3, cs.ends_with("_mm"), weights="w"))
 
     np.testing.assert_allclose(model.drift(frame)["shift"], 0, atol=1e-9)
+    with pytest.warns(pml.PolarsMLWarning, match="weights 'w', which the frame lacks"):
+        model.drift(penguins)
+
+
+def test_drift_needs_a_numeric_feature(penguins):
+    model = penguins.ml.fit(pml.KeyDrivers("body_mass_g", "species", methods="linear"))
+
+    with pytest.raises(pml.InputError, match="only categories"):
+        model.drift(penguins)
 
 
 def test_drift_names_a_missing_column(penguins):

@@ -112,9 +112,20 @@ def test_a_column_without_values_stays_null_and_warns():
 
 
 @pytest.mark.parametrize("unit", [1e-200, 1e200])
-def test_values_that_cannot_be_squared_are_refused(unit):
-    with pytest.raises(pml.InputError, match="'x' holds values too large or too small"):
-        pl.DataFrame({"x": [unit, 2 * unit, 3 * unit]}).ml.standardize()
+def test_values_that_cannot_be_squared_are_refused(standardize, unit):
+    with pytest.raises((pml.InputError, pl.exceptions.InvalidOperationError), match="to square"):
+        standardize(pl.DataFrame({"x": [unit, 2 * unit, 3 * unit]}))
+
+
+def test_huge_integers_are_refused_only_if_their_differences_would_be_lost():
+    def nanoseconds(step):
+        return pl.DataFrame({"t": [1_700_000_000_000_000_000 + i * step for i in range(3)]})
+
+    assert nanoseconds(10**9).ml.standardize()["t"].to_list() == pytest.approx([-1, 0, 1])
+    assert nanoseconds(0).ml.standardize()["t"].to_list() == [0, 0, 0]
+    for step in (1, 100):
+        with pytest.raises(pml.InputError, match="'t' holds integers so large"):
+            nanoseconds(step).ml.standardize()
 
 
 @given(

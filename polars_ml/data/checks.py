@@ -16,6 +16,7 @@ from polars_ml.kernels.moments import Moments, measure
 _UNSCALED_RATIO = 100
 _Z_TOLERANCE = 1e-6  # Wide enough for z-scores kept as Float32, or made from large offsets.
 _SMALLEST_SPREAD = 1e-140
+_LEAST_STEPS = 1000
 
 
 def measured(
@@ -49,6 +50,23 @@ def refuse_extremes(moments: Moments, names: Sequence[str]) -> None:
             "or too small to square",
             "change its unit, so that its values differ by between 1e-140 and 1e140.",
         )
+
+
+def refuse_lost_digits(
+    moments: Moments, features: Features, schema: Schema, peek: Callable[[str], pl.Series]
+) -> None:
+    """Refuse huge integers whose differences are mostly rounded away in float64."""
+    size = np.abs(moments.by_column.origin)
+    if not (size > 2.0**53).any():
+        return
+    coarse = (size > 2.0**53) & (moments.by_column.std() < _LEAST_STEPS * np.spacing(size))
+    for name, _ in compress(features.origins, coarse):
+        if schema[name].is_integer() and peek(name).drop_nulls().n_unique() > 1:
+            raise InputError(
+                f"column {name!r} holds integers so large and so close that Float64 cannot keep "
+                "their differences",
+                f"subtract a start first, as in `pl.col({name!r}) - pl.col({name!r}).min()`.",
+            )
 
 
 def refuse_too_few_rows(moments: Moments, names: Sequence[str], minimum: int, purpose: str) -> None:

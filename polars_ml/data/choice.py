@@ -53,8 +53,11 @@ def default_columns(schema: Schema, roles: Collection[str]) -> tuple[list[str], 
     The text columns must be checked for numbers once there are rows to look at.
     """
     names = [name for name in schema if name not in roles and not _is_excluded(name)]
-    if "pc1" in schema and "pc1" not in roles and is_number(schema["pc1"]):
-        return [n for n in names if _COMPONENT.fullmatch(n) and is_number(schema[n])], []
+    firsts = [n for n in names if (n == "pc1" or n.endswith("_pc1")) and is_number(schema[n])]
+    if "pc1" in firsts or len(firsts) == 1:
+        prefix = "" if "pc1" in firsts else firsts[0].removesuffix("pc1")
+        own = (n for n in names if n.startswith(prefix) and _COMPONENT.fullmatch(n, len(prefix)))
+        return [name for name in own if is_number(schema[name])], []
     others = {name for name in names if not (is_number(schema[name]) or is_vector(schema[name]))}
     return (
         [name for name in names if name not in others],

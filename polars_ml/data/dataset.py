@@ -87,6 +87,7 @@ class Dataset:
         """Check and keep the numeric features' moments, which a step may measure itself."""
         checks.refuse_no_rows(moments, self.weights)
         checks.refuse_extremes(moments, self.features.names)
+        checks.refuse_lost_digits(moments, self.features, self.schema, self._peek)
         if self.guessed:
             checks.refuse_mixed_scaling(moments, self.features, self.schema, self._peek)
         self.known = moments

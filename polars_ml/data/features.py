@@ -1,5 +1,6 @@
 """The columns that a step works on, and how they become float64 arrays."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -46,8 +47,16 @@ def require_columns(schema: Schema, names: Iterable[str], role: str | None = Non
     guess = f"did you mean {folded[near[0]]!r}? The" if near else "the"
     raise InputError(
         f"the frame has no column {quoted(missing)}" + (f", given as `{role}`" if role else ""),
-        f"{guess} columns are {quoted(schema, 30)}.",
+        separator_hint(list(schema)) or f"{guess} columns are {quoted(schema, 30)}.",
     )
+
+
+def separator_hint(names: Sequence[str]) -> str | None:
+    """The mend for a frame whose one column is a whole header line."""
+    separator = re.search(r"[;\t|]", names[0]) if len(names) == 1 else None
+    if separator is None:
+        return None
+    return f"the only column is {names[0]!r}. Read the file with `separator={separator[0]!r}`."
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from polars_ml.data.features import separator_hint
 from polars_ml.errors import InputError, quoted
 
 _SAMPLE = 1000
@@ -86,7 +87,7 @@ def _diagnose(name: str, series: pl.Series, number: str) -> tuple[str, str]:
         cast = '.str.to_lowercase() == "true"' if is_flag.any() else ".cast(pl.Float64)"
         return f" such as {number!r}", f"convert it with `{column}{cast}`"
     value = unreadable[0]
-    if not _NUMBER.fullmatch(value.strip()):
+    if not any(character.isdigit() for character in value) or _MISSING.fullmatch(value.strip()):
         marker = value.replace('"', '\\"')
         return f" and {value!r}", f'read the file with `null_values="{marker}"`'
     if re.fullmatch(r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?", value.strip()):
@@ -96,13 +97,11 @@ def _diagnose(name: str, series: pl.Series, number: str) -> tuple[str, str]:
     elif re.fullmatch(r"[-+.\deE]+", value.strip()) and value != value.strip():
         mend = f"remove the padding with `{column}.str.strip_chars().cast(pl.Float64)`"
     else:
-        mend = f"remove the other characters with `{column}.str.replace_all`, then cast it"
+        mend = f"mend such values with `{column}.str.replace_all`, then cast it"
     return f" such as {value!r}", mend
 
 
 def no_columns_error(names: list[str]) -> InputError:
     """The error for a frame with no column to use, which a misread file often causes."""
-    hint = f"the columns are {quoted(names, 30)}. Name the ones to use."
-    if len(names) == 1 and (separator := re.search(r"[;\t|]", names[0])):
-        hint = f"the only column is {names[0]!r}. Read the file with `separator={separator[0]!r}`."
+    hint = separator_hint(names) or f"the columns are {quoted(names, 30)}. Name the ones to use."
     return InputError("the frame has no numeric column to use, other than keys and roles", hint)

@@ -18,15 +18,18 @@ def z_score(column: pl.Expr, dtype: pl.DataType, ddof: int) -> pl.Expr:
 
 
 def _factor(x: pl.Expr, ddof: int) -> pl.Expr:
-    factor = _with_value(x.std(ddof), lambda std: _refusing_infinity(std) / std)
+    """1 / std, or 0 for a constant. Each `* 0` turns an infinity into NaN, to be refused."""
+    inverse = _with_value(x.std(ddof), lambda std: 1 / std + std * 0)
     # Rounding gives a constant column a tiny spread, so compare its values instead.
-    return pl.when(x.min() < x.max()).then(factor).otherwise(0.0)
+    factor = pl.when(x.min() < x.max()).then(inverse).otherwise(x.first(ignore_nulls=True) * 0)
+    return _with_value(factor, _refusing_non_finite)
 
 
-def _refusing_infinity(std: pl.Expr) -> pl.Expr:
-    """1, or an error if the spread is not finite. A failing cast is how an expression raises."""
-    message = pl.lit("standardize: the column holds infinity")
-    return pl.when(~std.is_finite()).then(message).otherwise(pl.lit("1")).cast(pl.Float64)
+def _refusing_non_finite(factor: pl.Expr) -> pl.Expr:
+    """The factor, or an error. A failing cast is how an expression raises one."""
+    message = pl.lit("standardize: the column holds infinity, or values too extreme to square")
+    check = pl.when(~factor.is_finite()).then(message).otherwise(pl.lit("1"))
+    return factor * check.cast(pl.Float64)
 
 
 def _with_value(value: pl.Expr, use: Callable[[pl.Expr], pl.Expr]) -> pl.Expr:
