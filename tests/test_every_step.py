@@ -324,3 +324,12 @@ def test_a_step_after_a_choice_model_sees_whole_occasions():
 
     assert_frame_equal(model.tables["cluster_centroids"].drop("step"), expected.drop("step"))
     assert not model.drift(frame.lazy())["drifted"].any()
+
+
+@pytest.mark.parametrize("verb", ["standardize", "pca", "kmeans", "knn"])
+def test_a_model_of_an_array_column_takes_no_rows_and_null_rows(verb):
+    frame = FRAME.with_columns(v=pl.concat_arr("b", "c").cast(pl.Array(pl.Float32, 2)))
+    model = frame.ml.fit(step_of(verb, ["v"]))
+
+    assert_frame_equal(model.transform(frame.clear()), model.transform(frame).clear())
+    assert set(model.transform(frame.clear(2)).null_count().row(0)) == {2}

@@ -114,6 +114,19 @@ class Features:
             return np.array([as_floats(series) for series in frame.get_columns()])
         return np.ascontiguousarray(frame.cast(pl.Float64).to_numpy().T)
 
+    def read_by_row(self, frame: pl.DataFrame) -> Matrix:
+        """The same values as a new (n, d) array, for work that takes a row at a time."""
+        frame = frame[self.numeric]
+        if not self.widths:
+            return flags_as_bytes(frame).cast(pl.Float64).to_numpy(order="c", writable=True)
+        parts = [
+            _as_rows(series, width)
+            if (width := self.widths.get(series.name))
+            else as_floats(series)
+            for series in frame
+        ]
+        return np.column_stack(parts).astype(np.float64, copy=False)
+
     def _read_with_arrays(self, frame: pl.DataFrame) -> Matrix:
         out = np.empty((len(self.names), frame.height))
         at = 0
@@ -134,15 +147,14 @@ def as_floats(series: pl.Series) -> Vector:
 
 def _filled_floats(frame: pl.DataFrame) -> list[pl.Series]:
     """The columns as Float64 without nulls. A query converts far faster than `to_numpy` does."""
-    columns = frame.get_columns()
-    if all(type(series.dtype) is pl.Float64 and not series.has_nulls() for series in columns):
-        return columns
+    if set(map(type, frame.dtypes)) == {pl.Float64} and not any(frame.null_count().row(0)):
+        return frame.get_columns()
     return flags_as_bytes(frame).select(pl.all().cast(pl.Float64).fill_null(np.nan)).get_columns()
 
 
 def flags_as_bytes(frame: pl.DataFrame) -> pl.DataFrame:
     """The frame with UInt8 for Boolean: by that way, the cast to Float64 is six times as fast."""
-    return frame.cast({pl.Boolean: pl.UInt8}) if pl.Boolean in frame.dtypes else frame
+    return frame.cast({pl.Boolean: pl.UInt8}) if pl.Boolean in map(type, frame.dtypes) else frame
 
 
 def _as_rows(series: pl.Series, width: int) -> Matrix:

@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import polars as pl
 
-from polars_ml.data.blocks import batch_rows, complete_rows, slices, spread_out
+from polars_ml.data.blocks import batch_rows, complete_rows, spread_out
 from polars_ml.data.features import Features
-from polars_ml.kernels.arrays import ColumnViews, Indices, Mask, Matrix, Vector
+from polars_ml.kernels.arrays import Indices, Mask, Matrix, Vector
 from polars_ml.steps.base import Fitted
 from polars_ml.steps.knn import target
 from polars_ml.steps.knn.tables import KNN_CLASSES, KNN_ROWS, KNN_TARGET
 from polars_ml.steps.standardize import scaling_of
 from polars_ml.steps.tables import INDEX, REAL, Tables, table
-from polars_ml.threads import parallel_map
 
 if TYPE_CHECKING:
     from polars_ml.kernels.neighbours.predictor import Predictor
@@ -112,17 +111,12 @@ def read_rows(
     frame: pl.DataFrame, features: Features, usable: Mask | None = None
 ) -> tuple[Matrix, Mask | None]:
     """The complete rows among the usable ones, as (n, d), and which they are; None for all."""
-    d = len(features.names)
-    rows, step = np.empty((frame.height, d)), batch_rows(d) // 4
+    rows, step = features.read_by_row(frame), batch_rows(len(features.names))
     kept = np.ones(frame.height, dtype=bool) if usable is None else usable.copy()
-
-    def copy(batch: tuple[int, ColumnViews]) -> None:
-        part = slice(batch[0] * step, (batch[0] + 1) * step)
-        values = np.stack(list(batch[1]), out=rows[part].T)
-        if (complete := complete_rows(values, features.names)) is not None:
+    for start in range(0, len(rows), step):
+        part = slice(start, start + step)
+        if (complete := complete_rows(rows[part].T, features.names)) is not None:
             kept[part] &= complete
-
-    list(parallel_map(copy, enumerate(map(features.read, slices(frame[features.numeric], step)))))
     if kept.all():
         return rows, None
     sources = np.flatnonzero(kept)
