@@ -19,9 +19,10 @@ def best(call, runs=7):
 def main():
     columns = [np.random.default_rng(j).random(5_000_000) for j in range(10)]
     size = sum(column.nbytes for column in columns)
-    for name, work in {"read": lambda x: x @ x, "write to new memory": np.ones_like}.items():
-        seconds = best(lambda work=work: list(parallel_map(work, columns)))
-        print(f"{name}: {size / seconds / 1e9:.0f} GB/s")
+    seconds = best(lambda: list(parallel_map(np.ones_like, columns)))
+    print(f"write to new memory: {size / seconds / 1e9:.0f} GB/s")
+    seconds = best(lambda: [column @ column for column in columns])  # BLAS uses every core.
+    print(f"read: {size / seconds / 1e9:.0f} GB/s")
     for dtype in (np.float64, np.float32):
         square = np.ones((3000, 3000), dtype)
         seconds = best(lambda square=square: square @ square)
