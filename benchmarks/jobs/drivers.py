@@ -214,13 +214,13 @@ def logistic(n, d):
 
 def wide(name, size, setup, *arguments, **options):
     job = partial(setup, *size, *arguments, **options)
-    return Job(f"`key_drivers`, {name}", label(*size), job, suite="wide")
+    return Job(f"key_drivers, {name}", label(*size), job, suite="wide")
 
 
 JOBS = [
-    Job("`key_drivers`, all methods", "60k×20", partial(all_methods, 60_000, 20), 10, 25),
-    Job("`key_drivers`, linear", "5k×20", partial(linear, 5000, 20), 20, 100),
-    Job("`bootstrap=1000`", "2,553×9", bootstrap, 30, 100),
+    Job("key_drivers, all methods", "60k×20", partial(all_methods, 60_000, 20), 10, 25),
+    Job("key_drivers, linear", "5k×20", partial(linear, 5000, 20), 20, 100),
+    Job("bootstrap=1000", "2,553×9", bootstrap, 30, 100),
     wide("all methods", (300, 9), all_methods, same_rows=False),
     wide("all methods", (3000, 9), all_methods, same_rows=False),
     wide("linear", (300, 9), linear),
