@@ -54,8 +54,8 @@ class ExprNamespace:
         Examples
         --------
         >>> frame = pl.DataFrame({"x": [0, 3, 6], "y": [0, 4, 8]})
-        >>> frame.select(pl.struct("x", "y").ml.pca(1)).schema
-        Schema([('pca', Struct({'pc1': Float64}))])
+        >>> frame.select(pl.struct("x", "y").ml.pca(1)).unnest("pca")["pc1"].round(9).to_list()
+        [-5.0, 0.0, 5.0]
         """
         step = PCA(
             n, standardize=standardize, weights=weights, reconstruction_error=reconstruction_error
