@@ -333,3 +333,17 @@ def test_a_model_of_an_array_column_takes_no_rows_and_null_rows(verb):
 
     assert_frame_equal(model.transform(frame.clear()), model.transform(frame).clear())
     assert set(model.transform(frame.clear(2)).null_count().row(0)) == {2}
+
+
+@pytest.mark.filterwarnings("ignore:.*small base")
+@pytest.mark.parametrize("dtype", [pl.Int64, pl.Float64])
+def test_the_names_of_drivers_labels_are_literal(dtype):
+    frame = FRAME.with_columns(part=(pl.col("row_id") % 2).cast(dtype)).cast({"occasion": dtype})
+
+    def ranked(name):
+        renamed = frame.rename({n: name(n) for n in ("y", "kind", "part", "occasion")})
+        roles = {"by": name("part"), "respondent": name("occasion")}
+        drivers = ["a", name("kind")]
+        return renamed.ml.key_drivers(name("y"), drivers, methods="linear", bootstrap=20, **roles)
+
+    assert_frame_equal(ranked("^{}$".format).drop("driver"), ranked(str).drop("driver"))

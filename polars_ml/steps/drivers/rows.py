@@ -12,6 +12,7 @@ from polars_ml.data.blocks import read_weights, refuse_infinity
 from polars_ml.data.features import Features, as_floats
 from polars_ml.errors import InputError, LimitError
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.steps.labels import as_labels, encode
 
 MAX_LEVELS = 100
 MAX_SEGMENTS = 10_000
@@ -157,20 +158,21 @@ class AllRows:
 
 def _numbered(labels: pl.Series) -> Indices:
     """A number from 1 for each distinct value, and 0 for a missing one."""
-    return _without_nan(labels).rank("dense").fill_null(0).cast(pl.Int64).to_numpy()
+    return encode(labels)[0] + 1
 
 
 def _without_nan(series: pl.Series) -> pl.Series:
     """The labels with null for NaN, and one zero."""
-    return (series + 0.0).fill_nan(None) if series.dtype.is_float() else series
+    labels = as_labels(series)
+    return labels + 0.0 if labels.dtype.is_float() else labels
 
 
 def _encode(series: pl.Series, is_segment: bool) -> tuple[Codes, list[Label]]:
-    series = _without_nan(series)
+    name, series = series.name, _without_nan(series)
     if isinstance(series.dtype, pl.Categorical | pl.Null):
         series = series.cast(pl.String)
     distinct = series.unique().drop_nulls().sort()
-    refuse_many_labels(series.name, len(distinct), is_segment)
+    refuse_many_labels(name, len(distinct), is_segment)
     if series.dtype == pl.String:
         codes = series.cast(pl.Enum(distinct)).to_physical()
     else:
