@@ -51,6 +51,15 @@ class Step(ABC):
     def __init_subclass__(cls) -> None:
         Step.KINDS[cls.__name__] = cls
 
+    def __post_init__(self) -> None:
+        """Check the options that steps share. A switch such as "no" would count as on."""
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if isinstance(field.default, bool) and not isinstance(value, bool | np.bool_):
+                raise InputError(f"`{field.name}` must be True or False, got {value!r}")
+            if field.name == "prefix" and not isinstance(value, str):
+                raise InputError(f"`prefix` must be text, got {value!r}")
+
     @abstractmethod
     def learn(self, data: Dataset) -> Tables:
         """Compute `model_metrics` and the step's own tables. Those left out will be empty."""

@@ -46,6 +46,7 @@ class ChooseK(Analysis):
     USES_SAMPLE: ClassVar = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if isinstance(self.ks, range) and self.ks:
             check_cluster_count("ks", max(self.ks[0], self.ks[-1]))  # Before it is spelled out.
         ks = whole_numbers("ks", self.ks)

@@ -81,6 +81,7 @@ class PCA(Transformer):
     ROLES: ClassVar = ("weights",)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         n: object = self.n
         is_count = isinstance(n, Integral) and not isinstance(n, bool) and int(n) >= 1
         if not (n is None or is_count or (isinstance(n, Real) and 0 < float(n) < 1)):

@@ -1,10 +1,9 @@
 """Settle a step's columns from the schema, before any row is read."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import polars as pl
 
 from polars_ml.data.choice import (
@@ -72,7 +71,6 @@ def plan(
     `roles` are the columns with a role in any step of the model, and `inherited` those that
     the step before passed on. `source` is read only to explain an error better.
     """
-    _check_plain_options(step)
     own = _checked_roles(step, schema)
     roles, suspects = {*roles, *own.values()}, list[str]()
     if step.columns is not None:
@@ -100,16 +98,6 @@ def plan(
     features = Features.of(columns, schema)
     check_feature_names(features)
     return Plan(step, schema, features, step.columns is None and inherited is None, suspects)
-
-
-def _check_plain_options(step: Step) -> None:
-    """Refuse a switch such as `standardize="no"`, which would count as on."""
-    for field in fields(step):
-        value = getattr(step, field.name)
-        if isinstance(field.default, bool) and not isinstance(value, bool | np.bool_):
-            raise InputError(f"`{field.name}` must be True or False, got {value!r}")
-        if field.name == "prefix" and not isinstance(value, str):
-            raise InputError(f"`prefix` must be text, got {value!r}")
 
 
 def _checked_roles(step: Step, schema: Schema) -> dict[str, str]:

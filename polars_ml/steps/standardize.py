@@ -33,6 +33,7 @@ class Standardize(Transformer):
     ROLES: ClassVar = ("weights",)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         whole_number("ddof", self.ddof, 0)
 
     def learn(self, data: Dataset) -> Tables:

@@ -56,6 +56,7 @@ class KeyDrivers(Analysis):
     TAKES_CATEGORIES: ClassVar = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not isinstance(self.target, str):
             raise InputError(f"`target` must be the name of one column, got {self.target!r}")
         _check_methods(self.methods)
@@ -75,9 +76,6 @@ class KeyDrivers(Analysis):
             object.__setattr__(self, "at_least", threshold := float(threshold))
         if not (threshold is None or (isinstance(threshold, Real) and math.isfinite(threshold))):
             raise InputError(f"`at_least` must be a number, got {threshold!r}")
-        for option in ("logistic", "holdout"):
-            if (value := getattr(self, option)) not in (True, False):
-                raise InputError(f"`{option}` must be True or False, got {value!r}")
         _require_mapping("groups", self.groups, '{"service": ["q1", "q2"]}')
         _require_mapping("estimators", self.estimators, '{"forest": RandomForestRegressor()}')
         for name in self.estimators or {}:

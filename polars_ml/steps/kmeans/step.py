@@ -86,6 +86,7 @@ class KMeans(Transformer):
     USES_SAMPLE: ClassVar = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_cluster_count("k", self.k)
         whole_number("n_init", self.n_init)
         whole_number("max_iter", self.max_iter)

@@ -58,6 +58,7 @@ class KNN(Transformer):
     ROLES: ClassVar = ("target",)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         ks = whole_numbers("k", self.k)
         object.__setattr__(self, "k", ks if isinstance(self.k, Iterable) else ks[0])
         if self.task is not None:

@@ -53,6 +53,7 @@ class LatentClass(Transformer):
     ROW_WISE: ClassVar = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         counts = whole_numbers("n_classes", self.n_classes)
         is_list = isinstance(self.n_classes, Iterable)
         object.__setattr__(self, "n_classes", counts if is_list else counts[0])
