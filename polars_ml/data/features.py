@@ -100,6 +100,11 @@ class Features:
             return self.numeric
         return [name if i is None else f"{name}[{i}]" for name, i in self.origins]
 
+    @property
+    def width(self) -> int:
+        """The values in a row, counting a label as one."""
+        return len(self.names) + len(self.categories)
+
     def read(self, frame: pl.DataFrame) -> ColumnViews:
         """The numeric features as d float64 columns, with NaN for null. Do not write to them."""
         if not self.numeric:

@@ -35,4 +35,4 @@ class Reservoir:
 
 def _room_for(batch: pl.DataFrame) -> int:
     features = Features.of(batch.columns, schema_of(batch))
-    return min(_MOST_ROWS, _MOST_VALUES // (len(features.names) + len(features.categories)))
+    return min(_MOST_ROWS, _MOST_VALUES // features.width)

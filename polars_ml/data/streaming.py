@@ -40,7 +40,7 @@ class LazySource(Source):
     def exceeds(self, limit: int, columns: list[str]) -> bool:
         """Whether these columns take more than `limit` bytes, at eight to a value."""
         features = Features.of(columns, self.query.collect_schema())
-        most = limit // (8 * (len(features.names) + len(features.categories)))
+        most = limit // (8 * features.width)
         # Parquet answers from its metadata, and any other query stops at the limit.
         counted = self.query.head(most + 1) if most < 2**32 - 1 else self.query
         return bool(counted.select(pl.len()).collect().item() > most)
