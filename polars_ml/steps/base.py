@@ -13,7 +13,7 @@ from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema, frame_of
 from polars_ml.errors import InputError
-from polars_ml.kernels.arrays import Vector
+from polars_ml.kernels.arrays import Indices, Mask, Vector
 from polars_ml.kernels.moments import Moments, Spread
 from polars_ml.steps.tables import (
     MODEL_FEATURES,
@@ -26,6 +26,7 @@ from polars_ml.steps.tables import (
 
 # From a frame that has the step's features to its output columns.
 Applier: TypeAlias = Callable[[pl.DataFrame], list[pl.Series]]
+GroupOutputs: TypeAlias = tuple[list[pl.Series], Mask]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -210,6 +211,15 @@ class Transformer(Step):
     def fit_apply(self, data: Dataset) -> list[pl.Series]:
         """The verb's columns, for data in memory. Override it to skip tables no one will read."""
         return self.applier(self.fit_to(data))(data.frame())
+
+    def fit_apply_groups(self, data: Dataset, bounds: Indices) -> GroupOutputs | None:
+        """`fit_apply` for many groups at once, if there is a quicker way than one by one.
+
+        Group i is the rows from `bounds[i]` up to `bounds[i + 1]`, and has at least one. The mask
+        tells for which groups the columns hold. The others go through `fit_apply`, so leave to
+        it each group that might call for an error or a warning.
+        """
+        return None
 
     def schema_after(self, features: Features, schema: Schema, outputs: Schema) -> Schema:
         """The frame's schema once the outputs are in. They never overwrite another column."""
