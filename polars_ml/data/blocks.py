@@ -122,7 +122,7 @@ def score_rows(
         return score(block.values) if block.values.shape[1] else empty, block.kept
 
     rows = batch_rows(len(features.names))
-    batches = map(features.read, slices(frame[features.numeric], rows))
+    batches = map(features.read, slices(features.select(frame), rows))
     parts = [
         [
             spread_out(pl.Series(name, array).cast(dtype), kept)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -71,17 +71,30 @@ class Dataset:
         """The model's inputs: the features themselves, unless earlier steps made them."""
         return self.features if self.upstream is None else self.upstream.inputs
 
-    def moments(self, *, cross: bool = False) -> Moments:
-        """The numeric features' moments, read once and checked."""
-        if self.known is None or (cross and self.known.complete.cross is None):
-            features, weights = self.features, self.weights
-            moments = self.reduce_frames(
+    @cached_property
+    def whole(self) -> tuple[ColumnViews, Vector | None]:
+        """All rows of the numeric features and of the weights, for a source in memory."""
+        frame = self.frame()
+        return self.features.read(frame), read_weights(frame, self.weights)
+
+    def moments(self, *, cross: bool = False, whole: bool = False) -> Moments:
+        """The numeric features' moments, read once and checked.
+
+        With `whole` they are measured on `self.whole`, which saves a second reading.
+        """
+        if self.known is not None and not (cross and self.known.complete.cross is None):
+            return self.known
+        features, weights = self.features, self.weights
+        measured = partial(checks.measured, features.names, cross or self.cross_wanted)
+        if whole:
+            return self.accept(measured((self.whole[0], self.n_seen or 0, self.whole[1])))
+        return self.accept(
+            self.reduce_frames(
                 lambda frame, _: (features.read(frame), len(frame), read_weights(frame, weights)),
-                partial(checks.measured, features.names, cross or self.cross_wanted),
+                measured,
                 Moments.merge,
             )
-            return self.accept(moments)
-        return self.known
+        )
 
     def accept(self, moments: Moments) -> Moments:
         """Check and keep the numeric features' moments, which a step may measure itself."""

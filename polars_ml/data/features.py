@@ -105,11 +105,15 @@ class Features:
         """The values in a row, counting a label as one."""
         return len(self.names) + len(self.categories)
 
+    def select(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The frame's columns that hold the numeric features."""
+        return pick(frame, self.numeric)
+
     def read(self, frame: pl.DataFrame) -> ColumnViews:
         """The numeric features as d float64 columns, with NaN for null. Do not write to them."""
         if not self.numeric:
             return np.empty((0, frame.height))
-        frame = frame if frame.columns == self.numeric else frame[self.numeric]
+        frame = self.select(frame)
         if self.widths:
             return self._read_with_arrays(frame)
         is_narrow = frame.width <= _STACK_MAX_COLUMNS
@@ -121,7 +125,7 @@ class Features:
 
     def read_by_row(self, frame: pl.DataFrame) -> Matrix:
         """The same values as a new (n, d) array, for work that takes a row at a time."""
-        frame = frame[self.numeric]
+        frame = self.select(frame)
         if not self.widths:
             return flags_as_bytes(frame).cast(pl.Float64).to_numpy(order="c", writable=True)
         parts = [
@@ -190,6 +194,11 @@ def schema_of(frame: pl.DataFrame | pl.LazyFrame) -> Schema:
     if isinstance(frame, pl.LazyFrame):
         return frame.collect_schema()
     raise InputError(f"expected a Polars DataFrame or LazyFrame, got {type(frame).__name__}")
+
+
+def pick(frame: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+    """These columns of a frame, by their literal names."""
+    return frame if names == frame.columns else frame[names]
 
 
 def frame_of(columns: Iterable[pl.Series]) -> pl.DataFrame:

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import polars as pl
 
 from polars_ml.data.blocks import slices
+from polars_ml.data.features import pick
 from polars_ml.progress import track
 from polars_ml.threads import parallel_map
 
@@ -65,4 +66,4 @@ class FrameSource(Source):
         return task.run(slices(self.peek(task.columns), task.rows), self.frame.height)
 
     def peek(self, columns: list[str]) -> pl.DataFrame:
-        return self.frame if columns == self.frame.columns else self.frame[columns]
+        return pick(self.frame, columns)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polars_ml.kernels.arrays import ColumnViews, Mask, Matrix, Vector
+from polars_ml.kernels.arrays import ColumnViews, Indices, Mask, Matrix, Vector
 
 # Below this many values NumPy finishes before numba would have loaded.
 FUSED_MIN_VALUES = 1 << 17
@@ -96,6 +96,11 @@ class Moments:
         """The factor that brings the complete rows' weights to mean 1."""
         return self.n_rows / float(self.complete.weight[0])
 
+    def complete_weights(self, columns: ColumnViews, weights: Vector | None) -> Vector:
+        """The weights of the rows that were measured: 0 if incomplete, and else of mean 1."""
+        usable = _usable(columns, self.n_seen, weights, self.by_column.count < self.n_weighted)
+        return usable * (1.0 if weights is None else weights * self.weight_scale)
+
     def merge(self, other: "Moments") -> "Moments":
         """The moments of both sets of rows."""
         complete = self.complete.merge(other.complete)
@@ -136,13 +141,18 @@ def measure(columns: ColumnViews, n: int, weights: Vector | None, *, cross: bool
                         cross=cross and not gaps_seen)  # fmt: skip
     if not gaps_seen and (by_column.count == n_weighted).all():
         return Moments(n, n_weighted, by_column, by_column)
-    usable = np.ones(n, dtype=bool) if weights is None else weights > 0
-    for j in np.flatnonzero(by_column.count < n_weighted):
-        usable &= columns[j] == columns[j]
+    usable = _usable(columns, n, weights, by_column.count < n_weighted)
     weights = usable.astype(np.float64) if weights is None else weights * usable
     origin = np.nan_to_num(_first_values(columns, usable))
     complete = _spread(columns, n, origin, weights, cross=cross)
     return Moments(n, n_weighted, replace(by_column, cross=None), complete)
+
+
+def _usable(columns: ColumnViews, n: int, weights: Vector | None, has_gaps: Mask) -> Mask:
+    usable = np.ones(n, dtype=bool) if weights is None else weights > 0
+    for j in np.flatnonzero(has_gaps):
+        usable &= columns[j] == columns[j]
+    return usable
 
 
 def _starts_with_gaps(columns: ColumnViews) -> bool:
@@ -213,6 +223,25 @@ def centred(columns: ColumnViews, n: int, centre: Vector) -> Matrix:
     for column, shift, row in zip(columns, centre, out, strict=True):
         np.subtract(column, shift, out=row)
     return out
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def centred_by_group(columns: ColumnViews, bounds: Indices) -> tuple[Matrix, Spread]:
+    """The columns less their groups' means (d, n), and the groups' stacked spreads (g, d).
+
+    Group i is the rows from `bounds[i]` up to `bounds[i + 1]`, and has at least one.
+    """
+    starts, sizes = bounds[:-1], np.diff(bounds)
+    out = np.empty((len(columns), bounds[-1]))
+    count, origin, offset, squares = np.empty((4, len(columns), len(sizes)))
+    for j, (column, row) in enumerate(zip(columns, out, strict=True)):
+        present, origin[j] = column == column, np.fmin.reduceat(column, starts)
+        count[j] = np.add.reduceat(present, starts)
+        np.subtract(column, origin[j].repeat(sizes), out=row)
+        offset[j] = _ratio(np.add.reduceat(np.where(present, row, 0.0), starts), count[j])
+        row -= offset[j].repeat(sizes)
+        squares[j] = np.add.reduceat(np.where(present, row * row, 0.0), starts)
+    return out, Spread(count.T, count.T, origin.T, offset.T, squares.T)
 
 
 def _ratio(top: Vector | float, bottom: Vector) -> Vector:

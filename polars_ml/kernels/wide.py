@@ -1,47 +1,99 @@
-"""Principal axes of data with more columns than rows, where no d × d matrix is formed."""
+"""Principal axes of data with more columns than rows, with no d × d matrix and no copy."""
 
-from functools import reduce
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import pairwise
 
 import numpy as np
+from numba import carray
 
-from polars_ml.kernels.arrays import Matrix, Vector
+from polars_ml.kernels.arrays import ColumnViews, Indices, Matrix, Vector
 from polars_ml.kernels.components import lanczos, leading_eigenvectors
+from polars_ml.kernels.jit import kernel
+from polars_ml.kernels.tall import addresses_of, pointer_at
 from polars_ml.progress import track
 from polars_ml.threads import parallel_map
 
-_BAND_VALUES = 1 << 16
+_STRIP_VALUES = 1 << 16  # Few enough to be still in cache for a second use.
+_GRAM_ROWS, _GRAM_COLUMNS = 256, 1024
 
 
-def wide_axes(rows: Matrix, count: int | None) -> tuple[Vector, Matrix]:
-    """The leading eigenpairs of `rows @ rows.T`, for centred and weighted rows (d, n), d > n.
+def wide_axes(
+    columns: ColumnViews, centre: Vector, factor: Vector, root: Vector, count: int | None
+) -> tuple[Vector, Matrix]:
+    """The leading eigenpairs of `z @ z.T`, where z (d, n) is `(x - centre) * factor * root`.
 
-    They come from the n × n matrix of products between rows. A few well-separated components
-    are found sooner without forming it, so that is tried first, for a fraction of its cost.
+    `root` (n) is 0 for the rows to leave out. The pairs come from the n × n matrix of products
+    between rows. A few well-separated components are found sooner without forming it, so that
+    is tried first, for a fraction of its cost.
     """
-    n = rows.shape[1]
+    z, n = _Scaled(addresses_of(columns), centre, factor, root), len(root)
     found = None
     if count is not None and (steps := n // (16 * (count + 5))) >= 4:
-        found = lanczos(lambda block: _times_gram(rows, block), n, count, min(steps, 8), spare=5)
-    values, scores = found or leading_eigenvectors(_gram(rows), count)
+        found = lanczos(z.times_gram, n, count, min(steps, 8), spare=5)
+    values, scores = found or leading_eigenvectors(z.gram(), count)
     # QR scales the axes, and gives a direction even to a component without variance.
-    axes = np.linalg.qr(np.vstack(list(parallel_map(lambda b: b @ scores.T, _bands(rows, 16)))))[0]
-    return np.maximum(values, 0.0), axes.T
+    return np.maximum(values, 0.0), np.linalg.qr(z.times(scores))[0].T
 
 
-def _bands(rows: Matrix, count: int) -> list[Matrix]:
-    return np.array_split(rows, max(1, min(count, rows.size // _BAND_VALUES)))
+@dataclass(frozen=True)
+class _Scaled:
+    """The centred and scaled columns, made a strip at a time where they are needed."""
+
+    addresses: Indices
+    centre: Vector
+    factor: Vector
+    root: Vector
+
+    def times(self, block: Matrix) -> Matrix:
+        """`z @ block.T`."""
+
+        def part(strips: list[slice]) -> Matrix:
+            return np.vstack([self._strip(columns) @ block.T for columns in strips])
+
+        return np.vstack(list(parallel_map(part, self._bands())))
+
+    def times_gram(self, block: Matrix) -> Matrix:
+        """`block @ z.T @ z`."""
+
+        def part(strips: list[slice]) -> Matrix:
+            return reduce(np.add, ((block @ z.T) @ z for z in map(self._strip, strips)))
+
+        return reduce(np.add, parallel_map(part, self._bands()))
+
+    def gram(self) -> Matrix:
+        """`z.T @ z`."""
+        n, bands = len(self.root), _cut(len(self.centre), _GRAM_COLUMNS)
+        gram, runs = np.zeros((n, n)), _cut(n, _GRAM_ROWS)[::-1]
+
+        def add_lower(z: Matrix, rows: slice) -> None:
+            gram[rows, : rows.stop] += z[:, rows].T @ z[:, : rows.stop]
+
+        for columns in track(bands, "PCA", len(bands)):
+            list(parallel_map(partial(add_lower, self._strip(columns)), runs))
+        for rows in runs:
+            gram[: rows.start, rows] = gram[rows, : rows.start].T
+        return gram
+
+    def _bands(self) -> list[list[slice]]:
+        strips = _cut(len(self.centre), max(_STRIP_VALUES // len(self.root), 16))
+        return [strips[band] for band in _cut(len(strips), -(-len(strips) // 8))]
+
+    def _strip(self, columns: slice) -> Matrix:
+        out = np.empty((columns.stop - columns.start, len(self.root)))
+        _fill(self.addresses[columns], self.centre[columns], self.factor[columns], self.root, out)
+        return out
 
 
-def _times_gram(rows: Matrix, block: Matrix) -> Matrix:
-    def part(band: Matrix) -> Matrix:
-        total = np.zeros_like(block)
-        for strip in _bands(band, len(band)):  # Each strip is still in cache for its second use.
-            total += (block @ strip.T) @ strip
-        return total
-
-    return reduce(np.add, parallel_map(part, _bands(rows, 8)))
+def _cut(count: int, size: int) -> list[slice]:
+    return [slice(*ends) for ends in pairwise([*range(0, count, size), count])]
 
 
-def _gram(rows: Matrix) -> Matrix:
-    bands = _bands(rows, max(2, len(rows) // 2048 // 2 * 2))
-    return reduce(np.add, track(parallel_map(lambda b: b.T @ b, bands), "PCA", len(bands)))
+@kernel
+def _fill(addresses: Indices, centre: Vector, factor: Vector, root: Vector, out: Matrix) -> None:
+    for j in range(len(addresses)):
+        column, row = carray(pointer_at(addresses[j]), len(root)), out[j]
+        shift, scale = centre[j], factor[j]
+        for i in range(len(root)):
+            value = (column[i] - shift) * scale * root[i]
+            row[i] = value if root[i] > 0 else 0.0

@@ -15,7 +15,6 @@ from polars_ml.errors import InputError, LimitError, TooFewRowsError
 from polars_ml.kernels.arrays import ColumnViews, Matrix, Vector
 from polars_ml.kernels.components import axes_of, project, residual_squares, with_fixed_signs
 from polars_ml.kernels.moments import Moments, reciprocal
-from polars_ml.kernels.wide import wide_axes
 from polars_ml.progress import track
 from polars_ml.steps.base import Applier, Fitted, Transformer
 from polars_ml.steps.standardize import Standardize, scaling_of
@@ -124,16 +123,14 @@ class PCA(Transformer):
         return tables
 
     def _solve(self, data: Dataset) -> _Solution:
-        d = len(data.features.names)
-        n_seen = data.n_seen
-        wide = n_seen is not None and d > max(n_seen, _WIDE_MIN_FEATURES)
-        if (side := n_seen if wide and n_seen else d) > MAX_SIDE:
+        d, wide = len(data.features.names), _is_wide(data)
+        if (side := (data.n_seen or 0) if wide else d) > MAX_SIDE:
             raise LimitError(
                 f"PCA takes at most {MAX_SIDE:,} rows or at most {MAX_SIDE:,} features, but the "
                 f"smaller of the two is {side:,}",
                 "fit on a sample of the rows, then `transform` all of them.",
             )
-        data.moments(cross=not wide)
+        data.moments(cross=not wide, whole=wide)
         moments = data.require_rows(max(2, self._count or 0), f"PCA({self.n})")
         spread = moments.complete
         factor = reciprocal(spread.std()) if self.standardize else np.ones(d)
@@ -143,7 +140,7 @@ class PCA(Transformer):
         if not self.standardize:
             data.warn_if_unscaled()
         if wide:
-            variances, axes = wide_axes(_weighted_rows(data, factor), self._count)
+            variances, axes = _wide_axes(data, factor, self._count)
         else:
             variances, axes = axes_of(spread.covariance() * factor * factor[:, None], self._count)
         count = min(len(axes), moments.n_rows)
@@ -218,11 +215,17 @@ class PCA(Transformer):
     def fit_apply(self, data: Dataset) -> list[pl.Series]:
         centre, factor, axes, _, _ = self._solve(data)
         projection = _Projection(centre, factor, np.zeros(len(centre)), axes)
-        return self._scores(data.frame(), data.features, projection)
+        known = data.whole[0] if _is_wide(data) else None
+        return self._scores(data.frame(), data.features, projection, known)
 
     def _scores(
-        self, frame: pl.DataFrame, features: Features, projection: _Projection
+        self,
+        frame: pl.DataFrame,
+        features: Features,
+        projection: _Projection,
+        columns: ColumnViews | None = None,
     ) -> list[pl.Series]:
+        """`columns` are the frame's features, if they have been read already."""
         centre, factor, shift, axes = projection
         names = list(self._schema(len(axes)))
         out = [np.empty(frame.height) for _ in names]
@@ -239,7 +242,9 @@ class PCA(Transformer):
                 refuse_infinity(columns, features.names)
             return has_gaps
 
-        batches = enumerate(map(features.read, slices(frame[features.numeric], rows)))
+        batches = enumerate(map(features.read, slices(features.select(frame), rows)))
+        if columns is not None and frame.height <= rows:
+            batches = enumerate([columns])
         gaps = any(list(track(parallel_map(score, batches), "PCA", -(-frame.height // rows))))
         return [pl.Series(name, x, nan_to_null=gaps) for name, x in zip(names, out, strict=True)]
 
@@ -251,18 +256,14 @@ class PCA(Transformer):
         return f"{subject} {shares.sum():.1%} of the variance"
 
 
-def _weighted_rows(data: Dataset, factor: Vector) -> Matrix:
-    """The rows (d, n), centred and scaled so that their cross-products are the covariances."""
-    block, moments = data.block(), data.moments()
-    spread, factor = moments.complete, factor / np.sqrt(moments.n_rows - 1)
+def _is_wide(data: Dataset) -> bool:
+    n, d = data.n_seen, len(data.features.names)
+    return n is not None and d > max(n, _WIDE_MIN_FEATURES)
 
-    def prepare(start: int) -> None:
-        part = slice(start, start + 32)
-        band = block.values[part]
-        band -= spread.mean[part, None]
-        band *= factor[part, None]
-        if block.weights is not None:
-            band *= np.sqrt(block.weights)
 
-    list(parallel_map(prepare, range(0, len(factor), 32)))
-    return block.values
+def _wide_axes(data: Dataset, factor: Vector, count: int | None) -> tuple[Vector, Matrix]:
+    from polars_ml.kernels.wide import wide_axes
+
+    (columns, weights), moments = data.whole, data.moments()
+    root = np.sqrt(moments.complete_weights(columns, weights) / (moments.n_rows - 1))
+    return wide_axes(columns, moments.complete.mean, factor, root, count)

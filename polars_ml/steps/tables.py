@@ -1,6 +1,7 @@
 """The tables that several steps share, and how any table is built."""
 
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -81,9 +82,12 @@ def features_table(features: Features, moments: Moments, spread: Spread) -> pl.D
 
 def features_from(model_features: pl.DataFrame) -> Features:
     """The features that a `model_features` table describes."""
-    rows = model_features.select("column_name", "element", "is_category").rows()
+    columns, elements, are_categories = (
+        model_features.get_column(name).to_list()
+        for name in ("column_name", "element", "is_category")
+    )
     return Features(
-        tuple(dict.fromkeys(column for column, _, _ in rows)),
-        {column: element + 1 for column, element, _ in rows if element is not None},
-        tuple(column for column, _, is_category in rows if is_category),
+        tuple(dict.fromkeys(columns)),
+        {name: i + 1 for name, i in zip(columns, elements, strict=True) if i is not None},
+        tuple(compress(columns, are_categories)),
     )
