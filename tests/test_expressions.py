@@ -182,3 +182,68 @@ def test_lists_and_struct_fields_can_be_standardized():
 
     assert by_list["x"].to_list() == [[-1, 0, 1], [0, 0]]
     assert by_field.unnest("s").rows() == [(-1, 0), (0, 0), (1, 0)]
+
+
+AWKWARD_GROUPS = {
+    "ordinary": [1.0, 2.0, 6.0],
+    "gaps": [None, 1.0, float("nan"), 3.0],
+    "constant": [0.1] * 7,
+    "single": [5.0],
+    "offset": [1.7e9, 1.7e9 + 1, 1.7e9 + 2],
+    "tiny": [1e-100, 2e-100, 3e-100],
+    "huge": [2.0**60, 2.0**60 + 1024],
+}
+
+
+@lazily
+@pytest.mark.parametrize("pack", [pl.struct, pl.concat_arr])
+def test_awkward_groups_standardize_as_they_do_alone(lazy, pack):
+    rows = [(name, x) for name, values in AWKWARD_GROUPS.items() for x in values]
+    frame = pl.DataFrame(rows, ["g", "x"], orient="row").sample(fraction=1, shuffle=True, seed=0)
+    frame = frame.with_row_index().with_columns(y=pl.col("index") ** 2 * 1.0)
+
+    found = run(lambda f: f.select(z=pack("x", "y").ml.standardize().over("g")), lazy, frame)
+
+    expected = group_by_group(
+        lambda f: f.ml.standardize(["x", "y"]).select(z=pack("x", "y")), frame
+    )
+    assert_frame_equal(found, expected, abs_tol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ([1.0, float("inf")], "infinity"),
+        ([float("-inf"), None], "infinity"),
+        ([1e-200, 3e-200], "too small"),
+        ([2**60, 2**60 + 1], "so large and so close"),
+    ],
+)
+def test_one_bad_group_among_many_is_refused(values, message):
+    fine = [type(values[0])(x) for x in (1, 2)]
+    frame = pl.DataFrame({"g": [0, 0, 1, 1, 2, 2], "x": [*fine, *values, *fine]})
+
+    with pytest.raises(pml.InputError, match=message):
+        frame.select(pl.struct("x").ml.standardize().over("g"))
+
+
+@lazily
+@pytest.mark.parametrize("verb", [lambda e: e.ml.kmeans(2), lambda e: e.ml.pca(1)])
+def test_a_group_left_empty_by_a_filter_gives_an_empty_list(lazy, verb):
+    frame = pl.DataFrame({"g": list("aaabbccc"), "x": [1, 2, 9, -1, -2, 3, 8, 9]})
+    fit = verb(pl.col("x").filter(pl.col("x") > 0)).alias("out")
+
+    found = run(lambda f: f.group_by("g").agg(fit), lazy, frame).sort("g")
+
+    assert found["out"].to_list() == [frame.filter(g=g).select(fit)["out"].to_list() for g in "abc"]
+    assert found["out"].list.len().to_list() == [3, 0, 3]
+
+
+def test_overlapping_windows_are_each_fitted():
+    frame = pl.DataFrame({"t": range(4), "x": [0, 2, 4, 12]})
+
+    windows = frame.rolling("t", period="3i").agg(pl.struct("x").ml.standardize().struct.field("x"))
+
+    expected = [[0], [-(0.5**0.5), 0.5**0.5], [-1, 0, 1], np.array([-4, -2, 6]) / 28**0.5]
+    for found, wanted in zip(windows["x"], expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-12)

@@ -10,8 +10,8 @@ from polars_ml.data.blocks import refuse_infinity
 from polars_ml.data.choice import is_component
 from polars_ml.data.features import Features, Schema
 from polars_ml.errors import InputError, TooFewRowsError, quoted, warn
-from polars_ml.kernels.arrays import ColumnViews, Vector
-from polars_ml.kernels.moments import Moments, measure
+from polars_ml.kernels.arrays import ColumnViews, Mask, Vector
+from polars_ml.kernels.moments import Moments, Spread, measure
 
 _UNSCALED_RATIO = 100
 _Z_TOLERANCE = 1e-6  # Wide enough for z-scores kept as Float32, or made from large offsets.
@@ -38,13 +38,26 @@ def refuse_no_rows(moments: Moments, weights: str | None) -> None:
         raise TooFewRowsError(f"every weight in column {weights!r} is 0 or missing")
 
 
-def refuse_extremes(moments: Moments, names: Sequence[str]) -> None:
-    """Refuse values whose squares are beyond float64, where a spread would be silently wrong."""
-    spread = moments.by_column
+def may_refuse(spread: Spread) -> Mask:
+    """Which columns of a spread, or of a stack of them, might break a rule for values."""
+    return _is_extreme(spread) | _is_coarse(spread)
+
+
+def _is_extreme(spread: Spread) -> Mask:
     size = np.abs(spread.offset)
     vanishing = (size > 0) & (size < _SMALLEST_SPREAD) & (spread.squares < _SMALLEST_SPREAD**2)
-    extreme = vanishing | ~np.isfinite(spread.squares)
-    if extreme.any():
+    return vanishing | ~np.isfinite(spread.squares)
+
+
+def _is_coarse(spread: Spread) -> Mask:
+    size = np.abs(spread.origin)
+    is_huge = size > 2.0**53
+    return is_huge & (spread.std() < _LEAST_STEPS * np.spacing(size)) if is_huge.any() else is_huge
+
+
+def refuse_extremes(moments: Moments, names: Sequence[str]) -> None:
+    """Refuse values whose squares are beyond float64, where a spread would be silently wrong."""
+    if (extreme := _is_extreme(moments.by_column)).any():
         raise InputError(
             f"column {quoted(compress(names, extreme))} holds values too large "
             "or too small to square",
@@ -56,11 +69,8 @@ def refuse_lost_digits(
     moments: Moments, features: Features, schema: Schema, peek: Callable[[str], pl.Series]
 ) -> None:
     """Refuse huge integers whose differences are mostly rounded away in float64."""
-    size = np.abs(moments.by_column.origin)
-    if not (size > 2.0**53).any():
-        return
-    coarse = (size > 2.0**53) & (moments.by_column.std() < _LEAST_STEPS * np.spacing(size))
-    for name, _ in compress(features.origins, coarse):
+    for j in _is_coarse(moments.by_column).nonzero()[0]:
+        name, _ = features.origins[j]
         if schema[name].is_integer() and peek(name).drop_nulls().n_unique() > 1:
             raise InputError(
                 f"column {name!r} holds integers so large and so close that Float64 cannot keep "

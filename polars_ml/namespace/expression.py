@@ -112,4 +112,6 @@ def _by_group(
 ) -> pl.Expr:
     name = expr.meta.output_name(raise_if_undetermined=False) or ""
     fit = GroupFit(step, name, dtype, packed=packed, in_place=in_place)
-    return expr.map_batches(fit, fit.dtype, is_elementwise=False)
+    # With each group as one list, Polars calls into Python once for many groups, not once each.
+    lists = expr.implode().map_batches(fit, pl.List(fit.dtype), is_elementwise=True)
+    return lists.explode(empty_as_null=False)

@@ -4,14 +4,17 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from polars_ml.data.features import Schema, frame_of
 from polars_ml.errors import TooFewRowsError, each_warning_once, warn
+from polars_ml.kernels.arrays import Indices
+from polars_ml.progress import track
 from polars_ml.steps.base import Transformer
 from polars_ml.steps.planning import plan
 from polars_ml.threads import single_threaded_blas
@@ -21,7 +24,7 @@ _fitting_small_groups = threading.RLock()
 
 
 class GroupFit:
-    """The function that Polars calls on each group. It lives as long as one query runs.
+    """The function from a list of rows per group to a list of results. It lives for one query.
 
     The features are a struct's fields, or the column itself. The result is the step's outputs,
     or with `in_place` the input with the outputs in it; as a struct if `packed`.
@@ -42,35 +45,75 @@ class GroupFit:
         self._results: dict[object, list[tuple[pl.Series, pl.Series]]] = defaultdict(list)
         self._locks: dict[object, threading.Lock] = {}
 
-    def __call__(self, column: pl.Series) -> pl.Series:
-        if column.is_empty():
-            return pl.Series(dtype=self.dtype)
+    def __call__(self, groups: pl.Series) -> pl.Series:
+        rows, sizes = _as_rows(groups)
         if not self._packed:
-            return self._fit(column).to_series()
+            return _as_lists(self._fit(rows, sizes), sizes)
         # Polars calls again for each field that `struct.unnest` takes, perhaps all at once.
-        key = (len(column), repr(column[0]), repr(column[-1]))
+        key = (sizes.tobytes(), *map(repr, [rows[0], rows[-1]] if len(rows) else []))
         with self._locks.setdefault(key, threading.Lock()):
             for seen, result in self._results[key]:
-                if seen.equals(column):
+                if seen.equals(rows):
                     return result
-            result = self._fit(column).to_struct()
-            self._results[key] = [(column, result), *self._results[key][:7]]
+            result = _as_lists(self._fit(rows, sizes), sizes)
+            self._results[key] = [(rows, result), *self._results[key][:7]]
             return result
 
-    def _fit(self, column: pl.Series) -> pl.DataFrame:
-        frame = column.struct.unnest() if self._is_struct else column.to_frame(self._name)
-        is_small = len(column) * len(self._plan.features.names) <= _SMALL_GROUP_VALUES
-        with _turn() if is_small else single_threaded_blas(), each_warning_once(self._warnings):
-            try:
-                outputs = self._step.fit_apply(self._plan.dataset_of(frame))
-                self._step.check_promise(self._outputs, outputs)
-            except TooFewRowsError as error:
-                reason = str(error).partition("\n")[0]
-                warn(f"groups too small to fit get nulls. In the first of them, {reason}.")
-                outputs = pl.DataFrame(schema=self._outputs).clear(len(column)).get_columns()
+    def _fit(self, rows: pl.Series, sizes: Indices) -> pl.Series:
+        """The results for groups of these sizes, whose rows lie end to end."""
+        if rows.is_empty():
+            return pl.Series(dtype=self.dtype)
+        frame = rows.struct.unnest() if self._is_struct else rows.to_frame(self._name)
+        with single_threaded_blas(), each_warning_once(self._warnings):
+            pieces = list(self._pieces(frame, sizes)) if len(sizes) > 1 else [self._fit_one(frame)]
+        outputs = [pl.concat(column) for column in zip(*pieces, strict=True)]
         if self._in_place:
-            return self._step.attach(frame, self._plan.features, outputs)
-        return frame_of(outputs)
+            outputs = self._step.attach(frame, self._plan.features, outputs).get_columns()
+        return frame_of(outputs).to_struct() if self._packed else outputs[0]
+
+    def _pieces(self, frame: pl.DataFrame, sizes: Indices) -> Iterator[list[pl.Series]]:
+        """The outputs in order: of the groups fitted together, and of the rest one by one."""
+        bounds, at = np.append(0, sizes[sizes > 0].cumsum()), 0
+        together = self._step.fit_apply_groups(self._plan.dataset_of(frame), bounds)
+        columns, is_done = together or ([], np.zeros(len(bounds) - 1, dtype=bool))
+        left = np.column_stack([bounds[:-1], bounds[1:]])[~is_done].tolist()
+        for start, stop in track(left, "Groups", len(left)):
+            if at < start:
+                yield [series.slice(at, start - at) for series in columns]
+            yield self._fit_one(frame.slice(start, stop - start))
+            at = stop
+        if at < frame.height:
+            yield [series.slice(at) for series in columns]
+
+    def _fit_one(self, frame: pl.DataFrame) -> list[pl.Series]:
+        is_small = frame.height * len(self._plan.features.names) <= _SMALL_GROUP_VALUES
+        try:
+            with _turn() if is_small else nullcontext():
+                outputs = self._step.fit_apply(self._plan.dataset_of(frame))
+            self._step.check_promise(self._outputs, outputs)
+        except TooFewRowsError as error:
+            reason = str(error).partition("\n")[0]
+            warn(f"groups too small to fit get nulls. In the first of them, {reason}.")
+            return pl.DataFrame(schema=self._outputs).clear(frame.height).get_columns()
+        return outputs
+
+
+def _as_rows(groups: pl.Series) -> tuple[pl.Series, Indices]:
+    """The lists' rows end to end, and the size of each list."""
+    if len(groups) == 1 and (rows := groups[0]) is not None:
+        return rows, np.array([len(rows)])
+    groups = groups.alias("")  # Series methods would read a name such as `^a$` as a pattern.
+    sizes = groups.list.len().fill_null(0).to_numpy().astype(np.int64)
+    return groups.explode(empty_as_null=False, keep_nulls=False), sizes
+
+
+def _as_lists(rows: pl.Series, sizes: Indices) -> pl.Series:
+    """The rows, cut into lists of these sizes."""
+    whole = rows.alias("").implode()
+    if len(sizes) == 1:
+        return whole
+    starts, lengths = (pl.lit(pl.Series(each)) for each in (sizes.cumsum() - sizes, sizes))
+    return pl.select(pl.lit(whole).first().list.slice(starts, lengths)).to_series()
 
 
 @contextmanager

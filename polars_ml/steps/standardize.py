@@ -6,18 +6,20 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
+from polars_ml.data import checks
 from polars_ml.data.arguments import whole_number
 from polars_ml.data.blocks import refuse_infinity
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema, flags_as_bytes
 from polars_ml.errors import TooFewRowsError, quoted, warn
-from polars_ml.kernels.arrays import Vector
-from polars_ml.kernels.moments import Moments, Spread, reciprocal
-from polars_ml.steps.base import Applier, Fitted, Transformer
+from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.moments import Moments, Spread, centred_by_group, reciprocal
+from polars_ml.steps.base import Applier, Fitted, GroupOutputs, Transformer
 from polars_ml.steps.tables import FEATURE_SCALING, REAL, Tables, metrics_table, scaling_table
 
 _POLARS_MIN_ROWS = 20_000  # Below this, one pass of NumPy beats an expression per column.
+_TOGETHER_MAX_ROWS = 5_000  # Groups that average more are no slower one by one.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,11 +72,21 @@ class Standardize(Transformer):
 
     def fit_apply(self, data: Dataset) -> list[pl.Series]:
         mean, std = self._scaling(data)
-        moments, frame = data.moments(), data.frame()[data.features.numeric]
+        moments, frame = data.moments(), data.features.select(data.frame())
         nulls = sum(series.null_count() for series in frame.get_columns())
         # The pass has seen every value, so if all the gaps were nulls none needs another look.
         clean = (moments.n_seen - moments.by_column.count).sum() == nulls and self.weights is None
         return _z_scores(frame, data.features, mean, reciprocal(std), clean=bool(clean))
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def fit_apply_groups(self, data: Dataset, bounds: Indices) -> GroupOutputs | None:
+        if self.weights is not None or bounds[-1] > _TOGETHER_MAX_ROWS * (len(bounds) - 1):
+            return None
+        z, spread = centred_by_group(data.whole[0], bounds)
+        z *= reciprocal(spread.std(self.ddof)).T.repeat(np.diff(bounds), axis=1)
+        is_enough = (spread.count > 0) & ((spread.count > self.ddof) | (spread.squares == 0))
+        is_done = (is_enough & ~checks.may_refuse(spread)).all(axis=1)
+        return _as_columns(z, data.frame(), data.features), is_done
 
     def moments_after(self, fitted: Fitted, moments: Moments) -> Moments:
         return moments.rescaled(*scaling_of(fitted))
@@ -96,7 +108,7 @@ def _z_scores(
     frame: pl.DataFrame, features: Features, mean: Vector, factor: Vector, *, clean: bool
 ) -> list[pl.Series]:
     """The z-scores, null where missing. `clean` promises that no value is NaN or infinite."""
-    frame = frame[features.numeric]
+    frame = features.select(frame)
     if features.widths or frame.height < _POLARS_MIN_ROWS or np.isnan(mean).any():
         return _by_numpy(frame, features, mean, factor)
     frame = flags_as_bytes(frame)
@@ -116,6 +128,11 @@ def _by_numpy(
     if np.isinf(z).any():
         refuse_infinity(columns, features.names)
     z *= factor[:, None]
+    return _as_columns(z, frame, features)
+
+
+def _as_columns(z: Matrix, frame: pl.DataFrame, features: Features) -> list[pl.Series]:
+    """Z-scores (d, n) in the shape of the frame's columns."""
     z += 0.0  # No negative zero.
     outputs, at = [], 0
     for name in features.columns:
