@@ -1,14 +1,17 @@
 """What holds for every chart."""
 
 import inspect
+import json
 import os
 import shutil
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 from xml.etree import ElementTree
 
 import altair as alt
+import jsonschema
 import numpy as np
 import polars as pl
 import pytest
@@ -91,6 +94,87 @@ def test_a_chart_draws_awkward_text_as_text(models, frame, name, tmp_path):
     for page in (chart.to_html(), alt.hconcat(chart, chart).to_html()):
         assert "<!--" not in page
         assert page.count("</script") == page.count("<script") == 4
+
+
+def with_rows_in_place(spec):
+    text = json.dumps({**spec, "datasets": None}, allow_nan=False)
+    return json.loads(
+        text, object_hook=lambda d: spec["datasets"][d["name"]] if set(d) == {"name"} else d
+    )
+
+
+@pytest.mark.parametrize("name", MODEL_OF)
+def test_a_chart_is_written_as_altair_itself_writes_it(models, frame, name):
+    chart = draw(models[MODEL_OF[name]], name, frame)
+
+    ours, altairs = chart.to_dict(), alt.TopLevelMixin.to_dict(chart)
+
+    json.dumps(ours, allow_nan=False)
+    assert with_rows_in_place(ours) == with_rows_in_place(altairs) | {"config": ours["config"]}
+
+
+def marker():
+    return alt.Chart(pl.DataFrame({"x": [0.5]})).mark_rule().encode(x="x:Q")
+
+
+EDITS = {
+    "properties": lambda c: c.properties(width=111, title="Mine").configure_view(fill="ivory"),
+    "title in place": lambda c: setattr(c.title, "text", "Mine"),
+    "mark in place": lambda c: setattr(c.layer[0].mark, "opacity", 0.1),
+    "channel in place": lambda c: setattr(c.layer[0].encoding.x, "title", "Mine"),
+    "domain in place": lambda c: c.layer[0].encoding.x["scale"]["domain"].reverse(),
+    "other rows": lambda c: setattr(c.layer[0], "data", c.layer[0].data.reverse()),
+    "fewer layers": lambda c: c.layer.pop() and None,
+    "one more layer": lambda c: c + marker(),
+    "encode": lambda c: c.encode(opacity=alt.value(0.2)),
+    "transform": lambda c: c.transform_filter("datum.x > 0"),
+    "interactive": lambda c: c.interactive().copy(),  # The copy settles the names of its views.
+    "parameter": lambda c: c.add_params(alt.param("mine", 1)),
+    "joined": lambda c: (c.properties(width=111) | marker()) & (c + marker()) & c,
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_reaches_the_spec(models, frame, edit):
+    chart = models["clustering"].plot.clusters(frame.head(20))
+    before = with_rows_in_place(chart.to_dict())
+
+    chart = EDITS[edit](chart) or chart
+
+    ours, altairs = chart.to_dict(), alt.TopLevelMixin.to_dict(chart)
+    assert with_rows_in_place(ours) == with_rows_in_place(altairs) | {"config": ours["config"]}
+    assert with_rows_in_place(ours) != before
+
+
+@pytest.mark.parametrize("part", [lambda c: c, lambda c: c.title, lambda c: c.layer[0].mark])
+def test_altair_refuses_a_mistaken_edit(models, part):
+    chart = models["clustering"].plot.scree()
+
+    part(chart).colour = "red"
+
+    with pytest.raises(jsonschema.ValidationError):
+        chart.to_dict()
+
+
+def test_a_spec_can_be_edited_without_changing_its_chart(models):
+    chart = models["clustering"].plot.loadings()
+    expected, spec = chart.to_json(), chart.to_dict()
+
+    spec["layer"][0]["encoding"]["x"]["scale"]["domain"].clear()
+    spec["config"]["axis"].clear()
+
+    assert chart.to_json() == expected
+
+
+def test_a_data_transformer_and_a_notebook_get_the_chart(models, tmp_path):
+    chart = models["clustering"].plot.scree()
+
+    with alt.data_transformers.enable("json", filename=str(tmp_path / "{prefix}-{hash}.json")):
+        url = chart.to_dict()["data"]["url"]
+
+    assert [row["component"] for row in json.loads(Path(url).read_text())] == [1, 2, 3]
+    assert "cumulative_share" in chart._repr_mimebundle_()["text/html"]
+    assert "marks" in chart.to_dict(format="vega")
 
 
 @pytest.mark.parametrize("name", MODEL_OF)

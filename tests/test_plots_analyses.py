@@ -248,6 +248,14 @@ def test_names_that_shorten_alike_keep_their_own_bars():
     assert set(bars["driver"]) == set(names)
 
 
+def test_names_that_differ_by_a_control_character_stay_apart():
+    frame = ratings(["a b", "a\tb"]).with_columns(region=np.resize(["n w", "n\nw"], 400))
+
+    tables = layers(fit_drivers(frame, methods=["lmg"], by="region").plot.driver_table(), "rect")
+
+    assert [(cells.height, cells["row"].n_unique()) for cells in tables] == [(2, 2), (2, 2)]
+
+
 def middles(cells):
     return cells.select((pl.col("x") + pl.col("x2")) / 2, (pl.col("y") + pl.col("y2")) / 2)
 
@@ -288,6 +296,17 @@ def test_a_boundary_colours_rows_without_a_target_by_their_prediction():
 
     assert layers(chart, "point")[0]["prediction"].to_list() == ["1", "1", "2"]
     assert "predicted value" in subtitle(chart)
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical, pl.Enum(["common", "new", "rare"])])
+def test_a_boundary_keeps_rare_classes_and_ones_that_the_model_never_saw(dtype):
+    kinds = pl.Series(["rare"] * 3 + ["common"] * 2000 + [None, "new"], dtype=dtype)
+    frame = blobs(["a", "b"], len(kinds), 2).with_columns(kinds.alias("^k$"))
+
+    chart = frame.head(50).ml.fit(pml.KNN("^k$", 1)).plot.boundary(frame, max_points=40)
+
+    counts = layers(chart, "point")[0]["prediction"].value_counts()
+    assert dict(counts.rows()) == {"rare": 3, "common": 36, "new": 1}
 
 
 def test_a_boundary_can_predict_an_earlier_steps_clusters():

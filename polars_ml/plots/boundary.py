@@ -1,19 +1,19 @@
 """What a KNN predicts over a plane, under the rows."""
 
-from typing import Any
-
-import altair as alt
 import numpy as np
 import polars as pl
 
 from polars_ml.data.features import Features, schema_of
-from polars_ml.kernels.arrays import Matrix
-from polars_ml.plots.canvas import Canvas
-from polars_ml.plots.charts import INK, Layers, by_group, heading
-from polars_ml.plots.clusters import xy
+from polars_ml.kernels.arrays import Indices, Matrix
+from polars_ml.plots.canvas import Canvas, xy
+from polars_ml.plots.charts import Layers
 from polars_ml.plots.plane import Plane, plane_of
-from polars_ml.plots.stage import Frame, Sample, Stage, where_complete
+from polars_ml.plots.sampling import Frame, Sample, complete, sample_rows
+from polars_ml.plots.spec import by_group, field, heading
+from polars_ml.plots.stage import Stage
+from polars_ml.plots.style import INK
 from polars_ml.plots.text import labels_for, shortened
+from polars_ml.steps.labels import as_labels
 
 _FINE_CELL, _COARSE_CELL = 2, 7  # In pixels.
 _FINE_MOST_VALUES = 200_000  # Of training rows times features. Each cell is a search among them.
@@ -30,7 +30,7 @@ def boundary(stage: Stage, frame: Frame, x: str | None, y: str | None, max_point
     # A whole number of cells of either size, or seams would show between them.
     canvas = Canvas.around(rows, plane.titles, width=518, height=378 if plane.titles[1] else 160)
     given = stage.given(sample.raw)
-    values = given[target] if known else stage.fitted.compute(given)[0]
+    values = as_labels(given[target] if known else stage.fitted.compute(given)[0])
     name = shortened(target, 30)
     if classes.height:
         is_small = stage.table("knn_rows").height * len(plane.centre) <= _FINE_MOST_VALUES
@@ -42,16 +42,14 @@ def boundary(stage: Stage, frame: Frame, x: str | None, y: str | None, max_point
         text = pl.col("prediction").cast(pl.String).replace_strict(labels)
         cells, values = cells.with_columns(text), values.replace_strict(labels)
         looks = by_group("prediction", name, list(labels.values()), range(len(labels)))
-        style: dict[str, Any] = {"opacity": 0.2}
     else:
         cells, values = _cells(stage, plane, canvas, _COARSE_CELL), values.cast(pl.Float64)
-        looks = {"color": alt.Color("prediction:Q", scale=alt.Scale(scheme="viridis"), title=name)}
-        looks |= {"stroke": alt.StrokeValue(INK), "strokeWidth": alt.StrokeWidthValue(0.5)}
-        style = {"opacity": 0.6}
-    regions = alt.Chart(cells).mark_rect(aria=False, **style)
+        colour = field("prediction:Q", scale={"scheme": "viridis"}, title=name)
+        looks = {"color": colour, "stroke": {"value": INK}, "strokeWidth": {"value": 0.5}}
+    regions = {"x2": field("x2"), "y2": field("y2"), "color": looks["color"]}
     layers = [
-        regions.encode(**canvas.at(), x2=alt.X2("x2"), y2=alt.Y2("y2"), color=looks["color"]),
-        canvas.dots(xy(rows, prediction=values), **looks),
+        canvas.layer("rect", cells, regions, aria=False, opacity=0.2 if classes.height else 0.6),
+        canvas.dots(xy(rows, prediction=values), looks),
     ]
     title = heading(
         f"What KNN predicts for {name}",
@@ -61,21 +59,27 @@ def boundary(stage: Stage, frame: Frame, x: str | None, y: str | None, max_point
         "Directions not shown are held at their means." * (len(plane.centre) > 2),
         width=canvas.width,
     )
-    return Layers(layer=layers, title=title, **canvas.size)
+    return Layers.of(canvas.panel(layers), title)
 
 
 def _sample(stage: Stage, frame: Frame, target: str, most: int) -> tuple[Sample, bool]:
     """Rows that keep the rare classes, and whether the frame has the target."""
     if target not in schema_of(frame):
-        return stage.sample(frame, most), False
+        return sample_rows(stage, frame, most), False
     is_class = stage.table("knn_classes").height > 0
+    numbers: dict[object, int] = {}  # The frame may hold classes that the model never saw.
 
-    def group(given: pl.DataFrame) -> pl.Series:
-        values = given[target].fill_nan(None) if given[target].dtype.is_float() else given[target]
-        labels = values if is_class else values.is_not_null().replace(False, None)
-        return where_complete(labels, given, stage.fitted)
+    def group(given: pl.DataFrame) -> Indices:
+        labels = as_labels(given[target])
+        if is_class:
+            found = labels.unique().drop_nulls()
+            own = [numbers.setdefault(label, len(numbers)) for label in found]
+            groups = labels.replace_strict(found, own, default=-1, return_dtype=pl.Int64)
+        else:
+            groups = -labels.is_null().cast(pl.Int64)
+        return np.where(complete(stage, given), groups.to_numpy(), -1)
 
-    return stage.sample(frame, most, group, [target]), True
+    return sample_rows(stage, frame, most, group, [target]), True
 
 
 def _as_text(values: pl.Series, dtype: pl.DataType) -> pl.Series:

@@ -1,68 +1,54 @@
-"""The Altair charts that plots return, with their style and colours."""
+"""The Altair charts that plots return, made from plain specs.
 
-from collections.abc import Sequence
+Altair takes milliseconds a layer to check, copy and write a chart. So a chart keeps the spec that
+it was made from, and writes its layers straight from that for as long as they are unchanged. The
+tests validate those specs; Altair still validates whatever a user sets.
+"""
+
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, Self, TypeAlias
 
 import altair as alt
 from altair.utils import update_nested
 
-from polars_ml.plots.text import wrapped
+from polars_ml.plots.convert import copied, filled, written
+from polars_ml.plots.spec import Spec
+from polars_ml.plots.style import CONFIG
 
-INK, MUTED, FAINT = "#222222", "#666666", "#b8b8b8"
-# Okabe and Ito's colours, then Paul Tol's. Both sets are made for colour-blind readers.
-PALETTE = (
-    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"),
-    *("#332288", "#ddcc77", "#882255", "#999933", "#444444", "#aa4499"),
-)
-BLUE, RED = PALETTE[0], PALETTE[5]
-# No twelve colours are distinct to everyone, so each run of six also has its own shape.
-_SHAPES = ("circle", "triangle-up", "square", "diamond", "cross")
-MOST_IN_LEGEND = 24
-LABEL_SIZE = 12
-
-_STYLE = {
-    "font": "Helvetica, Arial, 'Liberation Sans', sans-serif",
-    "view": {"stroke": None},
-    "title": {
-        "anchor": "start",
-        "color": INK,
-        "fontSize": 16,
-        "offset": 12,
-        "subtitleColor": MUTED,
-        "subtitleFontSize": 12,
-        "subtitleLineHeight": 16,
-        "subtitlePadding": 6,
-    },
-    "axis": {
-        "domainColor": FAINT,
-        "gridColor": "#eeeeee",
-        "labelColor": "#444444",
-        "labelFontSize": LABEL_SIZE,
-        "tickColor": FAINT,
-        "titleColor": INK,
-        "titleFontSize": 12,
-        "titleFontWeight": "normal",
-        "titlePadding": 8,
-    },
-    "legend": {"labelFontSize": LABEL_SIZE, "titleFontSize": 12, "titleFontWeight": "normal"},
-    "text": {"color": INK, "fontSize": LABEL_SIZE},
-}
+# What a chart draws. The rest, such as its title, size and config, is its surround.
+_CONTENT = ("layer", "concat", "data", "encoding", "transform", "params")
+# The content of each chart that is as we made it, by its place among nested panels.
+_Contents: TypeAlias = dict[tuple[int, ...], Spec]
 
 _Base: Any = object
 
 
 class _Standalone(_Base):  # type: ignore[misc]
-    """What our charts add to Altair's: a default style, and HTML that needs no network."""
+    """What our charts add to Altair's: speed, a default style, and HTML that needs no network."""
 
-    def to_dict(self, *args: Any, **options: Any) -> Any:
+    _content: Spec | None = None  # As it was made.
+
+    @classmethod
+    def of(cls, spec: Spec, title: Spec) -> Self:
+        """The chart of a spec that `panel` or `grid` made."""
+        chart = filled(cls(), {**spec, "title": title})
+        vars(chart)["_content"] = {key: spec[key] for key in _CONTENT if key in spec}
+        return chart  # type: ignore[no-any-return]
+
+    def copy(self, *args: Any, **options: Any) -> Any:
+        chart = super().copy(*args, **options)
+        _pass_on_content(self, chart)
+        return chart
+
+    def to_dict(self, validate: bool = True, **options: Any) -> Any:
         # Every chart bounds its own rows, and `max_points` may pass Altair's limit on purpose.
         with alt.data_transformers.disable_max_rows():
-            spec = super().to_dict(*args, **options)
+            spec = _written_directly(self, validate, options)
+            spec = spec or super().to_dict(validate, **options)
         # A chart that holds a config cannot be combined with others, so the style joins only
         # here, under whatever a theme or `configure_*` has set.
         if "$schema" in spec:
-            spec["config"] = update_nested(_STYLE, spec.get("config", {}), copy=True)
+            spec["config"] = update_nested(copied(CONFIG), spec.get("config", {}))
         return spec
 
     def save(
@@ -97,62 +83,53 @@ def _apart(charts: list[Any], columns: int) -> Panels:
     )
 
 
-def heading(title: str, *notes: str, width: float) -> alt.TitleParams:
-    """A title, with the notes that are not empty as sentences below it."""
-    subtitle = wrapped(filter(None, notes), max(width, 420) + 100, 12)
-    return alt.TitleParams(title, subtitle=subtitle or alt.Undefined)
+def _pass_on_content(original: Any, copy: Any) -> None:
+    """Altair copies nested panels without calling their `copy`."""
+    if isinstance(original, _Standalone):
+        vars(copy)["_content"] = original._content
+        for pair in zip(getattr(original, "concat", ()), getattr(copy, "concat", ()), strict=True):
+            _pass_on_content(*pair)
 
 
-def panel_heading(title: str, note: str = "") -> alt.TitleParams:
-    """The title of one panel among several."""
-    return alt.TitleParams(
-        title,
-        subtitle=note or alt.Undefined,
-        anchor="start",
-        frame="group",
-        fontSize=13,
-        offset=6,
-        subtitlePadding=3,
-    )
+def _written_directly(chart: _Standalone, validate: bool, options: Spec) -> Spec | None:
+    """The spec with its unchanged content written by us, or None if Altair must write it all."""
+    rows = alt.data_transformers
+    is_inline = rows.active == "default" and rows.consolidate_datasets
+    if not is_inline or options.get("format", "vega-lite") != "vega-lite" or options.get("ignore"):
+        return None
+    contents: _Contents = {}
+    hollow = _hollowed(chart, (), contents)
+    spec: Spec = hollow.to_dict(validate, **options) if contents else {}
+    if "$schema" not in spec:  # A part of some other chart leaves its data to that chart.
+        return None
+    for path, content in contents.items():
+        part = spec
+        for place in path:
+            part = part["concat"][place]
+        part |= written(content, spec.setdefault("datasets", {}))
+    return spec
 
 
-def columns_for(panels: int) -> int:
-    """How many narrow panels go in a row, so that the last row is nearly full."""
-    return 3 if panels in (5, 6, 9) else min(panels, 4)
+def _hollowed(chart: Any, path: tuple[int, ...], contents: _Contents) -> Any:
+    """The chart without its unchanged content, which goes in `contents`."""
+    if not isinstance(chart, _Standalone):
+        return chart
+    now = {key: getattr(chart, key, alt.Undefined) for key in _CONTENT}
+    now = {key: value for key, value in now.items() if value is not alt.Undefined}
+    if chart._content and _is_same(filled({}, chart._content), now):
+        contents[path], panels = chart._content, []
+    elif set(now) == {"concat"}:
+        panels = [_hollowed(part, (*path, i), contents) for i, part in enumerate(chart.concat)]
+    else:
+        return chart
+    surround = alt.SchemaBase.to_dict(chart, validate=False, ignore=list(_CONTENT))
+    if "concat" in now:
+        return alt.ConcatChart(concat=panels, **surround)
+    return alt.LayerChart(**surround)
 
 
-def colour_of(number: int) -> str:
-    """The colour of a cluster or class, in every chart."""
-    return PALETTE[number % len(PALETTE)]
-
-
-def by_group(
-    field: str,
-    title: str,
-    values: Sequence[Any],
-    numbers: Sequence[int] | None = None,
-    *,
-    legend: bool = True,
-) -> dict[str, Any]:
-    """The colour and shape channels for clusters, or for other values with these numbers."""
-    numbers = values if numbers is None else numbers
-    shown = legend and len(values) <= MOST_IN_LEGEND
-    key = {"symbolOpacity": 1, "symbolSize": 90, "labelLimit": 0, "titleLimit": 0}
-    common: dict[str, Any] = {"type": "nominal", "title": title, "legend": key if shown else None}
-    colours = [colour_of(number) for number in numbers]
-    shapes = [_SHAPES[number // 6 % len(_SHAPES)] for number in numbers]
-    return {
-        "color": alt.Color(field, scale=alt.Scale(domain=list(values), range=colours), **common),
-        "shape": alt.Shape(field, scale=alt.Scale(domain=list(values), range=shapes), **common),
-    }
-
-
-def tooltips(*fields: str | alt.Tooltip) -> list[alt.Tooltip]:
-    """A tooltip of these fields. Altair takes milliseconds to wrap each bare string itself."""
-    return [alt.Tooltip(field) if isinstance(field, str) else field for field in fields]
-
-
-def row_axis(field: str, labels: Sequence[str], *, shown: bool = True) -> alt.Y:
-    """A y axis of names, in this order and at their full length."""
-    axis = alt.Axis(labelLimit=0, ticks=False, domain=False, labelPadding=8) if shown else None
-    return alt.Y(f"{field}:N", scale=alt.Scale(domain=list(labels)), axis=axis, title=None)
+def _is_same(made: Spec, now: Spec) -> bool:
+    try:
+        return made == now
+    except Exception:  # Only a frame or an array that the user has put in fails to compare.
+        return False

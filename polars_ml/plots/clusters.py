@@ -1,20 +1,18 @@
 """Charts of a clustering: where the clusters lie, and what sets each apart."""
 
-from typing import Any
-
-import altair as alt
 import numpy as np
 import polars as pl
 
 from polars_ml.kernels.arrays import Matrix
-from polars_ml.plots.canvas import Canvas
-from polars_ml.plots.charts import INK, MOST_IN_LEGEND, Layers, by_group, heading, tooltips
+from polars_ml.plots.canvas import MOST_NUMBERED, Canvas, xy
+from polars_ml.plots.charts import Layers
 from polars_ml.plots.heatmap import shaded_table, signed_scale
 from polars_ml.plots.plane import places_of, plane_of
-from polars_ml.plots.stage import Frame, Stage
+from polars_ml.plots.sampling import Frame, sample_clusters
+from polars_ml.plots.spec import by_group, field, fields, heading
+from polars_ml.plots.stage import Stage
+from polars_ml.plots.style import MOST_IN_LEGEND
 from polars_ml.plots.text import common_style, cut_note, figure, inert_column, labels_for, shortened
-
-_MOST_NUMBERED = 60
 
 
 def centres_of(table: pl.DataFrame, column: str = "value") -> Matrix:
@@ -23,25 +21,10 @@ def centres_of(table: pl.DataFrame, column: str = "value") -> Matrix:
     return values.reshape(table["cluster"].n_unique(), -1).T
 
 
-def xy(points: Matrix, **columns: Any) -> pl.DataFrame:
-    """A frame of these points (2, n), with further columns."""
-    return pl.DataFrame({**columns, "x": points[0], "y": points[1]})
-
-
-def centre_marks(canvas: Canvas, centres: pl.DataFrame, **channels: Any) -> alt.Chart:
-    """Centroids, as outlined marks larger than the rows' points."""
-    size = 70 if canvas.width < 300 or centres.height > _MOST_NUMBERED else 170
-    return (  # type: ignore[no-any-return]
-        alt.Chart(centres)
-        .mark_point(filled=True, size=size, opacity=1, stroke=INK, strokeWidth=1.6)
-        .encode(**canvas.at(), **channels)
-    )
-
-
 def clusters(stage: Stage, frame: Frame, x: str | None, y: str | None, max_points: int) -> Layers:
     """Rows and centroids, coloured by cluster."""
-    sample, numbers = stage.clustered(frame, max_points), stage.clusters
-    if {x, y} <= {None} or {x, y} <= set(stage.fitted.features.names):
+    sample, numbers = sample_clusters(stage, frame, max_points), stage.clusters
+    if {x, y} <= {None} or {x, y} <= set(stage.features):
         plane = plane_of(stage, sample, x, y)
         rows, titles, note = plane.scatter(sample.values), plane.titles, plane.note
         centres = plane.project(centres_of(stage.table("cluster_centroids")))
@@ -54,25 +37,14 @@ def clusters(stage: Stage, frame: Frame, x: str | None, y: str | None, max_point
     summary = stage.table("cluster_summary").sort("cluster")
     marks = xy(centres, cluster=numbers, n_rows=summary["n_rows"], share=summary["share"])
     looks = by_group("cluster", "Cluster", numbers)
-    tooltip = tooltips(
-        "cluster:N",
-        alt.Tooltip("n_rows:Q", format=","),
-        alt.Tooltip("share:Q", format=".1%"),
-    )
-    layers = [
-        canvas.dots(xy(rows, cluster=sample.groups), **looks),
-        centre_marks(canvas, marks, **looks, tooltip=tooltip),
-    ]
-    if len(numbers) <= _MOST_NUMBERED:
-        placed = canvas.place(marks.with_columns(label=pl.col("cluster").cast(pl.String)))
-        layers[1:1] = canvas.labels(placed, fontWeight="bold")
-    title = heading(
-        "Clusters and their centroids",
-        sample.note,
-        note,
-        width=canvas.width,
-    )
-    return Layers(layer=layers, title=title, **canvas.size)
+    tooltip = [field("cluster:N"), field("n_rows:Q", format=","), field("share:Q", format=".1%")]
+    layers = [canvas.dots(xy(rows, cluster=sample.groups), looks)]
+    if len(numbers) <= MOST_NUMBERED:
+        named = marks.hstack([pl.Series("label", list(map(str, numbers)))])
+        layers += canvas.labels(canvas.place(named), fontWeight="bold")
+    layers.append(canvas.centroids(marks, {**looks, "tooltip": tooltip}))
+    title = heading("Clusters and their centroids", sample.note, note, width=canvas.width)
+    return Layers.of(canvas.panel(layers), title)
 
 
 def profiles(stage: Stage, top: int) -> Layers:
@@ -101,12 +73,12 @@ def profiles(stage: Stage, top: int) -> Layers:
         shade=pl.col("z").fill_null(0.0),
     )
     limit = float(np.clip(np.abs(cells["shade"].to_numpy()).max(), 1.0, 3.0))
-    legend = alt.Legend(title=["Standard deviations", "from the overall mean"], gradientLength=90)
+    legend = {"title": ["Standard deviations", "from the overall mean"], "gradientLength": 90}
     chart = shaded_table(
         cells,
-        alt.Color("shade:Q", scale=signed_scale(limit), legend=legend),
-        tooltip=["feature:N", "cluster:N", "mean:Q", "overall_mean:Q", "z:Q"],
-        column_title="Cluster and share of rows",
+        field("shade:Q", scale=signed_scale(limit), legend=legend),
+        fields("feature:N", "cluster:N", "mean:Q", "overall_mean:Q", "z:Q"),
+        "Cluster and share of rows",
     )
     title = heading(
         "What sets each cluster apart",
@@ -115,4 +87,4 @@ def profiles(stage: Stage, top: int) -> Layers:
         cut_note(len(headings), summary.height, "the largest {} clusters"),
         width=chart["width"],
     )
-    return Layers(**chart, title=title)
+    return Layers.of(chart, title)

@@ -1,21 +1,22 @@
 """The coefficients of latent classes."""
 
-from typing import Any
-
-import altair as alt
 import polars as pl
 
-from polars_ml.plots.charts import (
-    MUTED,
-    Panels,
-    colour_of,
+from polars_ml.plots.charts import Panels
+from polars_ml.plots.spec import (
+    Spec,
+    captioned,
     columns_for,
+    field,
+    fields,
+    grid,
     heading,
-    panel_heading,
+    layer,
+    panel,
     row_axis,
-    tooltips,
 )
 from polars_ml.plots.stage import Stage
+from polars_ml.plots.style import MUTED, colour_of
 from polars_ml.plots.text import common_style, cut_note, figure, inert_column, labels_for, widest
 
 _Z_95 = 1.959964
@@ -40,45 +41,41 @@ def coefficients(stage: Stage, top: int) -> Panels:
         high=pl.col("coef") + _Z_95 * pl.col("se"),
     )
     low, high, is_cut = _limits(table)
-    along: dict[str, Any] = {
+    along = {
         "title": "Coefficient",
         "scale": {"domain": [low, high], "nice": False, "clamp": True},
         "axis": {"tickCount": 4, "labelFlush": False, "grid": False},
     }
     shares = stage.table("cluster_summary").select("cluster", "share").sort("cluster").rows()
     columns = columns_for(len(shares))
-    panels, right = [], _WIDTH + 6 + widest(table["text"], 12)
+    panels, right = [], _WIDTH + 6 + widest(table["text"])
     for place, (number, share) in enumerate(shares):
-        base = alt.Chart(table.filter(cluster=number)).encode(
-            y=row_axis("label", list(labels.values()), shown=place % columns == 0),
-            tooltip=tooltips("feature:N", "coef:Q", "se:Q"),
-        )
-        colour = colour_of(number)
-        layers = [
-            base.mark_rule(color="#e6e6e6").encode(x=alt.value(0), x2=alt.value(_WIDTH)),
-            alt.Chart(pl.DataFrame({"coef": [0.0]}))
-            .mark_rule(color=MUTED)
-            .encode(x=alt.X("coef:Q", **along)),
-            base.mark_rule(color=colour, strokeWidth=2.5).encode(
-                x=alt.X("low:Q", **along), x2=alt.X2("high")
-            ),
-            base.mark_circle(color=colour, size=80, opacity=1).encode(x=alt.X("coef:Q", **along)),
-            base.mark_text(align="right").encode(x=alt.value(right), text=alt.Text("text:N")),
-        ]
-        title = panel_heading(f"Class {number}", f"Share {share:.0%}")
-        panels.append(
-            alt.LayerChart(
-                layer=layers, width=_WIDTH, height=_ROW_HEIGHT * len(labels), title=title
-            )
-        )
+        y = row_axis("label", list(labels.values()), shown=place % columns == 0)
+        layers = _layers(table.filter(cluster=number), y, along, colour_of(number), right)
+        part = panel(layers, _WIDTH, _ROW_HEIGHT * len(labels))
+        panels.append(captioned(part, f"Class {number}", f"Share {share:.0%}"))
     title = heading(
         "What each latent class values",
         "Change in utility per unit of a feature, with 95% intervals.",
         "Intervals that reach an edge run past it." * is_cut,
         cut_note(len(labels), features.height, "the {} most certain features"),
-        width=_WIDTH * columns + widest(labels.values(), 12),
+        width=_WIDTH * columns + widest(labels.values()),
     )
-    return Panels(concat=panels, columns=columns, spacing=28, align="each", title=title)
+    return Panels.of(grid(panels, columns, 28, align="each"), title)
+
+
+def _layers(rows: pl.DataFrame, y: Spec, along: Spec, colour: str, right: float) -> list[Spec]:
+    """One class's guide lines, zero line, intervals, estimates and figures."""
+    row = {"y": y, "tooltip": fields("feature:N", "coef:Q", "se:Q")}
+    estimate = {"x": field("coef:Q", **along)}
+    interval = {"x": field("low:Q", **along), "x2": field("high")}
+    return [
+        layer("rule", rows, {**row, "x": {"value": 0}, "x2": {"value": _WIDTH}}, color="#e6e6e6"),
+        layer("rule", pl.DataFrame({"coef": [0.0]}), estimate, color=MUTED),
+        layer("rule", rows, row | interval, color=colour, strokeWidth=2.5),
+        layer("circle", rows, row | estimate, color=colour, size=80, opacity=1),
+        layer("text", rows, {**row, "x": {"value": right}, "text": field("text:N")}, align="right"),
+    ]
 
 
 def _style_of(values: pl.Series) -> str:

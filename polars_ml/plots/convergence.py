@@ -4,20 +4,20 @@ from dataclasses import replace
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
-import altair as alt
 import numpy as np
 
 from polars_ml.kernels.arrays import Indices, Matrix
-from polars_ml.plots.canvas import Canvas
-from polars_ml.plots.charts import INK, Layers, Panels, by_group, heading, panel_heading
-from polars_ml.plots.clusters import centre_marks, centres_of, xy
+from polars_ml.plots.canvas import Canvas, xy
+from polars_ml.plots.charts import Layers, Panels
+from polars_ml.plots.clusters import centres_of
 from polars_ml.plots.plane import plane_of
-from polars_ml.plots.stage import Frame, Stage
+from polars_ml.plots.sampling import Frame, sample_clusters
+from polars_ml.plots.spec import Spec, by_group, captioned, field, grid, heading
+from polars_ml.plots.stage import Stage
+from polars_ml.plots.style import INK
 from polars_ml.plots.text import cut_note, figure
 from polars_ml.progress import track
-from polars_ml.steps.standardize import scaling_of
 
 _COLUMNS = 3
 _LAST_FRAME_HOLD = 4
@@ -27,7 +27,7 @@ class _History:
     """A sample of rows and the centroids of every iteration, on one set of axes."""
 
     def __init__(self, stage: Stage, frame: Frame, max_points: int, **size: int) -> None:
-        self._stage, self.sample = stage, stage.clustered(frame, max_points)
+        self._stage, self.sample = stage, sample_clusters(stage, frame, max_points)
         self.plane = plane_of(stage, self.sample)
         steps = stage.table("kmeans_steps").partition_by("iteration")
         self.iterations = [(part["iteration"][0], part["inertia"][0]) for part in steps]
@@ -55,8 +55,8 @@ class _History:
             f"Inertia {figure(inertia, style)}",
         )
 
-    def panel(self, place: int, has_titles: tuple[bool, bool] = (True, True)) -> dict[str, Any]:
-        """The properties of a chart of one iteration, with the centroids' paths up to it."""
+    def panel(self, place: int, has_titles: tuple[bool, bool] = (True, True)) -> Spec:
+        """One iteration, with the centroids' paths up to it."""
         canvas = replace(self.canvas, has_titles=has_titles)
         numbers = np.array(self._stage.clusters)
         looks = by_group("cluster", "Cluster", numbers.tolist())
@@ -68,21 +68,17 @@ class _History:
                 [number for number, _ in self.iterations[: place + 1]], len(numbers)
             ),
         )
-        trail = alt.Chart(paths).mark_line(
-            color=INK, strokeWidth=1.3, strokeJoin="round", aria=False
-        )
+        trail = {"detail": field("cluster:N"), "order": field("iteration:Q")}
+        line = {"color": INK, "strokeWidth": 1.3, "strokeJoin": "round", "aria": False}
         layers = [
-            canvas.dots(points, **looks),
-            trail.encode(
-                **canvas.at(), detail=alt.Detail("cluster:N"), order=alt.Order("iteration:Q")
-            ),
-            centre_marks(canvas, paths.tail(len(numbers)), **looks),
+            canvas.dots(points, looks),
+            canvas.layer("line", paths, trail, **line),
+            canvas.centroids(paths.tail(len(numbers)), looks),
         ]
-        return {"layer": layers, **canvas.size}
+        return canvas.panel(layers)
 
     def _nearest(self, centres: Matrix) -> Indices:
-        mean, factor = (vector[:, None] for vector in scaling_of(self._stage.fitted))
-        rows, centres = (self.sample.values - mean) * factor, (centres - mean) * factor
+        rows, centres = self._stage.scaled(self.sample.values), self._stage.scaled(centres)
         return np.asarray(((centres**2).sum(axis=0) - 2 * rows.T @ centres).argmin(axis=1))
 
 
@@ -92,9 +88,9 @@ def convergence(stage: Stage, frame: Frame, max_panels: int, max_points: int) ->
     places = history.spaced(max_panels)
     columns = 2 if len(places) == 4 else _COLUMNS
     panels = [
-        alt.LayerChart(
-            **history.panel(place, (n >= len(places) - columns, n % columns == 0)),
-            title=panel_heading(*history.caption(place)),
+        captioned(
+            history.panel(place, (n >= len(places) - columns, n % columns == 0)),
+            *history.caption(place),
         )
         for n, place in enumerate(places)
     ]
@@ -106,7 +102,7 @@ def convergence(stage: Stage, frame: Frame, max_panels: int, max_points: int) ->
         history.plane.note,
         width=min(columns, len(places)) * history.canvas.width,
     )
-    return Panels(concat=panels, columns=columns, spacing=18, title=title)
+    return Panels.of(grid(panels, columns, 18), title)
 
 
 def animate(
@@ -126,7 +122,7 @@ def animate(
         caption = "K-means: {}, {}".format(*history.caption(place)).capitalize()
         title = heading(caption, history.sample.note, history.plane.note, width=480)
         png = BytesIO()
-        Layers(**history.panel(place), title=title).save(png, "png")
+        Layers.of(history.panel(place), title).save(png, "png")
         images.append(Image.open(png).convert("RGB"))
     # One palette for all frames, so that colours do not flicker.
     palette = images[-1].quantize(255, Image.Quantize.FASTOCTREE)

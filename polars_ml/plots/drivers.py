@@ -1,15 +1,14 @@
-"""Charts of a key-driver analysis: ranked bars, the table of methods and the quadrant map."""
+"""The shares of a key-driver analysis, as ranked bars and as a table of methods."""
 
-from typing import Any
-
-import altair as alt
 import numpy as np
 import polars as pl
 
-from polars_ml.plots.charts import INK, Chart, columns_for, heading, row_axis
+from polars_ml.plots.charts import Chart
 from polars_ml.plots.heatmap import rising_scale, shaded_table
 from polars_ml.plots.rankings import METHOD_TITLES, Rankings
+from polars_ml.plots.spec import Spec, columns_for, field, fields, heading, layer, panel, row_axis
 from polars_ml.plots.stage import Stage
+from polars_ml.plots.style import INK
 from polars_ml.plots.text import figure
 
 _MODELS = {"forest": "forest", "xgboost": "XGBoost", "nn": "neural network"}
@@ -25,30 +24,29 @@ def bars(stage: Stage, method: str | None, segment: object, top: int) -> Chart:
     width = 420 if count == 1 else 260 if count == 2 else 200
     furthest = float(np.nanmax(rows["end"].to_numpy(), initial=0.0)) or 1.0
     has_intervals = rows["share_low"].null_count() < rows.height
-    along: dict[str, Any] = {
+    along = {
         "title": "Share of importance",
         "scale": {"domain": [0, furthest * width / (width - 46)], "nice": False},
         "axis": {"format": "%", "tickCount": 4, "grid": False},
         "stack": None,  # Vega's stacking fails on a name like "constructor".
     }
 
-    def panel(place: int, part: pl.DataFrame) -> dict[str, Any]:
-        base = alt.Chart(part.drop_nulls("share")).encode(
-            y=row_axis("label", found.labels, shown=place % columns == 0),
-            tooltip=found.tooltip(*["share_low", "share_high"] * has_intervals),
-        )
+    def draw(place: int, part: pl.DataFrame) -> Spec:
+        part = part.drop_nulls("share")
+        row = {
+            "y": row_axis("label", found.labels, shown=place % columns == 0),
+            "tooltip": found.tooltip(*["share_low:Q", "share_high:Q"] * has_intervals),
+        }
+        bar = {"x": field("share:Q", **along), "color": found.colour()}
+        text = {"x": field("end:Q", **along), "text": field("share:Q", format=".1%")}
         layers = [
-            base.mark_bar(height={"band": 0.78}).encode(
-                x=alt.X("share:Q", **along), color=found.colour()
-            ),
-            base.mark_text(align="left", dx=5).encode(
-                x=alt.X("end:Q", **along), text=alt.Text("share:Q", format=".1%")
-            ),
+            layer("bar", part, row | bar, height={"band": 0.78}),
+            layer("text", part, row | text, align="left", dx=5),
         ]
         if has_intervals:
-            whiskers = base.mark_rule(color=INK, strokeWidth=1.5)
-            layers.append(whiskers.encode(x=alt.X("share_low:Q", **along), x2=alt.X2("share_high")))
-        return {"layer": layers, "width": width, "height": _BAR_HEIGHT * len(found.labels)}
+            whisker = {"x": field("share_low:Q", **along), "x2": field("share_high")}
+            layers.append(layer("rule", part, row | whisker, color=INK, strokeWidth=1.5))
+        return panel(layers, width, _BAR_HEIGHT * len(found.labels))
 
     title = heading(
         f"Key drivers of {found.target}",
@@ -57,7 +55,7 @@ def bars(stage: Stage, method: str | None, segment: object, top: int) -> Chart:
         *found.notes,
         width=width * columns + found.label_width,
     )
-    return found.arranged(rows, panel, title, columns)
+    return found.arranged(rows, draw, title, columns)
 
 
 def table(stage: Stage, segment: object, top: int) -> Chart:
@@ -65,7 +63,7 @@ def table(stage: Stage, segment: object, top: int) -> Chart:
     found = Rankings.of(stage, None, segment, top)
     importance = stage.table("driver_importance").select("segment", "driver", "method", "share")
     cells = found.rows.drop("share").join(
-        found.inert(importance),
+        importance,
         on=["segment", "driver"],
         nulls_equal=True,
         maintain_order="left_right",
@@ -79,11 +77,11 @@ def table(stage: Stage, segment: object, top: int) -> Chart:
     )
     scale = rising_scale(float(cells["shade"].to_numpy().max()) or 1.0)
 
-    def panel(_: int, part: pl.DataFrame) -> dict[str, Any]:
+    def draw(_: int, part: pl.DataFrame) -> Spec:
         return shaded_table(
             part.with_columns(row=pl.when(is_lower).then(pl.col("row") + " (−)").otherwise("row")),
-            alt.Color("shade:Q", scale=scale, legend=None),
-            tooltip=["driver:N", "method:N", alt.Tooltip("share:Q", format=".2%")],
+            field("shade:Q", scale=scale, legend=None),
+            [*fields("driver:N", "method:N"), field("share:Q", format=".2%")],
         )
 
     width = 80 * cells["method"].n_unique() + found.label_width
@@ -95,7 +93,7 @@ def table(stage: Stage, segment: object, top: int) -> Chart:
         _held_out(stage, found.segments[0]) if len(found.segments) == 1 else "",
         width=width,
     )
-    return found.arranged(cells, panel, title, 1 if width > 600 else 2)
+    return found.arranged(cells, draw, title, 1 if width > 600 else 2)
 
 
 def _held_out(stage: Stage, segment: str | None) -> str:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Protocol
 
 from polars_ml.data.arguments import whole_number
 from polars_ml.errors import InputError, MissingExtraError
-from polars_ml.plots.stage import Frame, Stage
+from polars_ml.plots.sampling import Frame
+from polars_ml.plots.stage import Stage
 from polars_ml.steps.base import Fitted
 
 if TYPE_CHECKING:

@@ -8,12 +8,12 @@ from polars_ml.errors import InputError, quoted
 from polars_ml.kernels.arrays import Matrix, Vector
 from polars_ml.kernels.components import axes_of, with_fixed_signs
 from polars_ml.kernels.moments import reciprocal
-from polars_ml.kernels.wide import wide_axes
-from polars_ml.plots.stage import Sample, Stage
+from polars_ml.plots.sampling import Sample
+from polars_ml.plots.stage import Stage
 from polars_ml.plots.text import shortened
 from polars_ml.steps.base import Fitted
 from polars_ml.steps.pca import PCA
-from polars_ml.steps.standardize import Standardize, scaling_of
+from polars_ml.steps.standardize import scaling_of
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Plane:
 
 def plane_of(stage: Stage, sample: Sample, x: str | None = None, y: str | None = None) -> Plane:
     """The features asked for, or the only two, or the first two principal components."""
-    names = stage.fitted.features.names
+    names = stage.features
     if x is not None or y is not None:
         return _of_features(stage, places_of(x, y, names))
     if len(names) <= 2 or names[:2] == _leading_components(stage):
@@ -63,9 +63,9 @@ def places_of(x: str | None, y: str | None, names: list[str]) -> list[int]:
     return [names.index(x), names.index(y)]
 
 
-def component_title(component: int, share: float, name: str = "") -> str:
+def component_title(name: str, share: float) -> str:
     """The title of a principal component's axis."""
-    return f"{name or f'pc{component}'} ({share:.0%} of variance)"
+    return f"{name} ({share:.0%} of variance)"
 
 
 def _leading_components(stage: Stage) -> list[str]:
@@ -78,38 +78,37 @@ def _of_features(stage: Stage, places: list[int]) -> Plane:
     centre = stage.fitted.vector("model_features", "mean")
     forward, origin, titles = np.zeros((2, len(centre))), np.zeros(2), ["", ""]
     for side, place in enumerate(places):
-        name = stage.fitted.features.names[place]
-        titles[side], origin[side], forward[side, place] = traced(stage, name, centre[place])
+        name = stage.features[place]
+        titles[side] = _title_of(stage, name)
+        origin[side], forward[side, place] = stage.unscaled(name, centre[place])
     return Plane((titles[0], titles[1]), centre, origin, forward, reciprocal(forward))
 
 
-def traced(stage: Stage, name: str, value: float) -> tuple[str, float, float]:
-    """A feature's axis title, and a value and unit of it as they were before standardizing."""
-    unit = 1.0
+def _title_of(stage: Stage, name: str) -> str:
     for fitted in reversed(stage.before):
-        if isinstance(fitted.step, Standardize) and name in fitted.features.names:
-            _, mean, std = fitted.tables["feature_scaling"].row(fitted.features.names.index(name))
-            value, unit = mean + value * std, unit * std
-        elif isinstance(fitted.step, PCA):
+        if isinstance(fitted.step, PCA):
             shares = dict(zip(fitted.outputs, fitted.tables["pca_variance"]["share"], strict=False))
             if name in shares:
-                return component_title(0, shares[name], shortened(name, 30)), value, unit
-    return shortened(name), value, unit
+                return component_title(shortened(name, 30), shares[name])
+    return shortened(name)
 
 
 def _of_components(fitted: Fitted, sample: Sample) -> Plane:
     """The sample's principal components, in the units in which the step measures distance."""
     centre, factor = fitted.vector("model_features", "mean"), scaling_of(fitted)[1]
-    rows = sample.values - np.average(sample.values, axis=1, weights=sample.weights)[:, None]
-    rows *= factor[:, None] * np.sqrt(sample.weights)
+    mean, root = np.average(sample.values, axis=1, weights=sample.weights), np.sqrt(sample.weights)
+    rows = (sample.values - mean[:, None]) * factor[:, None] * root
     if rows.shape[1] < 2:
         variances, axes = np.zeros(2), np.eye(2, len(rows))
+    elif len(rows) > rows.shape[1]:
+        from polars_ml.kernels.wide import wide_axes
+
+        variances, axes = wide_axes(sample.values, mean, factor, root, 2)
     else:
-        wide = len(rows) > rows.shape[1]
-        variances, axes = wide_axes(rows, 2) if wide else axes_of(rows @ rows.T, 2)
+        variances, axes = axes_of(rows @ rows.T, 2)
     axes, shares = with_fixed_signs(axes), variances / (np.vdot(rows, rows) or 1.0)
     return Plane(
-        (component_title(1, shares[0]), component_title(2, shares[1])),
+        (component_title("pc1", shares[0]), component_title("pc2", shares[1])),
         centre,
         np.zeros(2),
         axes * factor,

@@ -1,18 +1,18 @@
 """The importance-performance map of a key-driver analysis."""
 
 from dataclasses import replace
-from typing import Any
 
-import altair as alt
 import numpy as np
 import polars as pl
 
 from polars_ml.errors import InputError
 from polars_ml.kernels.arrays import Vector
 from polars_ml.plots.canvas import Canvas, limits_of
-from polars_ml.plots.charts import FAINT, MUTED, Chart, heading
+from polars_ml.plots.charts import Chart
 from polars_ml.plots.rankings import Rankings
+from polars_ml.plots.spec import Spec, field, heading, layer
 from polars_ml.plots.stage import Stage
+from polars_ml.plots.style import FAINT, MUTED
 
 _CAPTION_HEIGHT = 20
 _MOST_NAMED = 15  # With more drivers, or longer names, the map has numbers and a key.
@@ -50,20 +50,17 @@ def importance_performance(stage: Stage, method: str | None, segment: object, to
         )
     columns = min(2, len(found.segments))
 
-    def panel(place: int, part: pl.DataFrame) -> dict[str, Any]:
-        marks = alt.Chart(part).mark_point(
-            filled=True, size=110, opacity=1, stroke="white", strokeWidth=0.7
-        )
+    def draw(place: int, part: pl.DataFrame) -> Spec:
+        channels = {"color": found.colour(), "shape": found.shape(), "tooltip": found.tooltip()}
+        look = {"filled": True, "size": 110, "opacity": 1, "stroke": "white", "strokeWidth": 0.7}
         layers = [
             *_quadrants(canvas, part),
             *canvas.labels(_place(canvas, part)),
-            marks.encode(
-                **canvas.at(), color=found.colour(), shape=found.shape(), tooltip=found.tooltip()
-            ),
+            canvas.layer("point", part, channels, **look),
         ]
         if not named and place == columns - 1:
             layers.append(_key(key))
-        return {"layer": layers, **canvas.size}
+        return canvas.panel(layers)
 
     title = heading(
         f"Importance and performance for {found.target}",
@@ -73,7 +70,7 @@ def importance_performance(stage: Stage, method: str | None, segment: object, to
         f"Left out for want of a mean: {left_out} grouped or categorical." * bool(left_out),
         width=canvas.width * columns + 50,
     )
-    return found.arranged(rows, panel, title, columns)
+    return found.arranged(rows, draw, title, columns)
 
 
 def _performance_limits(values: Vector) -> tuple[float, float]:
@@ -86,15 +83,12 @@ def _place(canvas: Canvas, part: pl.DataFrame) -> pl.DataFrame:
     return canvas.place(part, inset=_CAPTION_HEIGHT)
 
 
-def _quadrants(canvas: Canvas, part: pl.DataFrame) -> list[alt.Chart]:
+def _quadrants(canvas: Canvas, part: pl.DataFrame) -> list[Spec]:
     (left, right), (bottom, top) = canvas.limits
     x, y = part.select(pl.col("x", "y").mean()).row(0)
     lines = pl.DataFrame({"x": [x, left], "y": [bottom, y], "x2": [x, right], "y2": [top, y]})
-    layers = [
-        alt.Chart(lines)
-        .mark_rule(color=FAINT, strokeDash=[5, 4], aria=False)
-        .encode(**canvas.at(), x2=alt.X2("x2"), y2=alt.Y2("y2"))
-    ]
+    ends = {"x2": field("x2"), "y2": field("y2")}
+    layers = [canvas.layer("rule", lines, ends, color=FAINT, strokeDash=[5, 4], aria=False)]
     inset = (top - bottom) * _CAPTION_HEIGHT / canvas.height / 2
     for score, side, align, dx in (("low", left, "left", 8), ("high", right, "right", -2)):
         captions = {
@@ -102,21 +96,13 @@ def _quadrants(canvas: Canvas, part: pl.DataFrame) -> list[alt.Chart]:
             "y": [top - inset, bottom + inset],
             "caption": [f"Important, scores {score}", f"Minor, scores {score}"],
         }
-        style: Any = {"align": align, "dx": dx, "color": MUTED, "fontStyle": "italic"}
-        layers.append(
-            alt.Chart(pl.DataFrame(captions))
-            .mark_text(**style)
-            .encode(**canvas.at(), text=alt.Text("caption:N"))
-        )
+        style = {"align": align, "dx": dx, "color": MUTED, "fontStyle": "italic"}
+        text = {"text": field("caption:N")}
+        layers.append(canvas.layer("text", pl.DataFrame(captions), text, **style))
     return layers
 
 
-def _key(key: pl.DataFrame) -> alt.Chart:
+def _key(key: pl.DataFrame) -> Spec:
     lines = key.select(line=pl.format("{}. {}", "n", "name"), top=(pl.col("n") - 0.5) * _KEY_LINE)
-    return (  # type: ignore[no-any-return]
-        alt.Chart(lines)
-        .mark_text(align="left", dx=20)
-        .encode(
-            x=alt.value("width"), y=alt.value(alt.ExprRef("datum.top")), text=alt.Text("line:N")
-        )
-    )
+    at = {"x": {"value": "width"}, "y": {"value": {"expr": "datum.top"}}}
+    return layer("text", lines, {**at, "text": field("line:N")}, align="left", dx=20)

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
-import altair as alt
 import polars as pl
 
 from polars_ml.data.arguments import one_of
+from polars_ml.data.features import unique
 from polars_ml.errors import InputError, quoted
-from polars_ml.plots.charts import BLUE, RED, Chart, Layers, Panels, panel_heading, tooltips
-from polars_ml.plots.plane import traced
+from polars_ml.plots.charts import Chart, Layers, Panels
+from polars_ml.plots.spec import Spec, captioned, field, fields, grid
 from polars_ml.plots.stage import Stage
+from polars_ml.plots.style import BLUE, RED
 from polars_ml.plots.text import cut_note, figure, inert_column, labels_for, shortened, widest
 from polars_ml.steps.drivers import KeyDrivers
 from polars_ml.steps.drivers.rows import as_text
@@ -64,68 +65,62 @@ class Rankings:
             target += f" of {step.at_least:g} or more"
         if len(segments) > 1:
             target += f", by {shortened(str(step.by), 24)}"
-        return cls(step, cls.inert(rows), segments, target, method, notes)
-
-    @staticmethod
-    def inert(rows: pl.DataFrame) -> pl.DataFrame:
-        """The rows with their names made safe for a chart."""
-        return rows.with_columns(inert_column(name, rows[name]) for name in ("segment", "driver"))
+        return cls(step, rows, segments, target, method, notes)
 
     @property
     def labels(self) -> list[str]:
         """The drivers' labels, in order."""
-        return self.rows["label"].unique(maintain_order=True).to_list()
+        return unique(self.rows["label"].to_list())
 
     @property
     def label_width(self) -> float:
         """The room that the labels take beside a panel."""
-        return widest(self.labels, 12)
+        return widest(self.labels)
 
     @property
     def method_note(self) -> str:
         """The sentence that names the method."""
         return "Method: {}.".format(METHOD_TITLES[self.method].replace("\n", " "))
 
-    def colour(self) -> alt.Color:
+    def colour(self) -> Spec:
         """The colour channel for a driver's direction."""
-        return alt.Color("effect:N", **self._by_effect(_COLOURS))
+        return self._by_effect(_COLOURS)
 
-    def shape(self) -> alt.Shape:
+    def shape(self) -> Spec:
         """The shape channel for a driver's direction."""
-        return alt.Shape("effect:N", **self._by_effect(_SHAPES))
+        return self._by_effect(_SHAPES)
 
-    def _by_effect(self, looks: dict[int, str]) -> dict[str, Any]:
-        signs = [sign for sign, effect in _EFFECTS.items() if effect in self.rows["effect"]]
+    def _by_effect(self, looks: dict[int, str]) -> Spec:
+        found = set(self.rows["effect"].to_list())
+        signs = [sign for sign, effect in _EFFECTS.items() if effect in found]
         scale = {"domain": [_EFFECTS[s] for s in signs], "range": [looks[s] for s in signs]}
-        return {"scale": scale, "legend": {"orient": "bottom"}, "title": None}
+        return field("effect:N", scale=scale, legend={"orient": "bottom"}, title=None)
 
-    def tooltip(self, *shares: str) -> list[Any]:
+    def tooltip(self, *shares: str) -> list[Spec]:
         """The tooltip of a driver's mark, with these further shares."""
-        percents = (alt.Tooltip(f"{name}:Q", format=".2%") for name in ("share", *shares))
-        return tooltips("driver:N", "rank:Q", *percents, alt.Tooltip("mean:Q", format=".4~r"))
+        percents = fields("share:Q", *shares, format=".2%")
+        return [*fields("driver:N", "rank:Q"), *percents, field("mean:Q", format=".4~r")]
 
     def arranged(
         self,
         rows: pl.DataFrame,
-        panel: Callable[[int, pl.DataFrame], dict[str, Any]],
-        title: alt.TitleParams,
+        draw: Callable[[int, pl.DataFrame], Spec],
+        title: Spec,
         columns: int,
     ) -> Chart:
-        """One panel for each segment's rows. `panel` gives its properties from its place."""
+        """One panel for each segment, which `draw` makes from its place and its rows."""
         if len(self.segments) == 1:
-            return Layers(**panel(0, rows), title=title)
-        panels = []
-        names = labels_for(map(_name, self.segments), 26).values()
-        for place, (key, name) in enumerate(
-            zip(inert_column("", self.segments), names, strict=True)
-        ):
-            part = rows.filter(pl.col("segment").eq_missing(key))
-            panels.append(
-                alt.LayerChart(
-                    **panel(place, part), title=panel_heading(name, _fit_of(part, self.step))
-                )
-            )
-        return Panels(concat=panels, columns=columns, spacing=24, align="each", title=title)
+            return Layers.of(draw(0, _inert(rows)), title)
+        panels, names = [], labels_for(map(str, self.segments), 26)
+        for place, (segment, name) in enumerate(names.items()):
+            part = _inert(rows.filter(segment=segment))
+            panels.append(captioned(draw(place, part), name, _fit_of(part, self.step)))
+        return Panels.of(grid(panels, columns, 24, align="each"), title)
+
+
+def _inert(rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows for a chart's data. This comes last, since two names may become alike."""
+    return rows.drop("segment", "driver").hstack([inert_column("driver", rows["driver"])])
 
 
 def _shares(stage: Stage, method: str) -> pl.DataFrame:
@@ -133,7 +128,7 @@ def _shares(stage: Stage, method: str) -> pl.DataFrame:
     rows = stage.table("driver_rankings")["segment", "driver", "direction", "mean", "r2", "n_rows"]
     # After a Standardize every mean is 0, which says nothing of how a driver is rated.
     means = [
-        None if mean is None else traced(stage, name, mean)[1]
+        None if mean is None else stage.unscaled(name, mean)[0]
         for name, mean in rows["driver", "mean"].rows()
     ]
     shares = stage.table("driver_importance").filter(method=method)

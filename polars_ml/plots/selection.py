@@ -1,13 +1,12 @@
 """Charts for choosing a number: of clusters, of neighbours or of latent classes."""
 
-from typing import Any
-
-import altair as alt
 import polars as pl
 
 from polars_ml.plots.canvas import limits_of, number_format
-from polars_ml.plots.charts import BLUE, RED, Layers, Panels, heading, panel_heading, tooltips
+from polars_ml.plots.charts import Layers, Panels
+from polars_ml.plots.spec import Spec, captioned, field, fields, grid, heading, layer, panel
 from polars_ml.plots.stage import Stage
+from polars_ml.plots.style import BLUE, RED
 from polars_ml.plots.text import shortened
 
 _MOST_TICKS = 14
@@ -17,7 +16,7 @@ def elbow(stage: Stage) -> Panels:
     """Inertia and mean silhouette against the number of clusters."""
     table = stage.table("k_selection")
     panels = []
-    for field, title, flag, verdict in (
+    for column, title, flag, verdict in (
         ("inertia", "Inertia", "is_elbow", "The elbow is at"),
         ("silhouette", "Mean silhouette", "is_best_silhouette", "Highest at"),
     ):
@@ -25,13 +24,11 @@ def elbow(stage: Stage) -> Panels:
         note = f"{verdict} k = {best[0]}" if len(best) else "No k stands out"
         if flag == "is_elbow" and len(best) and 1 < best[0] == table["k"].min():
             note += f", counting the fall from k = {best[0] - 1}"
-        curve = _curve(table, ("k", "Number of clusters, k"), (field, title), flag, width=320)
-        panels.append(alt.LayerChart(**curve, title=panel_heading(title, note)))
+        curve = _curve(table, ("k", "Number of clusters, k"), (column, title), flag, width=320)
+        panels.append(captioned(curve, title, note))
     sampled = table.filter("is_sampled")["silhouette_rows"]
     note = f"Silhouettes are from a sample of {sampled[0]:,} rows." if len(sampled) else ""
-    return Panels(
-        concat=panels, columns=2, spacing=36, title=heading("How many clusters?", note, width=700)
-    )
+    return Panels.of(grid(panels, 2, 36), heading("How many clusters?", note, width=700))
 
 
 def k_scores(stage: Stage) -> Layers:
@@ -45,7 +42,7 @@ def k_scores(stage: Stage) -> Layers:
         f"Best at k = {k}, with {name} {score:{style}}."
         for k, score in table.filter("is_best").select("k", "score").drop_nulls().rows()
     ]
-    return Layers(**curve, title=heading(f"How many neighbours for {target}?", *notes, width=520))
+    return Layers.of(curve, heading(f"How many neighbours for {target}?", *notes, width=520))
 
 
 def class_scores(stage: Stage) -> Layers:
@@ -53,7 +50,7 @@ def class_scores(stage: Stage) -> Layers:
     table = stage.table("class_selection")
     curve = _curve(table, ("n_classes", "Number of classes"), ("bic", "BIC"), "is_best")
     note = f"Lower is better. The model keeps {table.filter('is_best')['n_classes'][0]}."
-    return Layers(**curve, title=heading("How many latent classes?", note, width=440))
+    return Layers.of(curve, heading("How many latent classes?", note, width=440))
 
 
 def _curve(
@@ -64,37 +61,24 @@ def _curve(
     *,
     width: int = 440,
     percent: bool = False,
-) -> dict[str, Any]:
-    """The properties of a line chart with a ring on the flagged rows. Axes are field and title."""
+) -> Spec:
+    """A line chart with a ring on the flagged rows. Each axis is a column and its title."""
     counts, known = table[x[0]], table.drop_nulls(y[0])
     ticks = {"values": counts.to_list()} if len(counts) <= _MOST_TICKS else {"tickMinStep": 1}
-    across: Any = {
-        "format": "d",
-        "grid": False,
-        "labelOverlap": "greedy",
-        "labelFlush": False,
-        **ticks,
-    }
+    across = {"format": "d", "grid": False, "labelOverlap": "greedy", "labelFlush": False, **ticks}
     size = known[y[0]].to_numpy() if known.height else counts.to_numpy()
-    up: Any = {
-        "format": "~%" if percent else number_format(*limits_of(size)),
-        "tickCount": 5,
-        "labelFlush": True,
+    style = {"format": "~%"} if percent else number_format(*limits_of(size))
+    up = {"tickCount": 5, "labelFlush": True, **style}
+    scale = {"domain": list(limits_of(counts.to_numpy())), "nice": False}
+    at = {
+        "x": field(f"{x[0]}:Q", title=x[1], scale=scale, axis=across),
+        "y": field(f"{y[0]}:Q", title=y[1], scale={"zero": False, "padding": 14}, axis=up),
+        "tooltip": fields(f"{x[0]}:Q", f"{y[0]}:Q"),
     }
-    base = alt.Chart(known).encode(
-        x=alt.X(
-            f"{x[0]}:Q",
-            title=x[1],
-            scale=alt.Scale(domain=list(limits_of(counts.to_numpy())), nice=False),
-            axis=across,
-        ),
-        y=alt.Y(f"{y[0]}:Q", title=y[1], scale=alt.Scale(zero=False, padding=14), axis=up),
-        tooltip=tooltips(f"{x[0]}:Q", f"{y[0]}:Q"),
-    )
-    ring = base.mark_point(size=240, color=RED, strokeWidth=2, opacity=1)
+    ring = layer("point", known, at, size=240, color=RED, strokeWidth=2, opacity=1)
     layers = [
-        base.mark_line(color=BLUE),
-        base.mark_circle(color=BLUE, size=46, opacity=1),
-        ring.transform_filter(f"datum.{flag}"),
+        layer("line", known, at, color=BLUE),
+        layer("circle", known, at, color=BLUE, size=46, opacity=1),
+        {**ring, "transform": [{"filter": f"datum.{flag}"}]},
     ]
-    return {"layer": layers, "width": width, "height": 250}
+    return panel(layers, width, 250)

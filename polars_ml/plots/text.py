@@ -3,9 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import cache
 
 import numpy as np
 import polars as pl
+
+from polars_ml.plots.style import TEXT_SIZE
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _ENDS_SCRIPT = re.compile(r"<(?=[/!])")
@@ -26,11 +29,12 @@ def inert_column(name: str, texts: Iterable[str | None]) -> pl.Series:
     return pl.Series(name, [text and inert(text) for text in texts], pl.String)
 
 
-def width_of(text: str, size: float) -> float:
+def width_of(text: str) -> float:
     """About how many pixels the text takes in a sans-serif font, erring on the wide side."""
-    return size * sum(map(_ems, text))
+    return TEXT_SIZE * sum(map(_ems, text))
 
 
+@cache
 def _ems(character: str) -> float:
     if character in _NARROW:
         return 0.35
@@ -63,17 +67,17 @@ def labels_for(names: Iterable[str], most: int = 60) -> dict[str, str]:
     return labels
 
 
-def widest(texts: Iterable[str], size: float) -> float:
+def widest(texts: Iterable[str]) -> float:
     """The width of the widest of these texts."""
-    return max((width_of(text, size) for text in texts), default=0.0)
+    return max(map(width_of, texts), default=0.0)
 
 
-def wrapped(sentences: Iterable[str], width: float, size: float) -> list[str]:
+def wrapped(sentences: Iterable[str], width: float) -> list[str]:
     """Lines of about this many pixels. Only a sentence too long for one is broken."""
     lines: list[str] = []
     for sentence in sentences:
-        for piece in [sentence] if width_of(sentence, size) <= width else sentence.split():
-            if lines and width_of(f"{lines[-1]} {piece}", size) <= width:
+        for piece in [sentence] if width_of(sentence) <= width else sentence.split():
+            if lines and width_of(f"{lines[-1]} {piece}") <= width:
                 lines[-1] += f" {piece}"
             else:
                 lines.append(piece)
