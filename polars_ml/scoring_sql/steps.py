@@ -1,7 +1,8 @@
 """Each step's arithmetic in SQL.
 
-A row's features become one array. The query then has a call per component or cluster, not a
-term per coefficient, which DuckDB would take seconds to plan.
+A row's features become one list. The query then has a call per component or cluster, not a
+term per coefficient, which DuckDB would take seconds to plan. Lists, since the array functions copy
+a constant for every row.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -14,6 +15,8 @@ from polars_ml.scoring_sql.text import number, numbers, table_name
 from polars_ml.steps.base import Fitted, Transformer
 from polars_ml.steps.chain import inputs_of
 from polars_ml.steps.standardize import scaling_of
+
+_NAN = "'nan'::double"
 
 
 def has_sql(steps: Sequence[Fitted]) -> bool:
@@ -57,12 +60,13 @@ def _z_scores(query: Query, fitted: Fitted) -> list[str]:
 def _components(query: Query, fitted: Fitted) -> list[str]:
     row = _row(query, fitted, _scaled(query, fitted))
     axes = fitted.vector("pca_loadings", "loading").reshape(-1, len(fitted.features.names))
-    scores = query.compute(f"array_inner_product({row}, {numbers(axis)})" for axis in axes)
+    scores = query.compute(f"list_inner_product({row}, {numbers(axis)})" for axis in axes)
     if len(fitted.outputs) == len(scores):
-        return scores
-    [packed] = query.compute([_array(scores, scores[0])])
-    rebuilt = [f"array_inner_product({packed}, {numbers(loadings)})" for loadings in axes.T]
-    return [*scores, f"pow(array_distance({row}, {_array(rebuilt, scores[0])}), 2)"]
+        return list(map(_or_null, scores))
+    [packed] = query.compute([_list(scores)])
+    rebuilt = [f"list_inner_product({packed}, {numbers(loadings)})" for loadings in axes.T]
+    errors = query.compute([f"pow(list_distance({row}, {_list(rebuilt)}), 2)"])
+    return list(map(_or_null, scores + errors))
 
 
 def _nearest_cluster(query: Query, fitted: Fitted) -> list[str]:
@@ -73,13 +77,13 @@ def _nearest_cluster(query: Query, fitted: Fitted) -> list[str]:
         distances = _distances(query, given, centroids)
     else:
         distances = _scaled_distances(query, fitted, given, centroids)
-    [least] = query.compute([f"list_min({distances})"])
+    [least] = query.compute([_or_null(f"list_min({distances})")])
     first = f"{clusters}[list_position({distances}, {least})]"
     return [f"case when {least} is not null then {first} end", least]
 
 
 def _distances(query: Query, row: str, points: Matrix) -> str:
-    [distances] = query.compute([_list(f"array_distance({row}, {numbers(p)})" for p in points)])
+    [distances] = query.compute([_list(f"list_distance({row}, {numbers(p)})" for p in points)])
     return distances
 
 
@@ -91,7 +95,7 @@ def _scaled_distances(query: Query, fitted: Fitted, given: str, centroids: Matri
     centre, factor = scaling_of(fitted)
     row = _row(query, fitted, _scaled(query, fitted))
     quick = _distances(query, row, (centroids - centre) * factor)
-    [bound] = query.compute([f"(list_min({quick}) + 1) * (1 + 1e-9) - 1"])
+    [bound] = query.compute([_or_null(f"(list_min({quick}) + 1) * (1 + 1e-9) - 1")])
     gaps = f"list_transform(c, lambda v, j: ({given}[j] - v) * ({numbers(factor)})[j])"
     length = f"sqrt(list_sum(list_transform({gaps}, lambda gap: gap * gap)))"
     exact = f"list_transform({_list(map(numbers, centroids))}, lambda c: {length})"
@@ -117,27 +121,31 @@ def _scaled(query: Query, fitted: Fitted) -> list[str]:
 
 
 def _row(query: Query, fitted: Fitted, values: Sequence[str]) -> str:
-    """A working column that joins the columns' values into one array, NULL if any is missing."""
-    features = fitted.features
-    columns = zip(features.columns, values, strict=True)
+    """A working column that joins the columns' values into one list, with NaN where missing.
+
+    The list functions refuse a NULL element even in a row that a CASE has set aside.
+    """
+    widths = [fitted.features.widths.get(name) for name in fitted.features.columns]
     lists = []
-    for is_array, run in groupby(columns, lambda column: column[0] in features.widths):
-        terms = [sql for _, sql in run]
+    for is_array, run in groupby(zip(values, widths, strict=True), lambda pair: bool(pair[1])):
+        terms = [_or_nan(sql, width) for sql, width in run]
         lists += terms if is_array else [_list(terms)]
-    [joined] = query.compute([lists[0] if len(lists) == 1 else f"list_concat({', '.join(lists)})"])
-    d = len(features.names)
-    return query.compute(
-        [f"(case when list_count({joined}) = {d} then {joined} end)::double[{d}]"]
-    )[0]
+    return query.compute([lists[0] if len(lists) == 1 else f"list_concat({', '.join(lists)})"])[0]
+
+
+def _or_nan(value: str, width: int | None = None) -> str:
+    if width is None:
+        return f"coalesce({value}, {_NAN})"
+    elements = f"list_transform({value}, lambda x: {_or_nan('x')})"
+    return f"coalesce({elements}, list_resize([{_NAN}], {width}, {_NAN}))"
+
+
+def _or_null(value: str) -> str:
+    return f"nullif({value}, {_NAN})"
 
 
 def _list(terms: Iterable[str]) -> str:
     return "[" + ",".join(f"\n        {term}" for term in terms) + "]"
-
-
-def _array(terms: Sequence[str], unless_null: str) -> str:
-    """The array functions take a NULL array, but refuse an array of NULLs."""
-    return f"(case when {unless_null} is not null then {_list(terms)} end)::double[{len(terms)}]"
 
 
 _OUTPUTS: dict[str, Callable[[Query, Fitted], list[str]]] = {

@@ -42,9 +42,9 @@ def number(value: float) -> str:
 
 
 def numbers(values: Iterable[float]) -> str:
-    """An array of DOUBLE. As one string it parses far faster than as a list of terms."""
+    """A list of DOUBLE. As one string it parses far faster than term by term."""
     items = ["NULL" if math.isnan(value) else repr(float(value)) for value in values]
-    return f"'[{', '.join(items)}]'::double[{len(items)}]"
+    return f"'[{', '.join(items)}]'::double[]"
 
 
 def folded(name: str) -> str:
