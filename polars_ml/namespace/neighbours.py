@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import polars as pl
 
 from polars_ml.data.choice import Columns, check_same_shape
-from polars_ml.data.features import schema_of
+from polars_ml.data.features import present, schema_of
+from polars_ml.data.sources import FrameSource
+from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError
 from polars_ml.fitting import fit
 from polars_ml.model import FrameT
@@ -14,6 +16,7 @@ from polars_ml.steps.chain import attach_lazily
 from polars_ml.steps.knn import KNN
 from polars_ml.steps.planning import plan
 from polars_ml.steps.silhouette import Silhouette
+from polars_ml.threads import single_threaded_blas
 
 
 class NeighbourVerbs(Verbs[FrameT]):
@@ -95,7 +98,19 @@ class NeighbourVerbs(Verbs[FrameT]):
             raise InputError(f"`train` must be a Polars frame, got {type(train).__name__}")
         if isinstance(frame, pl.LazyFrame) and isinstance(train, pl.LazyFrame):
             return _trained_when_collected(frame, train, step)
+        if isinstance(frame, pl.DataFrame) and isinstance(train, pl.DataFrame):
+            return _trained_in_place(frame, train, step)
         return fit(train, [step]).transform(frame)
+
+
+def _trained_in_place(frame: pl.DataFrame, train: pl.DataFrame, step: KNN) -> pl.DataFrame:
+    planned, schema = plan(step, schema_of(train), source=FrameSource(train)), schema_of(frame)
+    data, features = planned.dataset_of(train), planned.features
+    refuse_numbers_as_text(frame, present(features.columns, schema))
+    check_same_shape(features, schema)
+    step.schema_after(features, schema, step.outputs(features, planned.schema))
+    with single_threaded_blas():
+        return step.attach(frame, features, step.fit_apply_to(data, frame))
 
 
 def _trained_when_collected(frame: pl.LazyFrame, train: pl.LazyFrame, step: KNN) -> pl.LazyFrame:

@@ -1,14 +1,20 @@
 """Columns of labels or ids, of any type, for steps that hold all their rows."""
 
 from dataclasses import replace
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.sources import FrameSource
 from polars_ml.errors import InputError, TooFewRowsError
 from polars_ml.kernels.arrays import Indices, Mask
+
+Codes: TypeAlias = NDArray[Any]  # Integers of either width.
+
+_BATCH = 1 << 16
 
 
 def as_labels(series: pl.Series) -> pl.Series:
@@ -17,33 +23,65 @@ def as_labels(series: pl.Series) -> pl.Series:
     return series.fill_nan(None) if series.dtype.is_float() else series
 
 
-def encode(series: pl.Series) -> tuple[Indices, pl.Series]:
+def encode(series: pl.Series, dtype: type[np.integer] = np.int64) -> tuple[Codes, pl.Series]:
     """Each value's place among the sorted distinct values, or -1 if missing, and those values."""
     if series.dtype == pl.Object:
         raise InputError(
             f"column {series.name!r} holds Python objects", "convert them to text or numbers."
         )
     labels = as_labels(series)
-    if labels.dtype.is_integer() and len(labels) and not labels.has_nulls():
-        least, most = labels.gather([labels.arg_min() or 0, labels.arg_max() or 0])
-        if most - least < 2 * len(labels) and max(most, -least) < 2**62:  # No need to hash.
-            offsets = labels.cast(pl.Int64).to_numpy() - least
-            seen = np.bincount(offsets) > 0
-            distinct = pl.Series(np.flatnonzero(seen) + least).cast(labels.dtype)
-            return (seen.cumsum() - 1)[offsets], distinct
+    codes = np.empty(len(labels), dtype)
+    if _is_dense(labels):
+        return codes, _encode_dense(labels, codes)
     distinct = labels.unique().drop_nulls().sort()
-    if distinct.is_empty():
-        return np.full(len(series), -1), distinct
-    codes = labels.to_frame().join(
-        distinct.to_frame().with_row_index("code"), on="label", how="left", maintain_order="left"
-    )
-    return codes["code"].cast(pl.Int64).fill_null(-1).to_numpy(writable=True), distinct
+    places = distinct.to_frame().with_row_index("code")
+    step = max(_BATCH, 4 * len(distinct))  # Each join hashes the distinct values anew.
+    for start in range(0, len(labels), step):
+        batch = labels.slice(start, step).to_frame()
+        found = batch.join(places, on="label", how="left", maintain_order="left")["code"]
+        codes[start : start + step] = found.cast(pl.Int64).fill_null(-1).to_numpy()
+    return codes, distinct
 
 
-def restricted(data: Dataset, frame: pl.DataFrame, usable: Mask, role: str) -> Dataset:
+def _is_dense(labels: pl.Series) -> bool:
+    """Whether these are integers in a range so short that they need no hashing."""
+    if not labels.dtype.is_integer() or labels.has_nulls() or labels.is_empty():
+        return False
+    least, most = cast(int, labels.min()), cast(int, labels.max())
+    return most - least < min(2 * len(labels), 2**31) and max(most, -least) < 2**62
+
+
+def _encode_dense(labels: pl.Series, codes: Codes) -> pl.Series:
+    least = cast(int, labels.min())
+    for start in range(0, len(labels), _BATCH):
+        codes[start : start + _BATCH] = (
+            labels.slice(start, _BATCH).cast(pl.Int64).to_numpy() - least
+        )
+    seen = np.zeros(codes.max() + 1, dtype=bool)
+    seen[codes] = True
+    if not seen.all():
+        recode(codes, seen.cumsum(dtype=codes.dtype) - 1)
+    return pl.Series(seen.nonzero()[0] + least).cast(labels.dtype)
+
+
+def recode(codes: Codes, places: Codes) -> None:
+    """Replace each code by its entry in places. In batches, as NumPy would widen them all."""
+    for start in range(0, len(codes), _BATCH):
+        codes[start : start + _BATCH] = places.take(codes[start : start + _BATCH])
+
+
+def count_codes(codes: Codes, count: int) -> Indices:
+    """How often each of so many codes occurs, -1 aside."""
+    counts, step = np.zeros(count + 1, dtype=np.int64), max(_BATCH, count)
+    for start in range(0, len(codes), step):
+        counts += np.bincount(codes[start : start + step] + 1, minlength=count + 1)
+    return counts[1:]
+
+
+def restricted(data: Dataset, frame: pl.DataFrame, usable: Mask | None, role: str) -> Dataset:
     """The dataset of a step's frame, with the rows that a role column rules out left out."""
     data = replace(data, source=FrameSource(frame), upstream=None)
-    if usable.all():
+    if usable is None or usable.all():
         return data
     if not usable.any():
         raise TooFewRowsError(f"column {role!r} is missing in every row")

@@ -2,214 +2,207 @@
 
 With few features the search prunes nearly every leaf. With many it prunes none, and the large
 leaves make it a tiled brute-force search. The splits come from a sample and decide only the
-speed: the boxes are measured on all the points.
+speed: the boxes are measured on all the rows. Equal rows are one point.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml import config
+from polars_ml.kernels.arrays import Indices, Mask, Matrix, Places, Singles, Vector
 from polars_ml.kernels.jit import kernel
-from polars_ml.kernels.neighbours.grouping import buckets
+from polars_ml.kernels.neighbours.splits import Splits, by_leaf, choose_splits
 from polars_ml.kernels.simd import SINGLES
-from polars_ml.progress import track
-from polars_ml.threads import parallel_map
+from polars_ml.kernels.strided import Strided, column_of, value_at
+from polars_ml.kernels.tasks import tracked_share_out
 
-MAX_DEPTH = 64
-_SAMPLED_PER_LEAF = 12
-_TASK_VALUES = 1 << 18
+Slots: TypeAlias = NDArray[np.uint64]
 
-
-class Splits(NamedTuple):
-    """Nodes, the root first. A point goes to `child` + 1 if it is above the threshold."""
-
-    feature: Indices
-    threshold: Vector  # Infinite in a leaf,
-    child: Indices  # which is its own child.
+LINE = 16  # The float32 values in a cache line.
+_TASK_MIN_VALUES, _TASK_MAX_VALUES = 1 << 16, 1 << 25
+_MIXER, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 
 
 class Tree(NamedTuple):
-    """The points in leaves. Distances multiply each difference by its feature's factor."""
+    """The rows in leaves. Distances multiply each difference by its feature's factor."""
 
-    rows: Matrix  # (n, d), read-only.
+    layout: Indices  # Of the rows, which the tree does not keep alive.
+    together: int  # The features to read at a time: all if a row's values lie together, else 1.
     factor: Vector
     splits: Splits
-    points: Indices  # The rows that are in the tree, leaf by leaf.
-    starts: Indices  # (nodes + 1), where each node's points start; only leaves have any.
+    rows: Places  # Leaf by leaf: first the leaf's points, then the rows that repeat one.
+    starts: Indices  # (nodes + 1), where each node's rows start; only leaves have any.
+    sizes: Indices  # (nodes), how many of them are points.
     low: Matrix  # (nodes, d), with `high` the box around the node's points.
     high: Matrix
-    # A leaf's points less its centre, times its scale: in float32 and in panels of SINGLES.
+    # A leaf's points less its centre, times its scale, lie in panels (d, SINGLES) from its offset
+    # on. The last panel is only as many lines wide as it needs to be.
     centre: Matrix
     scale: Vector
-    first_panel: Indices
-    panels: NDArray[np.float32]  # (panels, d + 1, SINGLES): the coordinates, then squared norms.
-    shrink: float  # Squared norms are multiplied by this, so that rounding never overstates.
+    offsets: Indices
+    panels: Singles
 
 
-def build_tree(rows: Matrix, points: Indices, factor: Vector, k: int) -> Tree:
-    """The tree of these points among the rows (n, d), for a search of k neighbours."""
-    d = rows.shape[1]
-    splits = _choose_splits(rows, points, factor, _leaf_size(d, k))
-    nodes = len(splits.child)
-    order, starts = buckets(leaves_of(splits, rows, points), nodes)
-    first_panel = np.concatenate([[0], np.cumsum(-(-np.diff(starts) // SINGLES))])
+def build_tree(rows: Strided, kept: Mask | None, factor: Vector, k: int) -> tuple[Tree, Places]:
+    """The tree of the kept rows, for a search of k neighbours, and their twins.
+
+    A row that equals others has 1 more than the first of them as its twin; the rest have 0.
+    """
+    d = len(factor)
+    splits = choose_splits(rows, kept, factor, _leaf_size(d, k))
+    order, starts = by_leaf(splits, rows, kept)
+    nodes, counts = len(splits.child), starts[1:] - starts[:-1]
+    room = (counts + (LINE - 1) & -LINE) * d
+    ends, boxes = room.cumsum(), np.empty((3, nodes, d))
     tree = Tree(
-        rows,
+        rows.layout,
+        d if rows.is_by_row else 1,
         factor,
         splits,
-        points[order],
+        order,
         starts,
-        low=np.full((nodes, d), np.inf),
-        high=np.full((nodes, d), -np.inf),
-        centre=np.zeros((nodes, d)),
-        scale=np.ones(nodes),
-        first_panel=first_panel,
-        panels=_aligned((int(first_panel[-1]), d + 1, SINGLES)),
-        # Rounding moves |u|² + |y|² - 2uy by less than (3d + 12) / 2²⁴ of |u|² + |y|².
-        shrink=1 - (d + 4) * 2.0**-22,
+        sizes=np.zeros(nodes, dtype=np.int64),
+        low=boxes[0],
+        high=boxes[1],
+        centre=boxes[2],
+        scale=np.zeros(nodes),
+        offsets=ends - room,
+        panels=_aligned(int(ends[-1]) + SINGLES),
     )
-    cuts = np.searchsorted(starts, np.arange(0, len(points), max(1, _TASK_VALUES // d)))
-    spans = list(zip(cuts, [*cuts[1:], nodes], strict=True))
-    list(track(parallel_map(lambda span: _fill_leaves(tree, *span), spans), "KNN", len(spans)))
-    _merge_boxes(splits.child, tree.low, tree.high)
-    return tree
+    twins = np.zeros(rows.n, dtype=np.uint32)
+
+    def fill(span: tuple[int, int]) -> None:
+        first, last = span
+        slots = np.zeros(4 << int(counts[first:last].max(initial=0)).bit_length(), np.uint64)
+        hashes = np.zeros(starts[last] - starts[first], np.uint32)
+        _fill_leaves(tree, first, last, twins, slots, hashes)
+
+    # Few tasks, since the leaves of one share the cache lines that they read.
+    size = max(-(-len(order) // config.thread_count()), _TASK_MIN_VALUES // d)
+    size = min(size, _TASK_MAX_VALUES // (d + 64) + 1)
+    cuts = starts.searchsorted(range(0, len(order), size)).tolist()
+    tracked_share_out(fill, list(zip(cuts, [*cuts[1:], nodes], strict=True)), "KNN")
+    _merge_boxes(splits.child, tree.low, tree.high, factor, tree.scale)
+    return tree, twins
 
 
 def _leaf_size(d: int, k: int) -> int:
-    """The most points in a leaf: the less that boxes can prune, the fewer are worth testing."""
+    """The most rows in a leaf: the less that boxes can prune, the fewer are worth testing."""
     return max(2 * k, min(2048, 14 * d * d), 128)
 
 
-def _aligned(shape: tuple[int, int, int]) -> NDArray[np.float32]:
-    """An empty array that starts a cache line, so that no vector load straddles two."""
-    size = shape[0] * shape[1] * shape[2]
-    spare = np.empty(size + 16, dtype=np.float32)
-    skip = -spare.ctypes.data % 64 // 4
-    return spare[skip : skip + size].reshape(shape)
+def _aligned(size: int) -> Singles:
+    """Zeros that start a cache line, so that no vector load straddles two."""
+    spare = np.zeros(size + LINE, dtype=np.float32)
+    return spare[-spare.ctypes.data // 4 % LINE :]
 
 
-def _choose_splits(rows: Matrix, points: Indices, factor: Vector, leaf_size: int) -> Splits:
-    size = len(points) * _SAMPLED_PER_LEAF // leaf_size
-    sample = rows[points[np.random.default_rng(0).integers(len(points), size=size)]]
-    most = 2 * size + 1
-    splits = Splits(np.zeros(most, dtype=np.int64), np.full(most, np.inf), np.arange(most))
-    nodes = _split(sample, factor, splits, np.zeros((MAX_DEPTH + 2, 4), dtype=np.int64))
-    return Splits(splits.feature[:nodes], splits.threshold[:nodes], splits.child[:nodes])
+@kernel(_nrt=False)
+def _fill_leaves(
+    tree: Tree, first: int, last: int, twins: Places, slots: Slots, hashes: Places
+) -> None:
+    """Find the boxes, points and panels of these nodes.
 
-
-@kernel(fastmath={"reassoc", "contract"})
-def _split(sample: Matrix, factor: Vector, splits: Splits, stack: Indices) -> int:
-    """Split nodes at the mean of their widest feature, and return how many there are.
-
-    Unlike the median, the mean separates the values of a discrete feature, and cuts off tails.
-    stack is zeroed room for nodes, their starts and ends in the sample, and their depths. Going
-    depth first gives leaves that lie close together close numbers.
+    slots and hashes, one for each of their rows, must be zeroed.
     """
-    d = sample.shape[1]
-    sums, squares = np.empty(d), np.empty(d)
-    stack[0, 2] = len(sample)
-    waiting, nodes = 1, 1
-    while waiting:
-        waiting -= 1
-        node, start, end, depth = stack[waiting]
-        if end - start <= _SAMPLED_PER_LEAF or depth == MAX_DEPTH:
-            continue
-        for f in range(d):
-            sums[f] = squares[f] = 0.0
-        for i in range(start, end):
-            for f in range(d):
-                gap = sample[i, f] - sample[start, f]
-                sums[f] += gap
-                squares[f] += gap * gap
-        widest, most = 0, 0.0
-        for f in range(d):
-            spread = (squares[f] - sums[f] * sums[f] / (end - start)) * factor[f] * factor[f]
-            if spread > most:
-                widest, most = f, spread
-        threshold = sample[start, widest] + sums[widest] / (end - start)
-        middle = start
-        for i in range(start, end):
-            below = sample[i, widest] <= threshold
-            for f in range(d):
-                sample[i, f], sample[middle, f] = sample[middle, f], sample[i, f]
-            middle += below
-        if most > 0 and start < middle < end:
-            splits.feature[node], splits.threshold[node] = widest, threshold
-            splits.child[node] = nodes
-            upper, lower = stack[waiting], stack[waiting + 1]
-            upper[0], upper[1], upper[2], upper[3] = nodes + 1, middle, end, depth + 1
-            lower[0], lower[1], lower[2], lower[3] = nodes, start, middle, depth + 1
-            waiting, nodes = waiting + 2, nodes + 2
-    return nodes
-
-
-def leaves_of(splits: Splits, rows: Matrix, which: Indices) -> Indices:
-    """The leaf that each of these rows falls in."""
-    leaves, step = np.zeros(len(which), dtype=np.int64), _TASK_VALUES // 4
-    parts = [slice(start, start + step) for start in range(0, len(which), step)]
-    list(parallel_map(lambda part: _descend(splits, rows, which[part], leaves[part]), parts))
-    return leaves
-
-
-@kernel(_nrt=False)
-def _descend(splits: Splits, rows: Matrix, which: Indices, nodes: Indices) -> None:
-    # A level at a time for a few dozen rows: one row alone would wait on each load in turn.
-    for start in range(0, len(which), 32):
-        moved = True
-        while moved:
-            moved = False
-            for i in range(np.uint64(start), np.uint64(min(start + 32, len(which)))):
-                node = np.uint64(nodes[i])
-                value = rows[np.uint64(which[i]), np.uint64(splits.feature[node])]
-                nodes[i] = splits.child[node] + (value > splits.threshold[node])
-                moved |= nodes[i] != np.int64(node)
-
-
-@kernel(_nrt=False)
-def _fill_leaves(tree: Tree, first: int, last: int) -> None:
-    """Set the box, centre, scale and panels of the leaves among these nodes."""
-    rows, factor, d = tree.rows, tree.factor, len(tree.factor)
+    d, together, base = len(tree.factor), tree.together, tree.starts[first]
+    for f in range(0, d, together):
+        for node in range(first, last):
+            _survey(tree, node, f, f + together, hashes[tree.starts[node] - base :])
     for node in range(first, last):
-        points = tree.points[tree.starts[node] : tree.starts[node + 1]]
-        if not len(points):
-            continue
-        low, high, centre = tree.low[node], tree.high[node], tree.centre[node]
-        # A panel's rows stay in cache while each feature is read down them.
-        for start in range(0, len(points), SINGLES):
-            some = points[start : start + SINGLES]
-            for f in range(d):
-                least = most = rows[some[0], f]
-                total = 0.0
-                for i in range(len(some)):
-                    value = rows[np.uint64(some[i]), f]
-                    least, most, total = min(least, value), max(most, value), total + value
-                low[f], high[f] = min(low[f], least), max(high[f], most)
-                centre[f] += total / len(points)
-        width = 0.0
-        for f in range(d):
-            width = max(width, (high[f] - low[f]) * factor[f])
-        scale = tree.scale[node] = 1.0 / width if width > 1e-150 else 1.0
-        for p in range(tree.first_panel[node + 1] - tree.first_panel[node]):
-            panel, some = tree.panels[tree.first_panel[node] + p], points[p * SINGLES :][:SINGLES]
-            for i in range(SINGLES):
-                panel[d, i] = 0.0 if i < len(some) else np.inf
-            for f in range(d):
-                shift, stretch = centre[f], factor[f] * scale
-                for i in range(SINGLES):
-                    panel[f, i] = 0.0
-                for i in range(len(some)):
-                    panel[f, i] = (rows[np.uint64(some[i]), f] - shift) * stretch
-                for i in range(SINGLES):
-                    panel[d, i] += panel[f, i] * panel[f, i] * np.float32(tree.shrink)
+        own = hashes[tree.starts[node] - base :]
+        tree.sizes[node] = _put_points_first(tree, node, own, slots, twins)
+        tree.scale[node] = _scale(tree.low[node], tree.high[node], tree.factor, 0.0)
+    for f in range(0, d, together):
+        for node in range(first, last):
+            _fill_panels(tree, node, f, f + together)
+
+
+@kernel(_nrt=False, forceinline=True)
+def _survey(tree: Tree, node: int, first: int, last: int, hashes: Places) -> None:
+    """Find a node's box and centre in these features, and mix them into its rows' hashes."""
+    rows = tree.rows[tree.starts[node] : tree.starts[node + 1]]
+    low, high, centre = tree.low[node], tree.high[node], tree.centre[node]
+    for f in range(first, last):
+        low[f], high[f], centre[f] = np.inf, -np.inf, 0.0
+    for at in range(0, len(rows), SINGLES):  # These stay in cache while each feature is read.
+        some, own = rows[at : at + SINGLES], hashes[at:]
+        for f in range(first, last):
+            column, least, most, total = column_of(tree.layout, f), low[f], high[f], 0.0
+            for i in range(len(some)):
+                value = value_at(column, some[i])
+                least, most, total = min(least, value), max(most, value), total + value
+                bits = np.float64(value).view(np.uint64)
+                own[i] = (bits ^ bits >> _HALF ^ own[i]) * _MIXER >> _HALF
+            low[f], high[f], centre[f] = least, most, centre[f] + total
+    for f in range(first, last if len(rows) else 0):  # Exact, if the feature is constant.
+        centre[f] = min(max(centre[f] / len(rows), low[f]), high[f])
+
+
+@kernel(_nrt=False, forceinline=True)
+def _put_points_first(tree: Tree, node: int, hashes: Places, slots: Slots, twins: Places) -> int:
+    """Move the rows of a node that equal no earlier one to its front, and count them.
+
+    slots is a hash table with open addressing. An entry is a hash, then 1 more than a place in
+    `tree.rows`, so those that earlier nodes left behind are seen to be free.
+    """
+    start, size, mask = tree.starts[node], 0, np.uint64(len(slots) - 1)
+    rows = tree.rows[start : tree.starts[node + 1]]
+    for i in range(len(rows)):
+        row, key = rows[i], np.uint64(hashes[i])
+        slot = key & mask
+        while np.uint32(slots[slot]) > start:
+            other = tree.rows[np.uint32(slots[slot]) - 1]
+            if slots[slot] >> _HALF == key and _are_equal(tree.layout, row, other):
+                twins[row] = twins[other] = other + 1
+                break
+            slot = (slot + np.uint64(1)) & mask
+        else:
+            rows[i], rows[np.uint64(size)], size = rows[np.uint64(size)], row, size + 1
+            slots[slot] = key << _HALF | np.uint64(start + size)
+    return size
+
+
+@kernel(_nrt=False, forceinline=True)
+def _are_equal(layout: Indices, row: int, other: int) -> bool:
+    equal = True
+    for f in range(len(layout)):
+        equal &= value_at(column_of(layout, f), row) == value_at(column_of(layout, f), other)
+    return equal
+
+
+@kernel(_nrt=False, forceinline=True)
+def _scale(low: Vector, high: Vector, factor: Vector, otherwise: float) -> float:
+    """What makes a box's widest side 1 long, if it has any width."""
+    width = 0.0
+    for f in range(len(factor)):
+        width = max(width, (high[f] - low[f]) * factor[f])
+    return 1.0 / max(width, 1e-150) if width else otherwise
+
+
+@kernel(_nrt=False, forceinline=True)
+def _fill_panels(tree: Tree, leaf: int, first: int, last: int) -> None:
+    d, start, size = len(tree.factor), tree.starts[leaf], tree.sizes[leaf]
+    for at in range(0, size, SINGLES):
+        some = tree.rows[start + at : start + min(at + SINGLES, size)]
+        width = len(some) + (LINE - 1) & -LINE
+        for f in range(first, last):
+            column, out = column_of(tree.layout, f), tree.panels[tree.offsets[leaf] + at * d :]
+            shift, stretch = tree.centre[leaf, f], tree.factor[f] * tree.scale[leaf]
+            for i in range(len(some)):
+                out[np.uint64(f * width + i)] = (value_at(column, some[i]) - shift) * stretch
 
 
 @kernel(_nrt=False)
-def _merge_boxes(child: Indices, low: Matrix, high: Matrix) -> None:
+def _merge_boxes(child: Indices, low: Matrix, high: Matrix, factor: Vector, scale: Vector) -> None:
+    """Give the inner nodes their boxes, and the leaves without width the whole tree's scale."""
     for node in range(len(child) - 1, -1, -1):
         left = child[node]
-        if left != node:
-            for f in range(low.shape[1]):
-                low[node, f] = min(low[left, f], low[left + 1, f])
-                high[node, f] = max(high[left, f], high[left + 1, f])
+        for f in range(low.shape[1] if left != node else 0):
+            low[node, f] = min(low[left, f], low[left + 1, f])
+            high[node, f] = max(high[left, f], high[left + 1, f])
+    overall = _scale(low[0], high[0], factor, 1.0)
+    for node in range(len(child)):
+        scale[node] = scale[node] or overall

@@ -1,69 +1,17 @@
 """Turn lists of neighbours into predictions.
 
-Equal rows are one point. A point holds ballots: one for each class
-among its rows, or one for each row in a regression. Rows tied at the k-th distance share the
-votes that are left.
+Rows tied at the k-th distance share the votes that are left.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.arrays import Indices, Matrix
 from polars_ml.kernels.jit import kernel
-from polars_ml.kernels.neighbours.grouping import buckets
-from polars_ml.kernels.neighbours.search import TIE, Neighbours
+from polars_ml.kernels.neighbours.ballots import Ballots, group_of
+from polars_ml.kernels.neighbours.lists import TIE, Neighbours
 
 # A class's rows before and in the current group, its first place, and its summed distance.
 _INSIDE, _TIED, _FIRST, _DISTANCE = range(4)
-
-
-class Ballots(NamedTuple):
-    """The targets of the training rows."""
-
-    sizes: Indices  # By point: its rows.
-    sums: Vector  # By point, in a regression: the sum of its targets.
-    starts: Indices  # By point, and one more: where its ballots start.
-    values: Vector  # By ballot: the class or the target.
-    counts: Indices  # By ballot: the rows that it stands for.
-    others: Vector  # By ballot, in a regression: the sum of the point's other targets.
-    of_row: Indices  # By row: its ballot.
-    n_classes: int  # 0 in a regression.
-
-
-def collect_ballots(points: Indices, n: int, targets: Vector, n_classes: int) -> Ballots:
-    """The ballots of rows that lie at these of n points, with these targets or classes from 0."""
-    none = np.empty(0)
-    if n == len(points):
-        values, ones = np.empty(n), np.ones(n, dtype=np.int64)
-        values[points] = targets
-        return Ballots(ones, values, np.arange(n + 1), values, ones, np.zeros(n), points, n_classes)
-    sizes = np.bincount(points)
-    if n_classes:
-        keys = points * n_classes + targets.astype(np.int64)
-        keys, of_row, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        starts = np.concatenate([[0], np.bincount(keys // n_classes, minlength=n).cumsum()])
-        classes = (keys % n_classes).astype(np.float64)
-        return Ballots(sizes, none, starts, classes, counts, none, of_row, n_classes)
-    order, starts = buckets(points, n)
-    of_row, values, others = np.empty_like(order), targets[order], np.empty(len(order))
-    of_row[order] = np.arange(len(order))
-    _sum_others(starts, values, others)
-    sums = np.bincount(points, targets).astype(np.float64)
-    return Ballots(sizes, sums, starts, values, np.ones_like(order), others, of_row, 0)
-
-
-@kernel
-def _sum_others(starts: Indices, values: Vector, others: Vector) -> None:
-    # From both ends: taking a row's own target from the total would leave a trace of it.
-    for point in range(len(starts) - 1):
-        before = after = 0.0
-        for i in range(starts[point], starts[point + 1]):
-            others[i] = before
-            before += values[i]
-        for i in range(starts[point + 1] - 1, starts[point] - 1, -1):
-            others[i] += after
-            after += values[i]
 
 
 def vote(
@@ -71,8 +19,8 @@ def vote(
 ) -> Matrix:
     """The predictions (ks, m) from m of the lists, and for classes their shares of the vote.
 
-    The result is (2, ks, m) for classes, else (1, ks, m). `left_out` (m) is the ballot of the
-    row that may not vote, or -1.
+    The result is (2, ks, m) for classes, else (1, ks, m). `left_out` (m) is the row that may
+    not vote, or -1.
     """
     out = np.empty((2 if ballots.n_classes else 1, len(ks), len(lists)))
     if ballots.n_classes:
@@ -84,20 +32,20 @@ def vote(
 
 
 @kernel(_nrt=False, forceinline=True)
-def _holds(ballots: Ballots, point: int, ballot: int) -> bool:
-    holds: bool = (ballots.starts[point] <= ballot) & (ballot < ballots.starts[point + 1])
-    return holds
+def _point_of(ballots: Ballots, row: int) -> int:
+    """The row that stands for this one in the lists; -1 for -1."""
+    group = group_of(ballots, row) if row >= 0 else 0
+    point: int = ballots.firsts[group] if group else row
+    return point
 
 
 @kernel(_nrt=False, forceinline=True)
-def _tied(
-    ballots: Ballots, found: Neighbours, q: int, left_out: int, start: int
-) -> tuple[int, int]:
+def _tied(ballots: Ballots, found: Neighbours, start: int, stop: int, own: int) -> tuple[int, int]:
     """Where the points that tie with this place in a list end, and how many rows they hold."""
-    end, rows, limit = start, 0, found.distances[q, start] * (1 + TIE)
-    while end < found.lengths[q] and found.distances[q, end] <= limit:
-        point = found.points[q, end]
-        end, rows = end + 1, rows + ballots.sizes[point] - _holds(ballots, point, left_out)
+    end, rows, limit = start, 0, found.distances[start] * (1 + TIE)
+    while end < stop and found.distances[end] <= limit:
+        point = found.rows[end]
+        end, rows = end + 1, rows + ballots.sizes[group_of(ballots, point)] - (point == own)
     return end, rows
 
 
@@ -106,15 +54,19 @@ def _average(
     ballots: Ballots, found: Neighbours, lists: Indices, left_out: Indices, ks: Indices, out: Matrix
 ) -> None:
     for i in range(len(lists)):
-        j = start = inside = 0
+        start, own = found.starts[lists[i]], _point_of(ballots, left_out[i])
+        j = inside = 0
         inner = 0.0
         while j < len(ks):
-            end, tied = _tied(ballots, found, lists[i], left_out[i], start)
+            end, tied = _tied(ballots, found, start, found.ends[lists[i]], own)
             outer = 0.0
             for place in range(start, end):
-                point = found.points[lists[i], place]
-                own = _holds(ballots, point, left_out[i])
-                outer += ballots.others[left_out[i]] if own else ballots.sums[point]
+                point = found.rows[place]
+                group = group_of(ballots, point)
+                if group:
+                    outer += ballots.others[left_out[i]] if point == own else ballots.sums[group]
+                elif point != own:
+                    outer += ballots.values[point]
             while j < len(ks) and ks[j] <= inside + tied:
                 out[0, j, i] = (inner + outer * (ks[j] - inside) / tied) / ks[j]
                 j += 1
@@ -134,18 +86,21 @@ def _elect(
 ) -> None:
     """Count one group of tied points at a time. tally (classes, 4) is zeroed room to do so."""
     for i in range(len(lists)):
-        j = start = inside = n_standing = 0
+        first = start = found.starts[lists[i]]
+        own, j, inside, n_standing = _point_of(ballots, left_out[i]), 0, 0, 0
         while j < len(ks):
-            end, tied = _tied(ballots, found, lists[i], left_out[i], start)
-            distance = np.sqrt(found.distances[lists[i], start])
+            end, tied = _tied(ballots, found, start, found.ends[lists[i]], own)
+            distance = np.sqrt(found.distances[start])
             for place in range(start, end):
-                point = found.points[lists[i], place]
-                for ballot in range(ballots.starts[point], ballots.starts[point + 1]):
-                    rows = ballots.counts[ballot] - (ballot == left_out[i])
-                    c = int(ballots.values[ballot])
+                point = found.rows[place]
+                group = group_of(ballots, point)
+                for ballot in range(ballots.starts[group], ballots.starts[group + 1]):
+                    c = ballots.classes[ballot] if group else ballots.codes[point]
+                    rows = ballots.counts[ballot]
+                    rows -= point == own and c == ballots.codes[left_out[i]]
                     if rows and not tally[c, _INSIDE] + tally[c, _TIED]:
                         standing[n_standing], n_standing = c, n_standing + 1
-                        tally[c, _FIRST], tally[c, _DISTANCE] = start, 0.0
+                        tally[c, _FIRST], tally[c, _DISTANCE] = start - first, 0.0
                     tally[c, _TIED] += rows
             while j < len(ks) and ks[j] <= inside + tied:
                 winner, votes = _winner(

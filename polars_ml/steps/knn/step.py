@@ -1,8 +1,8 @@
 """The KNN step."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import polars as pl
@@ -12,22 +12,23 @@ from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema
 from polars_ml.errors import InputError
-from polars_ml.kernels.arrays import Mask
-from polars_ml.kernels.moments import Moments, reciprocal
+from polars_ml.kernels.arrays import Matrix
 from polars_ml.steps.base import Applier, Fitted, Transformer
 from polars_ml.steps.knn import target
 from polars_ml.steps.knn.tables import KNN_CLASSES, KNN_ROWS, KNN_SELECTION, KNN_TARGET
-from polars_ml.steps.knn.training import Training, ranked_classes, read_rows
-from polars_ml.steps.labels import as_labels, encode, restricted
 from polars_ml.steps.tables import (
     FEATURE_SCALING,
     REAL,
-    Tables,
     features_table,
     metrics_table,
     scaling_table,
     table,
 )
+from polars_ml.threads import kept_threads
+
+if TYPE_CHECKING:
+    from polars_ml.steps.knn.reading import Labelled
+    from polars_ml.steps.knn.training import HeldTables, Training
 
 _SCORES = {target.CLASSIFICATION: "loo_accuracy", target.REGRESSION: "loo_r2"}
 
@@ -74,48 +75,40 @@ class KNN(Transformer):
     def cannot_stream(self, features: Features) -> str | None:
         return "the model is its training rows"
 
-    def learn(self, data: Dataset) -> Tables:
+    def learn(self, data: Dataset) -> "HeldTables":
+        from polars_ml.steps.knn.training import HeldTables
+
         selects, ks = not isinstance(self.k, int), self._ks
-        training, moments, _ = self._read(data, data.frame(), leave_one_out=selects)
-        spread = moments.complete
-        tables, figures = dict(training.tables(self.target)), {"k": float(ks[0])}
+        labelled = self._read(data, leave_one_out=selects)
+        moments, k, figures = labelled.data.moments(), ks[0], {}
+        tables = {name: table(schema) for name, schema in self.TABLES.items()}
         if selects:
-            losses, _ = training.predictor.leave_one_out(ks, predict=False)
-            best, scores = int(losses.argmin()), training.scores(losses)
-            figures = {"k": ks[best], _SCORES[training.task]: scores[best]}
-            is_best = [k == ks[best] for k in ks]
+            k, scores, _ = labelled.in_place(ks[-1]).leave_one_out(ks, predict=False)
+            figures[_SCORES[labelled.task]] = scores[ks.index(k)]
+            is_best = [each == k for each in ks]
             tables["knn_selection"] = table(KNN_SELECTION, k=ks, score=scores, is_best=is_best)
+        training, spread = labelled.copied(k), moments.complete
         if self.standardize:
             tables["feature_scaling"] = scaling_table(data.features, spread.mean, spread.std())
-        tables["model_features"] = features_table(data.features, moments, spread)
-        tables["model_metrics"] = metrics_table(moments.n_rows, moments.n_seen, **figures)
-        return tables
+        shared = {
+            "model_metrics": metrics_table(moments.n_rows, moments.n_seen, k=k, **figures),
+            "model_features": features_table(data.features, moments, spread),
+        }
+        return HeldTables(shared | tables | training.target_tables(self.target), training)
 
-    def _read(
-        self, data: Dataset, frame: pl.DataFrame, *, leave_one_out: bool
-    ) -> tuple[Training, Moments, Mask | None]:
-        """The training rows, their moments, and which of the frame's rows they are."""
-        column, k = as_labels(frame[self.target]), self._ks[-1]
-        task, labelled = (
-            target.task_of(self.target, column, self.task),
-            column.is_not_null().to_numpy(),
-        )
-        data = restricted(data, frame, labelled, self.target)
+    def fit_to(self, data: Dataset) -> Fitted:
+        """The tables are kept as `learn` gives them, since one is built only if it is read."""
+        return Fitted(replace(self, columns=list(data.features.columns)), self.learn(data))
+
+    def _read(self, data: Dataset, *, leave_one_out: bool) -> "Labelled":
+        from polars_ml.steps.knn.reading import Labelled
+
+        labelled, k = Labelled.of(data, self.target, self.task, self.standardize), self._ks[-1]
         purpose = f"leave-one-out with k={k}" if leave_one_out else f"KNN with k={k}"
-        moments = data.require_rows(k + leave_one_out, purpose)
+        labelled.data.require_rows(k + leave_one_out, purpose)
         if not self.standardize:
-            data.warn_if_unscaled()
-        rows, kept = read_rows(frame, data.features, labelled)
-        column = column if kept is None else column.filter(pl.Series(kept))
-        to_z = reciprocal(moments.complete.std())
-        if task == target.REGRESSION:
-            targets, classes = target.quantities(self.target, column), None
-        else:
-            codes, distinct = encode(column)
-            order = ranked_classes(codes, rows, moments.complete.mean, to_z)
-            targets, classes = np.argsort(order).astype(np.float64)[codes], distinct.gather(order)
-        factor = to_z if self.standardize else np.ones(len(to_z))
-        return Training(rows, factor, targets, classes, column.dtype, k), moments, kept
+            labelled.data.warn_if_unscaled()
+        return labelled
 
     def outputs(self, features: Features, schema: Schema) -> Schema:
         """A target whose values must settle the task counts as classes until they have."""
@@ -141,33 +134,33 @@ class KNN(Transformer):
             schema[self.prefix + "knn_probability"] = REAL
         return schema
 
-    def _named(self, training: Training, columns: list[pl.Series]) -> list[pl.Series]:
-        names = self._schema(training.dtype, training.task)
+    def _named(self, training: "Training", results: Matrix) -> list[pl.Series]:
+        names, columns = self._schema(training.dtype, training.task), training.columns(results)
         return [column.alias(name) for name, column in zip(names, columns, strict=True)]
 
     def applier(self, fitted: Fitted) -> Applier:
-        training, features = Training.from_tables(fitted), fitted.features
+        from polars_ml.steps.knn.training import Training
 
-        def apply(frame: pl.DataFrame) -> list[pl.Series]:
-            results, kept = training.predict(frame, features, training.k)
-            return self._named(training, training.columns(results, kept))
-
-        return apply
+        training, features = Training.of(fitted), fitted.features
+        return lambda frame: self._named(training, training.predict(frame, features, training.k))
 
     def fit_apply(self, data: Dataset) -> list[pl.Series]:
         """Predict each training row from the others, and a row without a target from them all."""
-        frame = data.frame()
-        training, _, kept = self._read(data, frame, leave_one_out=True)
-        losses, results = training.predictor.leave_one_out(self._ks, predict=True)
-        if kept is None:
-            return self._named(training, training.columns(results, None))
-        rest, k = np.flatnonzero(~kept), self._ks[losses.argmin()]
-        more, complete = training.predict(frame[rest], data.features, k)
-        rest = rest if complete is None else rest[complete]
-        everyone = np.empty((len(results), len(frame)))
-        everyone[:, kept], everyone[:, rest] = results, more
-        kept[rest] = True
-        return self._named(training, training.columns(everyone[:, kept], kept))
+        labelled, ks = self._read(data, leave_one_out=True), self._ks
+        training = labelled.in_place(ks[-1])
+        k, _, results = training.leave_one_out(ks, predict=True)
+        if training.kept is not None:
+            rest = np.flatnonzero(~training.kept)
+            results[:, rest] = training.predict(labelled.frame[rest], data.features, k)
+        return self._named(training, results)
+
+    def fit_apply_to(self, data: Dataset, frame: pl.DataFrame) -> list[pl.Series]:
+        """The columns for another frame, with no copy of the training rows and no tables."""
+        selects, ks = not isinstance(self.k, int), self._ks
+        with kept_threads():
+            training = self._read(data, leave_one_out=selects).in_place(ks[-1])
+            k = training.leave_one_out(ks, predict=False)[0] if selects else ks[0]
+            return self._named(training, training.predict(frame, data.features, k))
 
     def headline(self, fitted: Fitted) -> str:
         n_classes, task = len(fitted.tables["knn_classes"]), fitted.tables["knn_target"]["task"][0]

@@ -1,9 +1,8 @@
 """What a target column means, and how its type and classes are kept as text."""
 
 import json
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
 import polars as pl
 
 from polars_ml.data.blocks import refuse_infinity
@@ -45,6 +44,10 @@ def task_of(name: str, target: pl.Series, asked: str | None) -> str:
 
 
 def _has_few_values(target: pl.Series) -> bool:
+    if target.dtype.is_integer():  # Their range often tells, at a tenth of the cost.
+        least, most = cast(int | None, target.min()), cast(int | None, target.max())
+        if (most or 0) - (least or 0) < MOST_WHOLE_CLASSES:
+            return True
     return all(
         part.n_unique() - part.has_nulls() <= MOST_WHOLE_CLASSES
         for part in (target.head(1000), target)
@@ -71,11 +74,9 @@ def quantities(name: str, target: pl.Series) -> Vector:
     return values
 
 
-def from_quantities(values: Vector, dtype: pl.DataType) -> pl.Series:
+def from_quantities(values: pl.Series, dtype: pl.DataType) -> pl.Series:
     """Means of `quantities`, in the prediction's type."""
-    return pl.Series(np.rint(values).astype(np.int64) if dtype.is_temporal() else values).cast(
-        dtype
-    )
+    return (values.round().cast(pl.Int64) if dtype.is_temporal() else values).cast(dtype)
 
 
 def classes_as_text(classes: pl.Series) -> tuple[pl.Series, pl.Series]:

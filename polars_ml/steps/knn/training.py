@@ -1,32 +1,35 @@
 """The training rows of a KNN: read from a frame, kept in tables, and used to predict."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from polars_ml.data.blocks import batch_rows, complete_rows, spread_out
 from polars_ml.data.features import Features
-from polars_ml.kernels.arrays import Indices, Mask, Matrix, Vector
+from polars_ml.kernels.arrays import Labels, Mask, Matrix, Vector
+from polars_ml.kernels.neighbours.predictor import Predictor
+from polars_ml.kernels.strided import Strided
 from polars_ml.steps.base import Fitted
+from polars_ml.steps.in_place import complete_in_place, read_in_place
 from polars_ml.steps.knn import target
 from polars_ml.steps.knn.tables import KNN_CLASSES, KNN_ROWS, KNN_TARGET
+from polars_ml.steps.labels import count_codes
 from polars_ml.steps.standardize import scaling_of
 from polars_ml.steps.tables import INDEX, REAL, Tables, table
-
-if TYPE_CHECKING:
-    from polars_ml.kernels.neighbours.predictor import Predictor
+from polars_ml.threads import kept_threads
 
 
 @dataclass(frozen=True)
 class Training:
-    """Complete rows with their targets."""
+    """n rows with their targets, perhaps in the memory of the frame that they came from."""
 
-    rows: Matrix  # (n, d), in the units given.
+    rows: Strided  # In the units given.
+    kept: Mask | None  # Those that are complete and have a target; None for all.
     factor: Vector
-    targets: Vector  # (n): quantities, or places among the classes.
+    targets: Vector | Labels  # (n): quantities, or places among the classes.
     classes: pl.Series | None  # In the order in which they win a vote that nothing else settles.
     dtype: pl.DataType  # Of the target column.
     k: int  # The largest that will be asked for.
@@ -37,49 +40,49 @@ class Training:
         return target.REGRESSION if self.classes is None else target.CLASSIFICATION
 
     @cached_property
-    def predictor(self) -> "Predictor":
+    def predictor(self) -> Predictor:
         """The search tree, built on first use."""
-        from polars_ml.kernels.neighbours.predictor import Predictor
-
         n_classes = 0 if self.classes is None else len(self.classes)
-        return Predictor(self.rows, self.factor, self.targets, n_classes, self.k)
+        return Predictor(self.rows, self.kept, self.factor, self.targets, n_classes, self.k)
 
-    def predict(
-        self, frame: pl.DataFrame, features: Features, k: int
-    ) -> tuple[Matrix, Mask | None]:
-        """The predictor's results for a frame's complete rows, and which rows those are."""
-        queries, kept = read_rows(frame, features)
-        return self.predictor.predict(queries, k), kept
+    def predict(self, frame: pl.DataFrame, features: Features, k: int) -> Matrix:
+        """The predictor's results for a frame's rows."""
+        queries = read_in_place(frame, features)
+        with kept_threads():
+            return self.predictor.predict(queries, complete_in_place(queries, features), k)
 
-    def columns(self, results: Matrix, kept: Mask | None) -> list[pl.Series]:
+    def columns(self, results: Matrix) -> list[pl.Series]:
         """The predictor's results as the prediction, and for classes its probability."""
+        columns = [pl.Series(values, nan_to_null=True) for values in results]
         if self.classes is None:
-            dtype = target.prediction_type(self.dtype, self.task)
-            columns = [target.from_quantities(results[0], dtype)]
-        else:
-            columns = [self.classes.gather(results[0].astype(np.int64)), pl.Series(results[1])]
-        return [spread_out(column, kept) for column in columns]
+            return [
+                target.from_quantities(columns[0], target.prediction_type(self.dtype, self.task))
+            ]
+        return [self.classes.gather(columns[0].cast(pl.get_index_type())), columns[1]]
 
-    def scores(self, losses: Vector) -> Vector:
-        """The predictor's losses as accuracy, or as R²."""
-        if self.classes is not None:
-            return 1 - losses / len(self.targets)
-        total = float(np.var(self.targets - self.targets[0])) * len(self.targets)
-        return 1 - losses / (total or np.nan)
+    def leave_one_out(self, ks: list[int], predict: bool) -> tuple[int, Vector, Matrix]:
+        """The best k, each k's accuracy or R², and on request the best one's results."""
+        targets = self.targets if self.kept is None else self.targets[self.kept]
+        total = len(targets) * (np.var(targets - targets[0]) if self.classes is None else 1.0)
+        del targets
+        with kept_threads():
+            losses, results = self.predictor.leave_one_out(ks, predict)
+        return ks[losses.argmin()], 1 - losses / (total or np.nan), results
 
-    def tables(self, name: str) -> Tables:
-        """The tables from which `from_tables` makes this again."""
-        features = pl.Series(self.rows.ravel()).reshape(self.rows.shape).arr.to_list()
+    def rows_table(self) -> pl.DataFrame:
+        """The `knn_rows` table, of rows that are one copy. It shares their memory if it can."""
+        rows = self.rows.blocks[0].T
+        features = pl.Series(rows.ravel()).cast(REAL).reshape(rows.shape).arr.to_list()
         index, value = (pl.Series(dtype=dtype).clear(len(features)) for dtype in (INDEX, REAL))
-        if self.classes is None:
-            value = pl.Series(self.targets.copy())
-        else:
-            index = pl.Series(self.targets.astype(np.int32))
-        rows = [features, index, value]
+        given = pl.Series(self.targets)
+        columns = [features, index, given] if self.classes is None else [features, given, value]
+        return pl.DataFrame(dict(zip(KNN_ROWS, columns, strict=True)))
+
+    def target_tables(self, name: str) -> dict[str, pl.DataFrame]:
+        """The tables that describe the target, which has this name."""
         dtype = target.type_as_text(self.dtype)
         tables = {
-            "knn_rows": pl.DataFrame(dict(zip(KNN_ROWS, rows, strict=True))),
-            "knn_target": table(KNN_TARGET, column_name=[name], task=[self.task], dtype=[dtype]),
+            "knn_target": table(KNN_TARGET, column_name=[name], task=[self.task], dtype=[dtype])
         }
         if self.classes is not None:
             label, stored = target.classes_as_text(self.classes)
@@ -88,55 +91,47 @@ class Training:
                 class_index=np.arange(len(label)),
                 label=label,
                 stored=stored,
-                n_rows=np.bincount(self.targets.astype(np.int64)),
+                n_rows=count_codes(self.targets, len(label)),
             )
         return tables
 
     @classmethod
-    def from_tables(cls, fitted: Fitted) -> Self:
+    def of(cls, fitted: Fitted) -> "Training":
         """The training rows of a fitted KNN."""
+        if isinstance(fitted.tables, HeldTables):
+            return fitted.tables.training
         rows, stored = fitted.tables["knn_rows"], fitted.tables["knn_classes"]["stored"]
         dtype = target.type_from_text(fitted.tables["knn_target"]["dtype"][0])
         return cls(
-            rows["features"].explode().to_numpy().reshape(rows.height, -1),
+            Strided([rows["features"].explode().to_numpy().reshape(rows.height, -1).T]),
+            None,
             scaling_of(fitted)[1],
-            fitted.vector("knn_rows", "class_index" if len(stored) else "value"),
+            rows["class_index" if len(stored) else "value"].to_numpy(),
             target.classes_from_text(stored, dtype) if len(stored) else None,
             dtype,
             int(fitted.metric("k") or 0),
         )
 
 
-def read_rows(
-    frame: pl.DataFrame, features: Features, usable: Mask | None = None
-) -> tuple[Matrix, Mask | None]:
-    """The complete rows among the usable ones, as (n, d), and which they are; None for all."""
-    rows, step = features.read_by_row(frame), batch_rows(len(features.names))
-    kept = np.ones(frame.height, dtype=bool) if usable is None else usable.copy()
-    for start in range(0, len(rows), step):
-        part = slice(start, start + step)
-        if (complete := complete_rows(rows[part].T, features.names)) is not None:
-            kept[part] &= complete
-    if kept.all():
-        return rows, None
-    sources = np.flatnonzero(kept)
-    for start in range(0, len(sources), step):  # In place, since a mask would copy all at once.
-        moved = sources[start : start + step]
-        rows[start : start + len(moved)] = rows[moved]
-    return rows[: len(sources)], kept
+class HeldTables(Mapping[str, pl.DataFrame]):
+    """A fresh fit's tables. `knn_rows` takes more room than its rows, so waits until it is read."""
 
+    def __init__(self, tables: Tables, training: Training) -> None:
+        self._tables, self.training = tables, training
 
-def ranked_classes(codes: Indices, rows: Matrix, centre: Vector, factor: Vector) -> Indices:
-    """The codes in use, the commonest first, in an order free of row order and spelling."""
-    counts = np.bincount(codes)
-    used, marks = np.flatnonzero(counts), np.zeros(len(counts))
-    if len(np.unique(counts[used])) < len(used):
-        # An arbitrary smooth function of a class's z-scores tells equally large classes apart.
-        mix, step = (
-            factor * np.log(np.arange(2, len(factor) + 2) + np.exp(1)),
-            batch_rows(len(factor)),
-        )
-        for start in range(0, len(rows), step):
-            part = slice(start, start + step)
-            marks += np.bincount(codes[part], np.sin((rows[part] - centre) @ mix + 1), len(counts))
-    return used[np.lexsort((np.round(marks[used] / counts[used], 9), -counts[used]))]
+    @cached_property
+    def _rows(self) -> pl.DataFrame:
+        return self.training.rows_table()
+
+    def __getitem__(self, name: str) -> pl.DataFrame:
+        return self._rows if name == "knn_rows" else self._tables[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tables)
+
+    def __len__(self) -> int:
+        return len(self._tables)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Travel as plain tables: the search tree holds addresses in this process."""
+        return dict, (dict(self),)

@@ -1,0 +1,47 @@
+"""A frame's features for kernels that need no Float64 copy of them."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from polars_ml.data.blocks import batch_rows, complete_rows
+from polars_ml.data.features import Features, as_floats
+from polars_ml.kernels.arrays import Mask
+from polars_ml.kernels.strided import Strided
+
+
+def read_in_place(frame: pl.DataFrame, features: Features) -> Strided:
+    """The features, with NaN for null. Floats in one chunk and without nulls are not copied."""
+    if not features.widths and pl.Float32 not in map(type, frame.dtypes):
+        return Strided.of(features.read(frame))
+    return Strided([_block(frame.get_column(name)) for name in features.numeric])
+
+
+def holds_singles(frame: pl.DataFrame, features: Features) -> bool:
+    """Whether all the features are Float32."""
+    return all(_element(frame.get_column(name).dtype) == pl.Float32 for name in features.numeric)
+
+
+def _element(dtype: pl.DataType) -> Any:
+    return dtype.inner if isinstance(dtype, pl.Array) else dtype
+
+
+def _block(series: pl.Series) -> NDArray[Any]:
+    dtype = series.dtype
+    if not isinstance(dtype, pl.Array):
+        return (series.to_numpy() if dtype == pl.Float32 else as_floats(series))[None]
+    if dtype.inner != pl.Float32:
+        series = series.cast(pl.Array(pl.Float64, dtype.size))
+    return series.to_numpy().reshape(len(series), dtype.size).T
+
+
+def complete_in_place(rows: Strided, features: Features) -> Mask | None:
+    """Which rows miss no value; None if all. Infinity is an error."""
+    kept, step = np.ones(rows.n, dtype=bool), batch_rows(len(features.names))
+    for start in range(0, rows.n, step):
+        part = slice(start, start + step)
+        if not all(np.isfinite(block[:, part]).all() for block in rows.blocks):
+            kept[part] = complete_rows(rows.take(part), features.names)
+    return None if kept.all() else kept

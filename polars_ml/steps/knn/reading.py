@@ -1,0 +1,113 @@
+"""From a dataset to a KNN's training rows."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from polars_ml.data.blocks import batch_rows, slices
+from polars_ml.data.dataset import Dataset
+from polars_ml.kernels.arrays import Indices, Labels, Mask
+from polars_ml.kernels.moments import Spread, reciprocal
+from polars_ml.kernels.neighbours.splits import copy_rows
+from polars_ml.kernels.strided import Strided
+from polars_ml.steps.in_place import complete_in_place, holds_singles, read_in_place
+from polars_ml.steps.knn import target
+from polars_ml.steps.knn.training import Training
+from polars_ml.steps.labels import as_labels, count_codes, encode, recode, restricted
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A frame that has been checked and measured, over the rows that have a target."""
+
+    frame: pl.DataFrame
+    data: Dataset
+    name: str
+    column: pl.Series  # The target, with null where it is missing.
+    task: str
+    standardize: bool
+
+    @classmethod
+    def of(cls, data: Dataset, name: str, task: str | None, standardize: bool) -> Self:
+        """The data, with the target of this name. `task` is the option as given."""
+        frame = data.frame()
+        column = as_labels(frame.get_column(name))
+        task = target.task_of(name, column, task)
+        usable = column.is_not_null().to_numpy() if column.has_nulls() else None
+        return cls(frame, restricted(data, frame, usable, name), name, column, task, standardize)
+
+    def in_place(self, k: int) -> Training:
+        """Training rows that share the frame's memory, so are only good for one call."""
+        rows = read_in_place(self.frame, self.data.features)
+        return self._training(rows, self._usable(rows, 0), *self._targets(), k)
+
+    def copied(self, k: int) -> Training:
+        """Training rows for a model: the frame may be a view of an array that changes later."""
+        (given_targets, distinct), features = self._targets(), self.data.features
+        n, at, start = self.data.moments().n_rows, 0, 0
+        dtype = np.float32 if holds_singles(self.frame, features) else np.float64
+        rows = np.empty((n, len(features.names)), dtype)
+        targets = np.empty(n) if distinct is None else given_targets[:n]
+        for batch in slices(self.frame, batch_rows(len(features.names))):
+            given = read_in_place(batch, features)
+            usable = self._usable(given, start)
+            places = np.arange(given.n) if usable is None else np.flatnonzero(usable)
+            copy_rows(given.layout, places, rows[at:])
+            targets[at : at + len(places)] = given_targets[start:][places]
+            at, start = at + len(places), start + given.n
+        return self._training(Strided([rows.T]), None, targets, distinct, k)
+
+    def _targets(self) -> tuple[NDArray[Any], pl.Series | None]:
+        """Each row's quantity; or its code, and the classes that those stand for."""
+        if self.task == target.REGRESSION:
+            return target.quantities(self.name, self.column), None
+        return encode(self.column, np.int32)
+
+    def _usable(self, rows: Strided, start: int) -> Mask | None:
+        """Which of these rows, the frame's from `start` on, can be trained on; None if all."""
+        moments = self.data.moments()
+        if moments.n_rows == moments.n_seen:
+            return None
+        usable = self.column.slice(start, rows.n).is_not_null().to_numpy()
+        complete = complete_in_place(rows, self.data.features)
+        return usable if complete is None else usable & complete
+
+    def _training(
+        self,
+        rows: Strided,
+        kept: Mask | None,
+        targets: NDArray[Any],
+        classes: pl.Series | None,
+        k: int,
+    ) -> Training:
+        spread = self.data.moments().complete
+        factor = reciprocal(spread.std()) if self.standardize else np.ones(len(spread.count))
+        if classes is not None:
+            if kept is not None:
+                targets[~kept] = -1
+            order = _ranked_classes(targets, len(classes), rows, spread)
+            places = np.zeros(len(classes), np.int32)
+            places[order] = np.arange(len(order))
+            recode(targets, places)
+            classes = classes[order]
+        return Training(rows, kept, factor, targets, classes, self.column.dtype, k)
+
+
+def _ranked_classes(codes: Labels, count: int, rows: Strided, spread: Spread) -> Indices:
+    """The codes in use, the commonest first, in an order free of row order and spelling.
+
+    Rows whose code is -1 take no part.
+    """
+    counts, step = count_codes(codes, count), batch_rows(len(spread.count))
+    used, marks = counts.nonzero()[0], np.zeros(count + 1)
+    if len(set(counts[used].tolist())) < len(used):
+        # An arbitrary smooth function of a class's z-scores tells equally large classes apart.
+        mix = reciprocal(spread.std()) * np.log(np.arange(2, len(spread.count) + 2) + np.exp(1))
+        for start in range(0, rows.n, step):
+            part = slice(start, start + step)
+            waves = np.sin(mix @ (rows.take(part) - spread.mean[:, None]) + 1)
+            marks += np.bincount(codes[part] + 1, waves, count + 1)
+    return used[np.lexsort(((marks[used + 1] / counts[used]).round(9), -counts[used]))]
