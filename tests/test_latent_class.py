@@ -323,7 +323,7 @@ def test_separation_is_reported_exactly_when_a_linear_program_finds_it(seed, occ
 
 
 def test_cutting_a_panel_into_spans_changes_nothing(panel, model, monkeypatch):
-    monkeypatch.setattr("polars_ml.kernels.logit.panel._SPAN_VALUES", 1500)
+    monkeypatch.setattr("polars_ml.kernels.logit.sets._SPAN_VALUES", 1500)
 
     other = fit(panel, n_init=3)
 

@@ -1,6 +1,6 @@
 """A frame's features for kernels that need no Float64 copy of them."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -9,14 +9,30 @@ from numpy.typing import NDArray
 from polars_ml.data.blocks import batch_rows, complete_rows
 from polars_ml.data.features import Features, as_floats
 from polars_ml.kernels.arrays import Mask
-from polars_ml.kernels.strided import Strided
+
+if TYPE_CHECKING:
+    from polars_ml.kernels.strided import Strided
+
+_NUMPY_WHOLES = (pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32)
 
 
-def read_in_place(frame: pl.DataFrame, features: Features) -> Strided:
+def columns_in_place(frame: pl.DataFrame, features: Features) -> list[NDArray[Any]]:
+    """The features, with NaN for null. Integers and Booleans without nulls keep their types."""
+    columns = []
+    for series in features.select(frame).get_columns():
+        is_whole = series.dtype in _NUMPY_WHOLES and not series.has_nulls()
+        columns += [series.to_numpy()] if is_whole else list(_block(series))
+    return columns
+
+
+def read_in_place(frame: pl.DataFrame, features: Features) -> "Strided":
     """The features, with NaN for null. Floats in one chunk and without nulls are not copied."""
+    from polars_ml.kernels.strided import Strided
+
+    frame = features.select(frame)
     if not features.widths and pl.Float32 not in map(type, frame.dtypes):
         return Strided.of(features.read(frame))
-    return Strided([_block(frame.get_column(name)) for name in features.numeric])
+    return Strided([_block(series) for series in frame.get_columns()])
 
 
 def holds_singles(frame: pl.DataFrame, features: Features) -> bool:
@@ -37,7 +53,7 @@ def _block(series: pl.Series) -> NDArray[Any]:
     return series.to_numpy().reshape(len(series), dtype.size).T
 
 
-def complete_in_place(rows: Strided, features: Features) -> Mask | None:
+def complete_in_place(rows: "Strided", features: Features) -> Mask | None:
     """Which rows miss no value; None if all. Infinity is an error."""
     kept, step = np.ones(rows.n, dtype=bool), batch_rows(len(features.names))
     for start in range(0, rows.n, step):

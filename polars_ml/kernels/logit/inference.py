@@ -6,7 +6,7 @@ import numpy as np
 
 from polars_ml.kernels.arrays import Mask, Matrix, Vector
 from polars_ml.kernels.logit.likelihood import Point, block_diagonal
-from polars_ml.kernels.logit.panel import Sets
+from polars_ml.kernels.logit.sets import Sets
 from polars_ml.threads import parallel_map
 
 _COLLINEAR = 1e-11
@@ -28,20 +28,22 @@ class Basis(NamedTuple):
 
 def whiten(sets: Sets) -> Basis:
     """A basis that frees the search of units, of correlations and of outliers."""
-    typical = np.array(list(parallel_map(lambda span: _typical(sets.gaps(span)), sets.spans)))
+    typical = np.array(
+        list(parallel_map(lambda span: _typical(sets.of_span(span).gaps()), sets.spans))
+    )
     scale, d = _typical(typical.T), len(sets.columns)
     if not scale.all():
         return Basis(scale, np.eye(d), np.zeros(d, dtype=bool))
 
     def products(span: tuple[int, int]) -> Matrix:
-        gaps = sets.gaps(span) / scale[:, None]
+        gaps = sets.of_span(span).gaps() / scale[:, None]
         gaps /= np.maximum(1.0, np.abs(gaps).max(axis=0) / 100)
         return gaps @ gaps.T
 
     cross = sum(parallel_map(products, sets.spans), np.zeros((d, d)))
     size = np.sqrt(cross.diagonal())
     values, vectors = np.linalg.eigh(cross / size / size[:, None])
-    turn = vectors / np.sqrt(np.maximum(values, _COLLINEAR) / len(sets.others)) / size[:, None]
+    turn = vectors / np.sqrt(np.maximum(values, _COLLINEAR) / sets.n_others) / size[:, None]
     return Basis(scale, turn, _involved(vectors[:, values < _COLLINEAR]))
 
 
@@ -80,7 +82,7 @@ def standard_errors(point: Point, basis: Basis) -> Errors:
     roots[is_open] = np.nan
     logits = roots[:, -1]
     runaway = np.zeros((n_classes, width - 1), dtype=bool)
-    for c in np.flatnonzero(shares * len(point.log_posterior) > 0.01):
+    for c in np.flatnonzero(point.complete[:, -1, -1] > 0.01):  # Classes with any persons.
         bends, axes = np.linalg.eigh(point.complete[c, :-1, :-1])
         runaway[c] = _involved(basis.turn @ axes[:, bends < _FLAT])
     return Errors(

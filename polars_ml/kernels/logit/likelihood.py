@@ -4,6 +4,7 @@ Parameters are a (classes, d + 1) array: each class's coefficients, then the log
 Several sets of them are evaluated as a stack, or a small panel would keep threads on the GIL.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,6 @@ class Point(NamedTuple):
     """
 
     parameters: Matrix
-    log_posterior: Matrix  # (persons, classes)
     loglik: Vector
     gradient: Matrix
     # (classes, d + 1, d + 1): the information if classes were known. The logits get n * share on
@@ -44,7 +44,6 @@ class Point(NamedTuple):
         places = np.arange(self.parameters.size).reshape(self.parameters.shape)[order].ravel()
         return Point(
             self.parameters[order],
-            self.log_posterior[:, order],
             self.loglik,
             self.gradient[order],
             self.complete[order],
@@ -68,34 +67,45 @@ def _log_shares(parameters: Matrix) -> Matrix:
 def evaluate(panel: Panel, parameters: Matrix, tilt: Matrix | None = None) -> Point:
     """The points at a stack of parameters. tilt (points, persons, classes) adds to log priors."""
     log_shares = _log_shares(parameters)
-    logs = log_shares[:, None].repeat(panel.n_persons, axis=1)
-    if tilt is not None:
-        logs += tilt
-
-    def part(task: tuple[Tiles, tuple[int, int]]) -> list[Matrix]:
-        stop_if_cancelled()
-        return _of_span(task[0], parameters, logs[:, slice(*task[1])])
-
-    run = parallel_map if len(panel.tiles) > 1 else map
-    parts = run(part, zip(panel.tiles, panel.sets.spans, strict=True))
+    parts = (sums for _, sums in _by_span(panel, parameters, log_shares, tilt))
     sums = next(parts)
     for more in parts:
         sums = [a + b for a, b in zip(sums, more, strict=True)]
-    point = Point(parameters.copy(), logs, *sums)
-    point.complete[..., -1, -1] = expected = panel.n_persons * np.exp(log_shares)
+    point = Point(parameters.copy(), *sums)
+    point.complete[..., -1, -1] = expected = panel.sets.n_persons * np.exp(log_shares)
     point.gradient[..., -1] -= expected
     return point
 
 
+def log_posteriors(panel: Panel, point: Point) -> Iterator[Matrix]:
+    """Yield each span's (persons, classes). No point keeps them: they grow with the data."""
+    parameters = point.parameters[None]
+    return (logs[0] for logs, _ in _by_span(panel, parameters, _log_shares(parameters), None))
+
+
+def _by_span(
+    panel: Panel, parameters: Matrix, log_shares: Matrix, tilt: Matrix | None
+) -> Iterator[tuple[Matrix, list[Matrix]]]:
+    def part(tiles: Tiles, span: tuple[int, int]) -> tuple[Matrix, list[Matrix]]:
+        stop_if_cancelled()
+        logs = log_shares[:, None].repeat(span[1] - span[0], axis=1)
+        if tilt is not None:
+            logs += tilt[:, slice(*span)]
+        return logs, _of_span(tiles, parameters, logs)
+
+    run = parallel_map if len(panel.tiles) > 1 else map
+    return run(lambda task: part(*task), zip(panel.tiles, panel.sets.spans, strict=True))
+
+
 def _of_span(tiles: Tiles, parameters: Matrix, logs: Matrix) -> list[Matrix]:
-    """These persons' part of the last four fields of a `Point`. It fills in their logs too."""
-    (count, n_classes, width), own = parameters.shape, np.ascontiguousarray(logs)
+    """These persons' part of a `Point`'s sums. Their logs turn from priors into posteriors."""
+    count, n_classes, width = parameters.shape
     posterior, scores, loglik = np.ones(logs.shape), np.zeros((*logs.shape, width)), np.empty(count)
     complete = np.zeros((*parameters.shape, width))
     chances = np.empty((n_classes, len(tiles.gaps), DOUBLES))
-    room = np.empty((tiles.starts[1] + 2, width, DOUBLES))
-    add_sums(tiles, parameters, own, posterior, scores, complete, loglik, chances, room)
-    logs[:], scores[..., -1] = own, 1.0
+    room = np.empty((tiles.starts[1] + 2, width - 1, DOUBLES))
+    add_sums(tiles, parameters, logs, posterior, scores, complete, loglik, chances, room)
+    scores[..., -1] = 1.0
     # The information lost is the posterior covariance of the scores (Louis 1982).
     weighted = scores * posterior[..., None]
     within = weighted.transpose(0, 2, 3, 1) @ scores.transpose(0, 2, 1, 3)

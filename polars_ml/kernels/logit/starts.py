@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from polars_ml.kernels.arrays import Indices, Matrix
 from polars_ml.kernels.logit.climb import explore, finish
-from polars_ml.kernels.logit.likelihood import Point
+from polars_ml.kernels.logit.likelihood import Point, log_posteriors
 from polars_ml.kernels.logit.panel import Panel
 from polars_ml.progress import Progress
 from polars_ml.threads import parallel_map
@@ -33,10 +33,10 @@ def best_mixture(
     persons, and the best few solutions are finished on all.
     """
     rng = np.random.default_rng([seed, n_classes])
-    size = max(_SAMPLE_PERSONS, panel.n_persons * _SAMPLE_ROWS // len(panel.sets.others))
+    size = max(_SAMPLE_PERSONS, panel.sets.n_persons * _SAMPLE_ROWS // panel.sets.n_others)
     sample = panel
-    if 2 * size < panel.n_persons:
-        kept = np.sort(rng.choice(panel.n_persons, size, replace=False))
+    if 2 * size < panel.sets.n_persons:
+        kept = np.sort(rng.choice(panel.sets.n_persons, size, replace=False))
         sample = Panel.of(panel.sets.of_persons(kept), panel.turn)
 
     def run(tasks: list[_Task]) -> list[Point]:
@@ -64,7 +64,7 @@ def _tasks(
     climb: Callable[[Panel, Any], list[Point]], panel: Panel, items: NDArray[Any], n_classes: int
 ) -> list[_Task]:
     """The climbs from these items, several to a task if each is little work."""
-    work = len(panel.sets.others) * panel.turn.size * n_classes
+    work = panel.sets.n_others * panel.turn.size * n_classes
     size = int(np.clip(_STACK_WORK // work, 1, 10))
     count = -(-len(items) // size)
     parts = np.array_split(items, count) if count else []
@@ -111,7 +111,7 @@ def _doubts(panel: Panel, point: Point) -> Indices:
     A person pulls their class toward them, which then holds them there, so some maxima differ
     by a single person. What the pull gains grows with the square of their occasions.
     """
-    logs, occasions = point.log_posterior, np.diff(panel.sets.persons)
+    logs, occasions = np.concatenate([*log_posteriors(panel, point)]), np.diff(panel.sets.persons)
     second = np.argsort(logs, axis=1)[:, -2]
     nearness = logs[np.arange(len(logs)), second] / occasions**2
     persons = np.argsort(-nearness, kind="stable")[:_DOUBTFUL]
@@ -120,7 +120,8 @@ def _doubts(panel: Panel, point: Point) -> Indices:
 
 def _moved(point: Point, panel: Panel, moves: Indices) -> list[Point]:
     """The maxima reached by holding a person in another class for a while."""
-    tilt, each = np.zeros((len(moves), *point.log_posterior.shape)), np.arange(len(moves))
+    tilt = np.zeros((len(moves), panel.sets.n_persons, len(point.parameters)))
+    each = np.arange(len(moves))
     tilt[each, moves[:, 0]] = -1e4
     tilt[each, moves[:, 0], moves[:, 1]] = 0.0
     held = explore(panel, point.parameters[None].repeat(len(moves), axis=0), 0.3, tilt, steps=3)

@@ -7,6 +7,7 @@ from polars_ml.kernels.jit import kernel
 from polars_ml.kernels.logit.panel import Tiles
 from polars_ml.kernels.simd import DOUBLES, exp, fma, larger, load, repeat, splat, store, total
 
+_ABSENT = -1e290  # A utility that rules out an empty slot.
 _NEGLIGIBLE = 1e-15  # A posterior below this adds nothing to the derivatives.
 
 
@@ -28,7 +29,7 @@ def add_sums(
     go to posterior (ones at first). chances (classes, slots, DOUBLES) and room are scratch.
     """
     for i in range(len(parameters)):
-        loglik[i] = _expect(tiles, parameters[i], logs[i], posterior[i], chances, room[0])
+        loglik[i] = _expect(tiles, parameters[i], logs[i], posterior[i], chances, room)
         _differentiate(tiles, chances, posterior[i], room, scores[i], complete[i])
 
 
@@ -41,16 +42,17 @@ def _expect(
     Until the end, posterior multiplies up each person's denominators, so that
     one logarithm serves many occasions.
     """
-    (n_classes, width), slots = parameters.shape, len(tiles.gaps)
+    (n_classes, width), (slots, d, _) = parameters.shape, tiles.gaps.shape
     zero, lowest = splat(0.0), splat(-300.0)  # Any lower, and products would turn subnormal.
     for t in range(len(tiles.starts) - 1):
         first, last, owners = tiles.starts[t], tiles.starts[t + 1], tiles.owners[t * DOUBLES :]
         for c in range(n_classes):
             top = zero
             for s in range(first, last):
-                utility = load(tiles.gaps, (s * width + width - 1) * DOUBLES)
-                for f in range(width - 1):
-                    gap = load(tiles.gaps, (s * width + f) * DOUBLES)
+                beyond = splat(s - first + 1.0) - load(tiles.sizes, t * DOUBLES)
+                utility = larger(beyond, zero) * splat(_ABSENT)
+                for f in range(d):
+                    gap = load(tiles.gaps, (s * d + f) * DOUBLES)
                     utility = fma(gap, repeat(parameters, c * width + f), utility)
                 store(chances, (c * slots + s) * DOUBLES, utility)
                 top = larger(utility, top)
@@ -63,11 +65,11 @@ def _expect(
             for at in range((c * slots + first) * DOUBLES, (c * slots + last) * DOUBLES, DOUBLES):
                 store(chances, at, load(chances, at) * share)
             store(room, 0, top)
-            store(room, DOUBLES, denominator)
+            store(room, d * DOUBLES, denominator)
             for lane in range(min(DOUBLES, len(owners))):
                 p = np.uint64(owners[lane])
-                logs[p, c] -= room[0, lane]
-                posterior[p, c] *= room[1, lane]
+                logs[p, c] -= room[0, 0, lane]
+                posterior[p, c] *= room[1, 0, lane]
                 if posterior[p, c] > 1e250:
                     logs[p, c] -= np.log(posterior[p, c])
                     posterior[p, c] = 1.0
@@ -94,27 +96,23 @@ def _differentiate(
 ) -> None:
     """Add to scores (persons, classes, d + 1), and to each class's weighted information.
 
-    room is (the most slots + 2, d + 1, DOUBLES): posteriors, mean gaps, then weighted gaps.
+    room is (the most slots + 2, d, DOUBLES): posteriors, mean gaps, then weighted gaps.
     """
-    n_classes, width, _ = complete.shape
-    slots, means, rest = len(tiles.gaps), width * DOUBLES, 2 * width * DOUBLES
+    n_classes, (slots, d, _) = len(complete), tiles.gaps.shape
+    means, rest = d * DOUBLES, 2 * d * DOUBLES
     for t in range(len(tiles.starts) - 1):
         first, last, owners = tiles.starts[t], tiles.starts[t + 1], tiles.owners[t * DOUBLES :]
-        base, size, used = (
-            first * width * DOUBLES,
-            (last - first) * width,
-            min(DOUBLES, len(owners)),
-        )
+        base, size, used = first * d * DOUBLES, (last - first) * d, min(DOUBLES, len(owners))
         for c in range(n_classes):
             for lane in range(DOUBLES):
                 room[0, 0, lane] = posterior[np.uint64(owners[lane]), c] if lane < used else 0.0
             weight = load(room, 0)
             if total(weight) == 0.0:
                 continue
-            for f in range(width - 1):
+            for f in range(d):
                 mean = splat(0.0)
                 for s in range(last - first):
-                    at, chance = (s * width + f) * DOUBLES, (c * slots + first + s) * DOUBLES
+                    at, chance = (s * d + f) * DOUBLES, (c * slots + first + s) * DOUBLES
                     part = load(chances, chance) * load(tiles.gaps, base + at)
                     store(room, rest + at, part * weight)
                     mean = mean + part
@@ -122,11 +120,11 @@ def _differentiate(
                 pull = splat(0.0) - mean * weight
                 for g in range(f + 1):
                     product = pull * load(room, means + g * DOUBLES)
-                    for at in range(0, size * DOUBLES, width * DOUBLES):
+                    for at in range(0, size * DOUBLES, d * DOUBLES):
                         gap = load(tiles.gaps, base + at + g * DOUBLES)
                         product = fma(load(room, rest + at + f * DOUBLES), gap, product)
                     complete[c, f, g] = complete[c, g, f] = complete[c, f, g] + total(product)
             for lane in range(used):
                 p = np.uint64(owners[lane])
-                for f in range(width - 1):
+                for f in range(d):
                     scores[p, c, f] -= room[1, f, lane]

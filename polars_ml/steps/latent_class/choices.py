@@ -1,17 +1,22 @@
-"""Long-format choice data, checked and put in order by person and occasion."""
+"""Long-format choice data, checked and put in order by person and occasion.
 
-from dataclasses import dataclass
-from typing import NamedTuple
+Arrays as long as the frame are kept narrow and few: together they must stay below one copy of it.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from polars_ml.data.blocks import refuse_infinity
-from polars_ml.data.features import Features, as_floats, is_number
+from polars_ml.data.features import Features, is_number
 from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError
-from polars_ml.kernels.arrays import ColumnViews, Indices, Mask, Matrix, Vector
-from polars_ml.steps.labels import encode
+from polars_ml.kernels.arrays import Indices, Mask
+from polars_ml.kernels.logit.sets import Sets
+from polars_ml.steps.in_place import columns_in_place
+from polars_ml.steps.labels import Codes, as_labels, encode
 
 
 class Roles(NamedTuple):
@@ -22,81 +27,46 @@ class Roles(NamedTuple):
     person: str | None
 
 
-@dataclass(frozen=True)
-class Choices:
-    """The occasions that miss no value."""
-
-    columns: ColumnViews  # The features of all the frame's rows.
-    rows: Indices  # The rows in use, in order.
-    occasions: Indices  # Where each occasion starts in `rows`, and where the last one ends.
-    persons: Indices  # The same for each person's occasions.
-    chosen: Indices  # Each occasion's choice, as a place in `rows`, or -1 if it has none.
-
-    @property
-    def sizes(self) -> Indices:
-        """The number of alternatives on each occasion."""
-        return np.diff(self.occasions)
-
-    def log_probabilities(self, coefficients: Matrix) -> Matrix:
-        """The log of each row's probability (classes, rows) under coefficients (classes, d)."""
-        starts, sizes = self.occasions[:-1], self.sizes
-        first, logs = self.rows[starts].repeat(sizes), np.zeros((len(coefficients), len(self.rows)))
-        for column, by_class in zip(self.columns, coefficients.T, strict=True):
-            gaps = column[self.rows] - column[first]  # Or a large offset would cost digits.
-            for utilities, coefficient in zip(logs, by_class, strict=True):
-                utilities += coefficient * gaps
-        for utilities in logs:
-            utilities -= np.maximum.reduceat(utilities, starts).repeat(sizes)
-            utilities -= np.log(np.add.reduceat(np.exp(utilities), starts)).repeat(sizes)
-        return logs
-
-
-def read_choices(frame: pl.DataFrame, features: Features, roles: Roles, *, fit: bool) -> Choices:
-    """Check and order a frame. Outside a fit, an occasion need not have a choice."""
-    columns, marks = features.read(frame), _marks(frame, roles.chosen)
-    person, occasion = _ids(frame, roles)
-    has_ids = (person >= 0) & (occasion >= 0)
-    rows = np.flatnonzero(has_ids)
-    keys = (person * (occasion.max(initial=0) + 1) + occasion)[rows]
-    order = np.argsort(keys, kind="stable")
-    rows, starts = rows[order], _starts(keys[order])
-    sizes = np.diff(starts)
-    number = np.arange(len(sizes)).repeat(sizes)
+def read_choices(frame: pl.DataFrame, features: Features, roles: Roles, *, fit: bool) -> Sets:
+    """The occasions that miss no value. Outside a fit, an occasion need not have a choice."""
+    is_chosen, is_unknown = _marks(frame, roles.chosen)
+    rows, starts, owners, lacks_id, lost = _by_occasion(frame, roles)
+    columns, firsts, sizes = columns_in_place(frame, features), starts[:-1], np.diff(starts)
 
     def count(flags: Mask) -> Indices:
-        return np.bincount(number[flags[rows]], minlength=len(sizes))
+        return np.add.reduceat(flags[rows], firsts, dtype=rows.dtype) if flags.any() else 0 * sizes
 
-    incomplete = _incomplete(columns, features.names)
-    if not has_ids.all() and _is_unique_to_person(occasion[rows[starts[:-1]]]):
-        incomplete |= np.isin(occasion, occasion[~has_ids])
-    n_chosen, n_unknown = count(marks == 1), count(np.isnan(marks))
-    usable = (count(incomplete) == 0) & ((n_unknown == 0) | ((n_unknown == sizes) & (not fit)))
-    _refuse(frame, roles, rows[starts[:-1][n_chosen > 1]], "more than one chosen row")
+    n_chosen, n_unknown = count(is_chosen), count(is_unknown)
+    usable = ~lost & (count(_incomplete(columns, features.names)) == 0)
+    usable &= (n_unknown == 0) | ((n_unknown == sizes) & (not fit))
+    _refuse(frame, roles, rows[firsts[n_chosen > 1]], "more than one chosen row")
     if fit:
         # A chosen row that lacks an id accounts for one occasion that seems to have none.
         unchosen = usable & (n_chosen == 0)
-        if unchosen.sum() > (marks[~has_ids] != 0).sum():
-            _refuse(frame, roles, rows[starts[:-1][unchosen]], "no chosen row")
+        if unchosen.sum() > (lacks_id & (is_chosen | is_unknown)).sum():
+            _refuse(frame, roles, rows[firsts[unchosen]], "no chosen row")
         usable &= ~unchosen
-    rows, number = rows[usable[number]], np.arange(usable.sum()).repeat(sizes[usable])
-    starts, chosen = _starts(number), np.full(usable.sum(), -1)
-    places = np.flatnonzero(marks[rows] == 1)
-    chosen[number[places]] = places
-    return Choices(columns, rows, starts, _starts(person[rows[starts[:-1]]]), chosen)
+    chosen = np.full(len(sizes), -1, dtype=rows.dtype)
+    chosen[n_chosen == 1] = np.flatnonzero(is_chosen[rows]) - firsts[n_chosen == 1]
+    if not usable.all():
+        rows, chosen, owners = rows[usable.repeat(sizes)], chosen[usable], owners[usable]
+        starts = np.append(0, sizes[usable].cumsum()).astype(rows.dtype)
+    return Sets(columns, rows, starts, _starts([owners]), chosen)
 
 
-def _marks(frame: pl.DataFrame, name: str) -> Vector:
-    """1 for a chosen row, 0 for another, and NaN where that is not known."""
+def _marks(frame: pl.DataFrame, name: str) -> tuple[Mask, Mask]:
+    """Which rows were chosen, and for which that is not known."""
     if name not in frame or frame[name].dtype == pl.Null:
-        return np.full(len(frame), np.nan)
-    column = frame[name]
+        return np.zeros(len(frame), dtype=bool), np.ones(len(frame), dtype=bool)
+    column = as_labels(frame[name])
     refuse_numbers_as_text(frame, [name])
     if is_number(column.dtype):
-        marks = as_floats(column)
-        odd = (marks != 0) & (marks != 1) & ~np.isnan(marks)
-        if not odd.any():
-            return marks
-        found = f"holds {column[int(odd.argmax())]!r}"
+        marks, odd = column, column.clear()
+        if column.dtype != pl.Boolean:
+            marks, odd = column == 1, column.filter((column != 0) & (column != 1))
+        if odd.is_empty():
+            return marks.fill_null(False).to_numpy(), marks.is_null().to_numpy()
+        found = f"holds {odd[0]!r}"
     else:
         found = f"is {column.dtype}"
     raise InputError(
@@ -105,25 +75,47 @@ def _marks(frame: pl.DataFrame, name: str) -> Vector:
     )
 
 
-def _ids(frame: pl.DataFrame, roles: Roles) -> tuple[Indices, Indices]:
-    """Codes for person and occasion. Without persons, each occasion is a person's only one."""
-    occasion, _ = encode(frame[roles.occasion])
-    if roles.person is None or roles.person not in frame:
-        return occasion, occasion
-    return encode(frame[roles.person])[0], occasion
+def _by_occasion(frame: pl.DataFrame, roles: Roles) -> tuple[Indices, Indices, Codes, Mask, Mask]:
+    """Sort the rows that have both ids.
+
+    Returns them, where each occasion starts among them, each occasion's person, which of the
+    frame's rows lack an id, and which occasions have lost a row that way.
+    """
+    width = np.int32 if len(frame) < 2**31 else np.int64
+    person = occasion = encode(frame[roles.occasion], width)[0]
+    if roles.person is not None and roles.person in frame:  # Else each occasion is a person.
+        person = encode(frame[roles.person], width)[0]
+    lacks_id = (person < 0) | (occasion < 0)
+    strays = occasion[lacks_id]
+    rows = np.arange(len(frame), dtype=width)
+    if len(strays):
+        rows, person, occasion = (x[~lacks_id] for x in (rows, person, occasion))
+    before, after = slice(None, -1), slice(1, None)
+    falls = (person[after] == person[before]) & (occasion[after] < occasion[before])
+    if falls.any() or (person[after] < person[before]).any():
+        order = (person * np.int64(occasion.max() + 1) + occasion).argsort(kind="stable")
+        rows = rows[order]
+        person = person[order]
+        occasion = occasion[order]
+        del order
+    starts = _starts([person, occasion])
+    numbers, lost = occasion[starts[:-1]], np.zeros(len(starts) - 1, dtype=bool)
+    # Only if occasions are numbered through the whole frame does a stray row tell its own.
+    if len(strays) and len(np.unique(numbers)) == len(numbers):
+        lost = np.isin(numbers, strays)
+    return rows, starts, person[starts[:-1]], lacks_id, lost
 
 
-def _is_unique_to_person(occasions: Indices) -> bool:
-    """Whether occasions are numbered through the whole frame, not afresh for each person."""
-    return len(np.unique(occasions)) == len(occasions)
+def _starts(keys: list[Codes]) -> Indices:
+    """Where each run of rows with equal keys starts, and where the last one ends."""
+    is_first = np.zeros(len(keys[0]) + 1, dtype=bool)
+    is_first[[0, -1]] = True
+    for key in keys:
+        is_first[1:-1] |= key[1:] != key[:-1]
+    return np.flatnonzero(is_first).astype(keys[0].dtype)
 
 
-def _starts(keys: Indices) -> Indices:
-    """Where each run of equal keys starts, and where the last one ends."""
-    return np.flatnonzero(np.diff(keys, prepend=-1, append=-2)) if len(keys) else np.zeros(1, int)
-
-
-def _incomplete(columns: ColumnViews, names: list[str]) -> Mask:
+def _incomplete(columns: list[NDArray[Any]], names: list[str]) -> Mask:
     finite = np.ones(len(columns[0]), dtype=bool)
     for column in columns:
         finite &= np.isfinite(column)

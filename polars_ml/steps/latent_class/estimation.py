@@ -8,12 +8,13 @@ import numpy as np
 
 from polars_ml.errors import InputError, LimitError, TooFewRowsError, quoted
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.logit.sets import Sets
 from polars_ml.progress import Progress
-from polars_ml.steps.latent_class.choices import Choices
 
 if TYPE_CHECKING:
     from polars_ml.kernels.logit.inference import Basis, Errors
     from polars_ml.kernels.logit.likelihood import Point
+    from polars_ml.kernels.logit.panel import Panel
 
 MAX_PARAMETERS = 1_000
 
@@ -67,24 +68,21 @@ class Solution:
 
 
 def solve(
-    choices: Choices, names: list[str], counts: list[int], n_init: int, seed: int
+    sets: Sets, names: list[str], counts: list[int], n_init: int, seed: int
 ) -> list[Solution]:
     """The best solution found for each count of classes."""
     from polars_ml.kernels.logit.climb import finish
     from polars_ml.kernels.logit.inference import whiten
-    from polars_ml.kernels.logit.panel import Panel, Sets
+    from polars_ml.kernels.logit.panel import Panel
     from polars_ml.kernels.logit.starts import best_mixture
 
-    _refuse_too_many(counts[-1], len(names), len(choices.persons) - 1)
-    starts = choices.occasions - np.arange(len(choices.occasions))
-    chosen, others = choices.rows[choices.chosen], np.delete(choices.rows, choices.chosen)
-    sets = Sets(choices.columns, chosen, others, starts, choices.persons)
+    _refuse_too_many(counts[-1], len(names), sets.n_persons)
     basis = whiten(sets)
     _refuse_unidentified(basis, names)
     panel = Panel.of(sets, basis.turn / basis.scale[:, None])
     with Progress("LatentClass") as progress:
         pooled, finished = finish(panel, np.zeros((1, len(names) + 1)), 1.0, progress)
-        plain = _solution(pooled, finished, basis)
+        plain = _solution(panel, basis, pooled, finished)
         if plain.errors.runaway.any():
             raise InputError(
                 f"separation: {quoted(compress(names, plain.errors.runaway[0]))} can predict some "
@@ -93,20 +91,25 @@ def solve(
                 "that is never or always chosen.",
             )
         return [
-            _solution(*best_mixture(panel, pooled.parameters, n, n_init, seed, progress), basis)
+            _solution(
+                panel, basis, *best_mixture(panel, pooled.parameters, n, n_init, seed, progress)
+            )
             if n > 1
             else plain
             for n in counts
         ]
 
 
-def _solution(point: "Point", finished: bool, basis: "Basis") -> Solution:
+def _solution(panel: "Panel", basis: "Basis", point: "Point", finished: bool) -> Solution:
     from polars_ml.kernels.logit.inference import standard_errors
+    from polars_ml.kernels.logit.likelihood import log_posteriors
 
     coefficients = basis.coefficients(point.parameters)
     order = np.lexsort((coefficients[:, 0], -point.shares.round(8)))
     point = point.reordered(order)
-    members = np.bincount(point.log_posterior.argmax(axis=1), minlength=len(order))
+    members = np.zeros(len(order), dtype=np.int64)
+    for logs in log_posteriors(panel, point):
+        members += np.bincount(logs.argmax(axis=1), minlength=len(order))
     errors = standard_errors(point, basis)
     loglik = float(point.loglik)
     return Solution(loglik, point.shares, coefficients[order], errors, members, finished)

@@ -13,10 +13,12 @@ from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema, present
 from polars_ml.errors import TooFewRowsError, warn
 from polars_ml.kernels.arrays import Matrix, Vector
+from polars_ml.kernels.logit.sets import Sets
+from polars_ml.progress import track
 from polars_ml.steps.base import Applier, Fitted, Transformer
 from polars_ml.steps.labels import restricted
 from polars_ml.steps.latent_class import tables
-from polars_ml.steps.latent_class.choices import Choices, Roles, read_choices
+from polars_ml.steps.latent_class.choices import Roles, read_choices
 from polars_ml.steps.latent_class.estimation import solve
 from polars_ml.steps.tables import (
     CLUSTER_SUMMARY,
@@ -26,6 +28,7 @@ from polars_ml.steps.tables import (
     features_table,
     metrics_table,
 )
+from polars_ml.threads import parallel_map
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,8 +82,10 @@ class LatentClass(Transformer):
                 "every occasion misses a value, and a missing value drops its whole occasion",
                 "fill the gaps, or drop the rows of alternatives that were not on offer.",
             )
-        used = np.zeros(len(frame), dtype=bool)
-        used[choices.rows] = True
+        used = None
+        if len(choices.rows) < len(frame):
+            used = np.zeros(len(frame), dtype=bool)
+            used[choices.rows] = True
         moments = restricted(data, frame, used, self.chosen).moments()
         counts = whole_numbers("n_classes", self.n_classes)
         solutions = solve(choices, names, counts, self.n_init, self.seed)
@@ -94,8 +99,8 @@ class LatentClass(Transformer):
         metrics = metrics_table(
             len(choices.rows),
             len(frame),
-            n_persons=len(choices.persons) - 1,
-            n_occasions=len(choices.sizes),
+            n_persons=choices.n_persons,
+            n_occasions=len(choices.chosen),
             n_classes=len(best.shares),
             n_params=best.n_params,
             loglik=best.loglik,
@@ -126,11 +131,15 @@ class LatentClass(Transformer):
 
         def apply(frame: pl.DataFrame) -> list[pl.Series]:
             choices = read_choices(frame, fitted.features, self._roles, fit=False)
-            out = np.full((3, len(frame)), np.nan)
-            if len(choices.rows):
-                results = _predict(choices, shares, coefficients, self.personal)
+            out = [np.full(len(frame), np.nan) for _ in fitted.outputs]
+
+            def fill(span: tuple[int, int]) -> None:
+                part = choices.of_span(span)
+                results = _predict(part, shares, coefficients, self.personal)
                 for column, values in zip(out, results, strict=True):
-                    column[choices.rows] = values
+                    column[part.rows] = values
+
+            list(track(parallel_map(fill, choices.spans), "LatentClass", len(choices.spans)))
             return [
                 pl.Series(name, values, nan_to_null=True).cast(dtype)
                 for (name, dtype), values in zip(fitted.outputs.items(), out, strict=True)
@@ -150,11 +159,12 @@ class LatentClass(Transformer):
 
 
 def _predict(
-    choices: Choices, shares: Vector, coefficients: Matrix, personal: bool
+    choices: Sets, shares: Vector, coefficients: Matrix, personal: bool
 ) -> tuple[Vector, Vector, Vector]:
     """Each row's class and its posterior, NaN without a choice to go by, and its probability."""
     logs, observed = choices.log_probabilities(coefficients), choices.chosen >= 0
-    evidence, starts = np.where(observed, logs[:, choices.chosen], 0.0), choices.persons[:-1]
+    evidence = np.where(observed, logs[:, choices.occasions[:-1] + choices.chosen], 0.0)
+    starts = choices.persons[:-1]
     joint = np.add.reduceat(evidence, starts, axis=1) + np.log(np.fmax(shares, 1e-300))[:, None]
     posterior, weights = _normalized(joint), shares[:, None]
     if personal:
