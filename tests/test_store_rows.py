@@ -342,6 +342,24 @@ def test_a_fault_in_the_last_batch_undoes_all(store, connection, in_transaction,
     refused(lambda: store.score("segments", rows))
 
 
+@pytest.mark.usefixtures("small_batches")
+@pytest.mark.parametrize("codes_fit", [True, False])
+@pytest.mark.parametrize("kind", [pl.Int64, pl.Float64, pl.String, pl.Categorical])
+@pytest.mark.parametrize("key", [["customer_id"], ["shop", "customer_id"]])
+def test_shuffled_keys_are_checked_across_batches(store, monkeypatch, codes_fit, kind, key):
+    if not codes_fit:
+        monkeypatch.setattr("polars_ml.store.repeats._MOST_CODES", 40)
+    ids = pl.col("customer_id").cast(pl.String).cast(kind)
+    rows = customers(95).sample(fraction=1, shuffle=True, seed=0).with_columns(ids, shop=1)
+    repeated = rows["customer_id"][2]
+
+    with pytest.raises(pml.InputError, match=f"such as .*{repeated!r}"):
+        store.save("segments", segments(), pl.concat([rows, rows[2]]).lazy(), key)
+    store.save("segments", segments(), rows.lazy(), key)
+
+    assert store.sql("from segments").height == 95
+
+
 def test_a_corrupt_file_among_the_rows_is_named(store, tmp_path):
     customers().write_parquet(tmp_path / "a.parquet")
     (tmp_path / "b.parquet").write_text("not a Parquet file, but long enough to have a footer")

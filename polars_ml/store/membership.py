@@ -10,7 +10,8 @@ import polars as pl
 from polars_ml.errors import InputError
 from polars_ml.progress import Progress
 from polars_ml.scoring_sql.text import identifier, literal, literals
-from polars_ml.store.frames import Connection, as_query, fetch, run_long, value_of
+from polars_ml.store.frames import Connection, as_query, run_long, value_of
+from polars_ml.store.repeats import repeat_in_table
 from polars_ml.store.rows import Rows
 from polars_ml.store.runs import Run, now, timestamp
 
@@ -47,8 +48,10 @@ def stage(connection: Connection, rows: Rows, like: str | None = None) -> Staged
                 connection.execute(f"insert into _polars_ml.{table} by name {select}")
             count += batch.height
             progress.advance(batch.height)
-        if not rows.is_unique:
-            _refuse_repeats(connection, table, rows)
+        if not rows.are_proven_unique() and (
+            example := repeat_in_table(connection, f"_polars_ml.{table}", rows.key)
+        ):
+            raise rows.repeated(example)
     return Staged(table, count)
 
 
@@ -83,13 +86,6 @@ def _undone_on_error(connection: Connection, table: str) -> Iterator[None]:
             if is_first:
                 connection.execute("drop schema _polars_ml")
         raise
-
-
-def _refuse_repeats(connection: Connection, table: str, rows: Rows) -> None:
-    key = ", ".join(map(identifier, rows.key))
-    query = f"select {key} from _polars_ml.{table} group by {key} having count(*) > 1 limit 1"
-    if (found := fetch(connection, query)).height:
-        raise rows.repeated(found.row(0))
 
 
 def _refuse_changed_keys(connection: Connection, keys: pl.Series, table: str) -> None:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import polars as pl
 import polars.selectors as cs
 
@@ -20,9 +19,9 @@ from polars_ml.scoring_sql.text import identifier, refuse_same_names
 from polars_ml.steps.base import Fitted, Transformer
 from polars_ml.steps.kmeans import KMeans
 from polars_ml.steps.latent_class import LatentClass
+from polars_ml.store.repeats import Key, Proof, repeat_in_frame
 
 _ROW_GROUP = 122_880  # DuckDB writes a whole row group straight to the file, and in parallel.
-_NUMPY_INTEGERS = (pl.Int64, pl.Int32, pl.UInt64, pl.UInt32)
 _READ_VALUES = 1_500_000  # Polars keeps several batches in flight, so they are small.
 _WRITE_VALUES = 3_000_000
 
@@ -71,26 +70,25 @@ class Rows:
         self._first: pl.DataFrame | None = self._apply(next(self._source))
         self.expected = self._first.height if isinstance(frame, pl.DataFrame) else None
         self.width = sum(getattr(dtype, "size", 1) for dtype in self._first.dtypes)
-        # Whether the keys so far are known to be unique, and the greatest if they only rise.
-        self.is_unique, self._greatest = True, _greatest_if_rising(self._first, key)
-        if self._greatest is None:
-            self._refuse_repeats(self._first[key])
+        if (example := repeat_in_frame(self._first[key])) is not None:
+            raise self.repeated(example)
+        self._proof = Proof()
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         first, self._first = self._first, None
         assert first is not None
         if self.expected is not None:
             return slices(first, 48 * _ROW_GROUP)
-        return _gathered(chain([first], self._rest()), _row_groups(_WRITE_VALUES // self.width))
+        batches = chain([first], map(self._apply, self._source))
+        return map(self._noted, _gathered(batches, _row_groups(_WRITE_VALUES // self.width)))
 
-    def _rest(self) -> Iterator[pl.DataFrame]:
-        for batch in map(self._apply, self._source):
-            before, self._greatest = self._greatest, None
-            if before is not None:
-                keys = pl.concat([before, batch[self.key]])
-                self._greatest = _greatest_if_rising(keys, self.key)
-            self.is_unique = self._greatest is not None
-            yield batch
+    def _noted(self, batch: pl.DataFrame) -> pl.DataFrame:
+        self._proof.add(batch[self.key])
+        return batch
+
+    def are_proven_unique(self) -> bool:
+        """Whether the keys that have gone by need no further check."""
+        return self.expected is not None or self._proof.holds()
 
     def _read(self, frame: pl.DataFrame | pl.LazyFrame, schema: Schema) -> Iterator[pl.DataFrame]:
         if isinstance(frame, pl.DataFrame):
@@ -117,14 +115,7 @@ class Rows:
         persons = result.group_by(cs.by_name(self.key), maintain_order=True)
         return persons.agg(cs.by_name(self.outputs).drop_nulls().first())
 
-    def _refuse_repeats(self, keys: pl.DataFrame) -> None:
-        # Sorting in NumPy is quicker than a hash table, and only equal codes need a second look.
-        is_whole = keys.width == 1 and keys.dtypes[0] in _NUMPY_INTEGERS
-        codes = np.sort((keys.to_series() if is_whole else keys.hash_rows()).to_numpy())
-        if (codes[1:] == codes[:-1]).any() and (repeats := keys.is_duplicated()).any():
-            raise self.repeated(keys.filter(repeats).row(0))
-
-    def repeated(self, example: tuple[object, ...]) -> InputError:
+    def repeated(self, example: Key) -> InputError:
         """The error for a key that several rows have."""
         shown = repr(example[0] if len(example) == 1 else example)
         return InputError(
@@ -199,14 +190,3 @@ def _refuse_missing(keys: pl.DataFrame) -> None:
                 f"key column {series.name!r} has null or NaN values, but every row needs a key",
                 "fill them, or drop those rows.",
             )
-
-
-def _greatest_if_rising(frame: pl.DataFrame, key: list[str]) -> pl.DataFrame | None:
-    """The last key, if each is above the one before. That proves them unique at little cost."""
-    series = frame.get_column(key[0])
-    if series.dtype.is_integer() or series.dtype == pl.String:
-        for part in (series.head(1000), series):
-            if not (part.slice(1) > part.head(-1)).all():
-                return None
-        return frame[key].tail(1)
-    return None
