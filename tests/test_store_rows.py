@@ -360,6 +360,18 @@ def test_shuffled_keys_are_checked_across_batches(store, monkeypatch, codes_fit,
     assert store.sql("from segments").height == 95
 
 
+def test_a_few_streamed_rows_are_scored_into_millions(tmp_path, monkeypatch):
+    monkeypatch.setattr("polars_ml.store.database._BYTES_PER_THREAD", 1e6)
+    frame = pl.select(id=pl.int_range(4_000_000)).with_columns(x=pl.col("id") % 7)
+    store = pml.Store(tmp_path / "results.duckdb")
+    store.save("m", frame.head(99).ml.fit(pml.KMeans(7)), frame, "id")
+
+    store.score("m", frame.gather_every(1000).with_columns(x=0.25).lazy())
+
+    moved = store.sql("select count(*), count_if(cluster_distance > 0.2)::int from m")
+    assert moved.row(0) == (4_000_000, 4000)
+
+
 def test_a_corrupt_file_among_the_rows_is_named(store, tmp_path):
     customers().write_parquet(tmp_path / "a.parquet")
     (tmp_path / "b.parquet").write_text("not a Parquet file, but long enough to have a footer")

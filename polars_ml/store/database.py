@@ -19,7 +19,6 @@ Mode = Literal["read", "write", "create"]
 
 _BYTES_PER_THREAD = 80e6
 _BYTES_PER_COLUMN = 2e6  # Two row groups of doubles.
-_BYTES_PER_JOINED_KEY = 12  # A join spills, but fails unless it can hold a share of its keys.
 
 # Threads share a process's hold on a file, so among themselves they take turns by these.
 _turns: WeakValueDictionary[object, threading.Lock] = WeakValueDictionary()
@@ -61,11 +60,10 @@ class Database:
                 yield self.place
 
     @contextmanager
-    def frugal(self, connection: Connection, columns: int, joined: int) -> Iterator[None]:
+    def frugal(self, connection: Connection, columns: int) -> Iterator[None]:
         """Make DuckDB spill early. Left alone, it keeps all that it writes in memory.
 
-        `joined` is the number of keys in a join's smaller side. The settings of a borrowed
-        connection are its owner's.
+        The settings of a borrowed connection are its owner's.
         """
         import duckdb
 
@@ -75,7 +73,6 @@ class Database:
         before = value_of(connection, "select current_setting('memory_limit')")
         threads = value_of(connection, "select current_setting('threads')")
         limit = max(threads, 2) * (_BYTES_PER_THREAD + columns * _BYTES_PER_COLUMN)
-        limit += joined * _BYTES_PER_JOINED_KEY
         connection.execute(f"set memory_limit = '{limit / 1e6:.0f}MB'")
         try:
             yield

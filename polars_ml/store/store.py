@@ -142,10 +142,11 @@ class Store:
             scored = Rows(runs.load(connection, run.run_id), rows, keys)
             migrations.require_room(catalog)
             views.require_free_names(catalog, name, view=True, macro=False)
-            with self._frugal(connection, scored), transaction(connection):
-                staged = membership.stage(connection, scored, like=run.rows_table)
-                with self._frugal(connection, scored, min(staged.count, run.n_keys)):
-                    whole = membership.merged(connection, run, staged)
+            with transaction(connection):
+                with self._frugal(connection, scored):
+                    staged = membership.stage(connection, scored, like=run.rows_table)
+                # A join or a delete cannot spill all that it holds, so the merge is not frugal.
+                whole = membership.merged(connection, run, staged)
                 membership.assign(connection, run.run_id, whole, scored)
                 if whole.table != run.rows_table:
                     after = runs.all_runs(connection)
@@ -230,12 +231,10 @@ class Store:
                 migrations.migrate(connection, version)
             yield connection, runs.all_runs(connection) if version else []
 
-    def _frugal(
-        self, connection: Connection, rows: Rows | None, joined: int = 0
-    ) -> AbstractContextManager[None]:
+    def _frugal(self, connection: Connection, rows: Rows | None) -> AbstractContextManager[None]:
         if rows is None or rows.expected is not None:
             return nullcontext()
-        return self._database.frugal(connection, rows.width, joined)
+        return self._database.frugal(connection, rows.width)
 
     def _require_writable(self, action: str) -> None:
         if self._read_only:
