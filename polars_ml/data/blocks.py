@@ -30,9 +30,14 @@ class Block:
     inputs: ColumnViews | None = None  # On request, the same rows of the model's inputs.
 
 
-def batch_rows(n_features: int) -> int:
-    """The rows in a batch. Cutting by position keeps results free of chunking and threads."""
+def batch_rows(n_features: int, *, lean: bool = False) -> int:
+    """The rows in a batch. Cutting by position keeps results free of chunking and threads.
+
+    `lean` is for a pass that has no cost for each column, or pair of columns, of each batch.
+    """
     rows = _BATCH_VALUES // max(n_features, 8)
+    if lean:
+        return max(rows, 1)
     # Each column of each batch costs some Python, so wide batches may be four times as large.
     return max(rows, min(4 * rows, 4 * _BATCH_MIN_ROWS), _BATCH_MIN_ROWS)
 

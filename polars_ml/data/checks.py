@@ -8,7 +8,7 @@ import polars as pl
 
 from polars_ml.data.blocks import refuse_infinity
 from polars_ml.data.choice import is_component
-from polars_ml.data.features import Features, Schema
+from polars_ml.data.features import Features, Schema, unique
 from polars_ml.errors import InputError, TooFewRowsError, quoted, warn
 from polars_ml.kernels.arrays import ColumnViews, Mask, Vector
 from polars_ml.kernels.moments import Moments, Spread, measure
@@ -132,20 +132,32 @@ def refuse_mixed_scaling(
 
 def warn_if_unscaled(moments: Moments, features: Features) -> None:
     """Warn if raw columns differ more than a hundredfold in standard deviation."""
-    std = moments.complete.std()
-    varying = std[std > 0]
-    if not len(varying) or varying.max() <= _UNSCALED_RATIO * varying.min():
+    # The first test is quicker, and most frames pass it.
+    if not (_is_uneven(moments.complete.std()) and is_unscaled(moments.complete, features)):
         return
-    # The elements of an Array share one unit, and so do components, so each counts by its widest.
-    widest: dict[str, float] = {}
-    for (column, _), value in zip(features.origins, std, strict=True):
-        if value > 0:
-            unit = column.rstrip("0123456789") + "1" if is_component(column) else column
-            widest[unit] = max(value, widest.get(unit, 0.0))
-    large, small = max(widest, key=widest.__getitem__), min(widest, key=widest.__getitem__)
-    if widest[large] > _UNSCALED_RATIO * widest[small]:
-        warn(
-            f"the standard deviation of {large!r} is {widest[large] / widest[small]:,.0f} times "
-            f"that of {small!r}, which will count for almost nothing. Pass `standardize=True` "
-            "to give the columns equal say."
-        )
+    units, widest = _widest_by_unit(moments.complete, features)
+    large, small = widest.argmax(), np.where(widest > 0, widest, np.inf).argmin()
+    warn(
+        f"the standard deviation of {units[large]!r} is {widest[large] / widest[small]:,.0f} "
+        f"times that of {units[small]!r}, which will count for almost nothing. Pass "
+        "`standardize=True` to give the columns equal say."
+    )
+
+
+def is_unscaled(spread: Spread, features: Features) -> Mask:
+    """Whether a spread, or each of a stack of them, calls for that warning."""
+    return _is_uneven(_widest_by_unit(spread, features)[1])
+
+
+def _is_uneven(std: Vector) -> Mask:
+    least = std.min(axis=-1, initial=np.inf, where=std > 0)
+    return np.asarray(std.max(axis=-1, initial=0.0) > _UNSCALED_RATIO * least)
+
+
+def _widest_by_unit(spread: Spread, features: Features) -> tuple[list[str], Vector]:
+    """The elements of an Array share one unit, and so do components. Each counts by its widest."""
+    names = [n.rstrip("0123456789") + "1" if is_component(n) else n for n, _ in features.origins]
+    places = {name: place for place, name in enumerate(unique(names))}
+    widest = np.zeros((len(places), *spread.count.shape[:-1]))
+    np.maximum.at(widest, [places[name] for name in names], spread.std().T)
+    return list(places), widest.T

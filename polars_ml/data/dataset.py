@@ -85,7 +85,8 @@ class Dataset:
         if self.known is not None and not (cross and self.known.complete.cross is None):
             return self.known
         features, weights = self.features, self.weights
-        measured = partial(checks.measured, features.names, cross or self.cross_wanted)
+        cross = cross or self.cross_wanted
+        measured = partial(checks.measured, features.names, cross)
         if whole:
             return self.accept(measured((self.whole[0], self.n_seen or 0, self.whole[1])))
         return self.accept(
@@ -93,6 +94,7 @@ class Dataset:
                 lambda frame, _: (features.read(frame), len(frame), read_weights(frame, weights)),
                 measured,
                 Moments.merge,
+                lean=not cross and 8 * len(features.columns) < len(features.names),  # Arrays.
             )
         )
 
@@ -134,6 +136,7 @@ class Dataset:
         read: Callable[[pl.DataFrame, int], X],
         summarize: Callable[[X], S],
         merge: Callable[[S, S], S],
+        lean: bool = False,
     ) -> S:
         """Make one pass for a step that needs labels too, and so drops its own missing rows.
 
@@ -141,11 +144,11 @@ class Dataset:
         arrays for `summarize`, which is bound by the same rules as in `reduce`.
         """
         upstream = self.upstream
-        if upstream is None:
-            return self.source.reduce(self._pass(read, summarize, merge))
-        return self.source.reduce(
-            self._pass(lambda raw, number: read(upstream.apply(raw), number), summarize, merge)
-        )
+
+        def read_raw(raw: pl.DataFrame, number: int) -> X:
+            return read(raw if upstream is None else upstream.apply(raw), number)
+
+        return self.source.reduce(self._pass(read_raw, summarize, merge, lean))
 
     def frame(self) -> pl.DataFrame:
         """All rows of the features and role columns, for a source in memory."""
@@ -212,13 +215,15 @@ class Dataset:
         read: Callable[[pl.DataFrame, int], X],
         summarize: Callable[[X], S],
         merge: Callable[[S, S], S],
+        lean: bool = False,
     ) -> Pass[S]:
-        return Pass(self.label, self._source_columns(), self._batch_rows(), read, summarize, merge)
+        columns, rows = self._source_columns(), self._batch_rows(lean)
+        return Pass(self.label, columns, rows, read, summarize, merge)
 
-    def _batch_rows(self) -> int:
+    def _batch_rows(self, lean: bool = False) -> int:
         if self.upstream is not None and not self.upstream.row_wise:
             return ALL_ROWS
-        return batch_rows(max(len(self.features.names), len(self.inputs.names)))
+        return batch_rows(max(len(self.features.names), len(self.inputs.names)), lean=lean)
 
     def _block_reader(
         self, inputs: bool

@@ -123,19 +123,6 @@ class Features:
             return np.array([as_floats(series) for series in frame.get_columns()])
         return np.ascontiguousarray(frame.cast(pl.Float64).to_numpy().T)
 
-    def read_by_row(self, frame: pl.DataFrame) -> Matrix:
-        """The same values as a new (n, d) array, for work that takes a row at a time."""
-        frame = self.select(frame)
-        if not self.widths:
-            return flags_as_bytes(frame).cast(pl.Float64).to_numpy(order="c", writable=True)
-        parts = [
-            _as_rows(series, width)
-            if (width := self.widths.get(series.name))
-            else as_floats(series)
-            for series in frame
-        ]
-        return np.column_stack(parts).astype(np.float64, copy=False)
-
     def _read_with_arrays(self, frame: pl.DataFrame) -> Matrix:
         out = np.empty((len(self.names), frame.height))
         at = 0
