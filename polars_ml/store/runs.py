@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import UTC, date, datetime
+from functools import partial
 
 import polars as pl
 
@@ -12,7 +13,7 @@ from polars_ml.errors import InputError, StoreError, quoted
 from polars_ml.model import Model
 from polars_ml.scoring_sql.text import identifier, literal, literals
 from polars_ml.steps.base import Fitted, Step
-from polars_ml.store.frames import Connection, fetch, insert, rows_of, value_of
+from polars_ml.store.frames import Connection, insert, interruptible, rows_of, value_of
 from polars_ml.version import __version__
 
 _MONTH = re.compile(r"\d{4}-\d\d")
@@ -138,20 +139,19 @@ def load(connection: Connection, run_id: int) -> Model:
         )
     pairs = zip(kinds, json.loads(options), strict=True)
     steps = [Step.KINDS[kind].from_options(given) for kind, given in pairs]
-    return Model(
-        [Fitted(step, _tables(connection, run_id, place, step)) for place, step in enumerate(steps)]
-    )
+    read = partial(_fitted, connection, run_id)
+    return interruptible(connection, lambda: Model([read(*each) for each in enumerate(steps)]))
 
 
-def _tables(connection: Connection, run_id: int, place: int, step: Step) -> dict[str, pl.DataFrame]:
-    return {
-        table: fetch(
-            connection,
+def _fitted(connection: Connection, run_id: int, place: int, step: Step) -> Fitted:
+    tables = {}
+    for table, schema in step.table_schemas().items():
+        query = (
             f"select {', '.join(map(identifier, schema))} from _polars_ml.{identifier(table)} "
-            f"where run_id = {run_id} and step = {place} order by row_index",
-        ).rechunk()
-        for table, schema in step.table_schemas().items()
-    }
+            f"where run_id = {run_id} and step = {place} order by row_index"
+        )
+        tables[table] = pl.DataFrame(connection.sql(query)).rechunk()
+    return Fitted(step, tables)
 
 
 def remove(connection: Connection, runs: Sequence[Run]) -> None:
