@@ -40,7 +40,7 @@ def test_a_clear_leader_always_comes_first_and_equals_take_turns():
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"at_least": 0, "logistic": True}])
 def test_repeating_each_respondents_row_does_not_narrow_the_intervals(options):
     frame = synthetic(600, 3).with_columns(person_id=pl.int_range(600))
-    repeated, options = pl.concat([frame] * 4), {"bootstrap": 200, **options}
+    repeated, options = pl.concat([frame] * 4), {"bootstrap": 300, **options}
 
     single = fit(frame, "y", xs(3), **options)
     clustered = fit(repeated, "y", xs(3), respondent="person_id", **options)

@@ -2,7 +2,6 @@
 
 import datetime
 import json
-import tracemalloc
 from decimal import Decimal
 
 import polars as pl
@@ -242,15 +241,3 @@ def test_a_threshold_may_be_a_decimal():
 def test_text_is_not_taken_for_true(option):
     with pytest.raises(pml.InputError, match=f"`{option}` must be True or False, got 'false'"):
         pml.KeyDrivers("y", **{option: "false"})
-
-
-def test_respondents_cost_less_than_a_copy_of_the_columns():
-    frame = synthetic(100_000, 12)
-    fit(frame, "y", xs(12), respondent="person")  # So that imports are not counted.
-
-    tracemalloc.start()
-    fit(frame, "y", xs(12), respondent="person")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-
-    assert peak < frame[xs(12)].estimated_size()

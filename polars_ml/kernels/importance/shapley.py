@@ -143,12 +143,17 @@ def mean_gains(corr: Matrix, drivers: Runs, places: Indices) -> Matrix:
 
 
 def sample_orders(
-    gains: Callable[[Indices], Vector], k: int, affordable: float, tolerance: float, seed: int
+    gains: Callable[[Indices], Vector],
+    k: int,
+    affordable: float,
+    tolerance: float,
+    seed: int,
+    each: Callable[[Callable[[int], Vector], range], Iterator[Vector]] = parallel_map,
 ) -> tuple[Vector, Vector]:
     """The mean of `gains` over random orders, and its standard error.
 
     Independent blocks of orders are added until every error is under the tolerance, or about
-    `affordable` orders are spent.
+    `affordable` orders are spent. `each` runs the blocks.
     """
     count = int(np.clip(affordable / (2 * _LEAST_BLOCKS), 1, k))
     most = int(max(_LEAST_BLOCKS, affordable / (2 * count)))
@@ -157,7 +162,7 @@ def sample_orders(
         return gains(random_places(k, count, np.random.default_rng([seed, number])))
 
     total, squares, error, n = np.zeros(k), np.zeros(k), np.zeros(k), 0
-    for n, values in enumerate(track(parallel_map(block, range(most)), "LMG", most), 1):
+    for n, values in enumerate(track(each(block, range(most)), "LMG", most), 1):
         total += values
         squares += values**2
         if n >= _LEAST_BLOCKS:

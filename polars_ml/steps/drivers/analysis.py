@@ -11,17 +11,18 @@ import polars as pl
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Schema
 from polars_ml.errors import LimitError, quoted
-from polars_ml.kernels.arrays import Indices, Vector
+from polars_ml.kernels.arrays import Vector
 from polars_ml.progress import track
 from polars_ml.steps.drivers import bootstrap, cautions, learned, report
+from polars_ml.steps.drivers.all_rows import AllRows
 from polars_ml.steps.drivers.census import take_census
 from polars_ml.steps.drivers.coefficients import Scores, coefficients, scores_of
 from polars_ml.steps.drivers.design import Design, designs_of
 from polars_ml.steps.drivers.learned import Sample, Study
-from polars_ml.steps.drivers.linear import LinearFit
+from polars_ml.steps.drivers.linear import Draw, LinearFit
 from polars_ml.steps.drivers.logistic import LogisticFit
 from polars_ml.steps.drivers.report import Segment
-from polars_ml.steps.drivers.rows import AllRows, Labels, Reader, Rows
+from polars_ml.steps.drivers.rows import Labels, Reader, Rows
 from polars_ml.steps.drivers.schemas import LEARNED, Drivers
 
 # What the second pass brings back, by segment.
@@ -112,11 +113,11 @@ class Run:
             for number, segment in enumerate(self.segments)
             if cautions.can_fit(segment.design, self._reader.target, self._cautions)
         ]
-        rows = (
-            AllRows(self._data.frame(), self._reader, settings.keys) if self._in_one_piece else None
-        )
-        if rows is not None and settings.logistic:
-            rows.require_two_outcomes(self._reader.target)
+        rows = None
+        if self._in_one_piece:
+            rows = AllRows(self._data.frame(), self._reader, self.census, settings.keys)
+            if settings.logistic:
+                rows.require_two_outcomes()
         numbers: Iterator[int] = iter(fittable)
         for number in track(numbers, "Segments", len(fittable)) if self._reader.by else numbers:
             segment = self.segments[number]
@@ -140,31 +141,32 @@ class Run:
 
     def _fit_from_rows(self, number: int, every: AllRows) -> None:
         """Fit a segment under options that need all its rows at once."""
-        segment, settings, rows = self.segments[number], self._settings, every.rows
+        segment, settings = self.segments[number], self._settings
         design, (chosen, starts) = segment.design, every.by_respondent(number)
         if starts is not None:
             segment.metrics["n_respondents"] = len(starts)
+        cases = design.cases(chosen, every.read)
+        if settings.logistic or settings.bootstrap:  # These make many passes.
+            cases = cases.held_if_few()
+        weights = design.scaled_weights(every.weights, chosen)
         fit = LinearFit(design, self._linear, settings.seed)
-        if settings.logistic or settings.bootstrap:  # Only these need a copy of the rows.
-            values, weights = design.standardized(rows, chosen), design.weights(rows, chosen)
         if settings.logistic:
             fit = LogisticFit(
-                design, self._linear, settings.seed, values, weights, settings.bootstrap
+                design, self._linear, settings.seed, cases, weights, settings.bootstrap
             )
             cautions.check_separation(fit, self._reader.target, self._cautions)
         self._estimate(segment, fit)
-        if settings.with_coefficients and not (rows.weights is None and starts is None):
-            self._scores[number] = scores_of(fit, rows, chosen, starts)
+        if settings.with_coefficients and not (weights is None and starts is None):
+            self._scores[number] = scores_of(fit, cases, weights, starts)
         if settings.bootstrap and cautions.can_resample(design, starts, self._cautions):
-            lmg, count = segment.values.get("lmg"), settings.bootstrap
-            segment.intervals = bootstrap.intervals(fit, values, weights, starts, lmg, count)
+            draw = Draw(cases, weights, starts, segment.values.get("lmg"))
+            segment.intervals = bootstrap.intervals(fit, draw, settings.bootstrap)
             cautions.check_keys(design, every.repeating_keys(chosen), self._cautions)
         if self._learned:
-            chosen = every.chosen[number]
-            draws = np.random.default_rng([settings.seed, number]).random(len(chosen))
-            self._samples[number] = [
-                _sample(design, rows, chosen, draws, self._sample_size, every.units)
-            ]
+            draws = np.random.default_rng([settings.seed, number]).random(design.n_rows)
+            chosen = every.chosen[number][draws < self._sample_size / design.n_rows]
+            units = None if every.units is None else every.units[chosen].astype(np.int64)
+            self._samples[number] = [Sample.of(design, *every.read(chosen), units)]
 
     def _revisit(self) -> None:
         """The second pass, if design-based errors or the learned models need one."""
@@ -218,17 +220,6 @@ class Run:
                 )
 
 
-def _sample(
-    design: Design, rows: Rows, chosen: Indices, draws: Vector, size: int, units: Indices | None
-) -> Sample:
-    chosen = chosen[draws * design.n_rows < size]
-    return Sample(
-        rows.take(chosen, Sample.places(design)),
-        np.ones(len(chosen)) if rows.weights is None else rows.weights[chosen],
-        None if units is None else units[chosen],
-    )
-
-
 def _visit(
     labels: Labels, fits: dict[int, LinearFit], scoring: bool, size: int, seed: int, rows: Rows
 ) -> _Visit:
@@ -239,9 +230,12 @@ def _visit(
             continue
         design = fits[number].design
         if scoring:
-            scores[number] = scores_of(fits[number], rows, chosen, None)
+            cases = design.cases(chosen, lambda some: (rows, some))
+            weights = design.scaled_weights(rows.weights, chosen)
+            scores[number] = scores_of(fits[number], cases, weights, None)
         if size:
-            samples[number] = [_sample(design, rows, chosen, draws[chosen], size, None)]
+            drawn = chosen[draws[chosen] < size / design.n_rows]
+            samples[number] = [Sample.of(design, rows, drawn, None)]
     return scores, samples
 
 

@@ -3,13 +3,11 @@
 import numpy as np
 
 from polars_ml.errors import LimitError
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.arrays import Matrix
 from polars_ml.kernels.importance.pulse import pulse_of
-from polars_ml.kernels.importance.resampling import Resampler
 from polars_ml.progress import Progress
 from polars_ml.steps.drivers.linear import Draw, LinearFit, Values
 from polars_ml.steps.drivers.scores import score
-from polars_ml.threads import parallel_map
 
 MAX_WORK = 1e14  # Resamples × rows × terms².
 _TAILS = (0.025, 0.975)
@@ -26,26 +24,19 @@ def refuse_long_bootstrap(count: int, n_rows: int, n_terms: int) -> None:
         )
 
 
-def intervals(
-    fit: LinearFit,
-    values: Matrix,
-    weights: Vector | None,
-    starts: Indices | None,
-    lmg: Vector | None,
-    count: int,
-) -> dict[str, Values]:
-    """Each method's columns of `driver_importance`. `starts` marks each respondent's rows."""
-    affordable = min(_WORK_PER_TASK / len(values) ** 3, max(64, _DRAWS_PER_TASK / values.shape[1]))
+def intervals(fit: LinearFit, draw: Draw, count: int) -> dict[str, Values]:
+    """Each method's columns of `driver_importance`, from so many resamples."""
+    cases = draw.cases
+    affordable = min(_WORK_PER_TASK / cases.width**3, max(64, _DRAWS_PER_TASK / len(cases)))
     step = int(np.clip(affordable, 1, fit.RESAMPLES_PER_TASK))
     firsts, parts = range(0, count, step), []
     with Progress("Bootstrap", count) as progress:
-        draw = Draw(values, Resampler(values.shape[1], weights, starts, pulse_of(progress)), lmg)
 
         def task(first: int) -> Values:
             rng = np.random.default_rng([fit.seed, first, 1])
-            return fit.resample(draw, min(step, count - first), rng)
+            return fit.resample(draw, min(step, count - first), rng, pulse_of(progress))
 
-        for first, part in zip(firsts, parallel_map(task, firsts), strict=True):
+        for first, part in zip(firsts, cases.map(task, firsts), strict=True):
             parts.append(part)
             progress.advance(min(step, count - first))
     draws = {name: np.concatenate([part[name] for part in parts]) for name in fit.methods}

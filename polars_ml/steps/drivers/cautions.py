@@ -107,7 +107,7 @@ def check_keys(design: Design, repeating: Sequence[str], cautions: Cautions) -> 
 
 def check_separation(fit: LogisticFit, target: str, cautions: Cautions) -> None:
     """Warn if some coefficient has no bound."""
-    if fit.logit.is_separated():
+    if fit.is_separated:
         cautions.add(
             f"the drivers separate some outcomes of {target!r} perfectly, so "
             "coefficients, `std_coef` and `johnson` mean little. `lmg` still holds.",

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_ml.kernels.arrays import Indices, Matrix
+from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.importance.cases import Cases
 from polars_ml.kernels.moments import reciprocal
 from polars_ml.steps.drivers.linear import LinearFit, Values
-from polars_ml.steps.drivers.rows import Rows
-
-_PIECE_ROWS = 8192  # About so many rows are copied at a time.
 
 
 @dataclass(frozen=True)
@@ -24,21 +22,31 @@ class Scores:
         return Scores(self.products + other.products, self.n_units + other.n_units)
 
 
-def scores_of(fit: LinearFit, rows: Rows, chosen: Indices, starts: Indices | None) -> Scores:
-    """The scores of the chosen rows, summed first within the respondents at `starts`."""
-    n_units = len(chosen if starts is None else starts)
-    step = max(1, _PIECE_ROWS * n_units // len(chosen))
-    firsts = np.arange(0, n_units, step)
-    pieces = np.split(chosen, (firsts if starts is None else starts[firsts])[1:])
-    products = np.zeros((len(fit.coefs),) * 2)
-    for first, piece in zip(firsts, pieces, strict=True):
-        values, weights = fit.design.standardized(rows, piece), fit.design.weights(rows, piece)
-        scores = values[:-1]
-        scores *= fit.residuals(values) * (1.0 if weights is None else weights)
-        if starts is not None:
-            scores = np.add.reduceat(scores, starts[first : first + step] - starts[first], axis=1)
-        products += scores @ scores.T
-    return Scores(products, n_units)
+def scores_of(
+    fit: LinearFit, cases: Cases, weights: Vector | None, starts: Indices | None
+) -> Scores:
+    """The scores of the rows, summed first within the respondents at `starts`."""
+
+    def in_block(span: slice, values: Matrix) -> tuple[bool, Vector, Matrix, Vector]:
+        """Whether a unit starts here, the products of whole units, and the sums around them."""
+        errors = fit.residuals(values) * (1 if weights is None else weights[span])
+        scores = np.multiply(values[:-1], errors, out=values[:-1] if cases.values is None else None)
+        if starts is None:
+            none = np.zeros(len(scores))
+            return True, none, scores @ scores.T, none
+        own = starts[starts.searchsorted(span.start) : starts.searchsorted(span.stop)] - span.start
+        before = scores[:, : own[0] if len(own) else None].sum(axis=1)
+        sums = np.add.reduceat(scores, own, axis=1)
+        return len(own) > 0, before, sums[:, :-1] @ sums[:, :-1].T, sums[:, -1:].sum(axis=1)
+
+    # A respondent's rows may run on through several blocks.
+    products, running = np.zeros((len(fit.coefs),) * 2), np.zeros(len(fit.coefs))
+    for has_start, before, whole, after in cases.blocks(in_block):
+        running += before
+        if has_start:
+            products += np.outer(running, running) + whole
+            running = after
+    return Scores(products + np.outer(running, running), len(cases if starts is None else starts))
 
 
 def coefficients(fit: LinearFit, scores: Scores | None) -> Values:

@@ -1,11 +1,14 @@
 """Which terms make up each driver, in one segment."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from polars_ml.data.features import Features
 from polars_ml.kernels.arrays import Indices, Mask, Matrix, Vector
+from polars_ml.kernels.importance.cases import Cases, RowNumbers
 from polars_ml.kernels.importance.regression import Regression, Runs, correlations
 from polars_ml.kernels.moments import reciprocal
 from polars_ml.steps.drivers.census import Census
@@ -41,17 +44,24 @@ class Design:
         """Least squares on the segment's own correlations, or on a stack of others."""
         return Regression(self.corr[None] if corr is None else corr, self.drivers, self.columns)
 
-    def standardized(self, rows: Rows, chosen: Indices) -> Matrix:
+    def standardized(self, rows: Rows, chosen: RowNumbers | slice) -> Matrix:
         """A row of ones, then the z-scores of the terms and the target (p + 2, n)."""
         values = rows.take(chosen, self.places, ones=True)
         values[1:] -= self.mean[:, None]
         values[1:] *= reciprocal(self.std)[:, None]
         return values
 
-    def weights(self, rows: Rows, chosen: Indices) -> Vector | None:
-        """The rows' weights, scaled to mean 1 over the segment."""
-        scale = self.n_rows / self.total_weight
-        return None if rows.weights is None else rows.weights[chosen] * scale
+    def cases(
+        self, chosen: RowNumbers, read: Callable[[RowNumbers], tuple[Rows, RowNumbers | slice]]
+    ) -> Cases:
+        """The chosen rows, standardized. `read` gives rows that include some, and their places."""
+        return Cases(
+            chosen, len(self.places) + 1, lambda some: partial(self.standardized, *read(some))
+        )
+
+    def scaled_weights(self, weights: Vector | None, chosen: RowNumbers) -> Vector | None:
+        """The chosen rows' weights, scaled to mean 1 over the segment."""
+        return None if weights is None else weights[chosen] * (self.n_rows / self.total_weight)
 
 
 def designs_of(census: Census, features: Features, drivers: Drivers) -> list[Design]:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.importance.cases import RowNumbers
 from polars_ml.kernels.importance.pulse import Pulse, pulse_of
 from polars_ml.kernels.importance.repeats import originals
 from polars_ml.kernels.importance.training import Examples, folds_of
@@ -17,6 +18,7 @@ from polars_ml.kernels.moments import reciprocal
 from polars_ml.progress import Progress
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.models import Trained, train_built_in, train_estimator
+from polars_ml.steps.drivers.rows import Rows
 from polars_ml.steps.drivers.schemas import MODELS
 from polars_ml.threads import parallel_map
 
@@ -43,9 +45,14 @@ class Sample:
     units: Indices | None
 
     @staticmethod
-    def places(design: Design) -> Indices:
-        """The places to take from `Rows`."""
-        return np.concatenate([design.places[:-1], design.base_levels, design.places[-1:]])
+    def of(
+        design: Design, rows: Rows, chosen: RowNumbers | slice, units: Indices | None
+    ) -> "Sample":
+        """The chosen rows."""
+        places = np.concatenate([design.places[:-1], design.base_levels, design.places[-1:]])
+        values = rows.take(chosen, places)
+        weights = np.ones(values.shape[1]) if rows.weights is None else rows.weights[chosen]
+        return Sample(values, weights, units)
 
     @staticmethod
     def join(parts: Sequence["Sample"]) -> "Sample":

@@ -8,10 +8,12 @@ from typing import TypeAlias
 import numpy as np
 
 from polars_ml.errors import LimitError
-from polars_ml.kernels.arrays import Matrix, Vector
+from polars_ml.kernels.arrays import Indices, Matrix, Vector
 from polars_ml.kernels.importance import shapley
+from polars_ml.kernels.importance.cases import Cases
+from polars_ml.kernels.importance.pulse import Pulse
 from polars_ml.kernels.importance.regression import Regression, Runs
-from polars_ml.kernels.importance.resampling import Resampler, resampled_correlations
+from polars_ml.kernels.importance.resampling import Resamples, resampled_correlations
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.schemas import MAX_EXACT_DRIVERS
 
@@ -29,8 +31,9 @@ Values: TypeAlias = dict[str, Matrix]  # By method: (k), or (resamples, k).
 class Draw:
     """What resamples are drawn from."""
 
-    values: Matrix  # As from `Design.standardized`.
-    sampler: Resampler
+    cases: Cases  # As from `Design.standardized`.
+    weights: Vector | None
+    starts: Indices | None  # Of each respondent's rows.
     lmg: Vector | None  # The estimate from all rows.
 
     def anchored(self, rough: Matrix) -> Matrix:
@@ -105,9 +108,10 @@ class LinearFit:
             values["lmg"], error = lmg(self.design.corr, self.design.drivers, self.r2, self.seed)
         return values, error
 
-    def resample(self, draw: Draw, count: int, rng: np.random.Generator) -> Values:
+    def resample(self, draw: Draw, count: int, rng: np.random.Generator, pulse: Pulse) -> Values:
         """Each method's values in some resamples."""
-        corr = resampled_correlations(draw.values, draw.sampler.tiles(count, rng))
+        resamples = Resamples(count, len(draw.cases), draw.starts, rng, pulse)
+        corr = resampled_correlations(draw.cases, draw.weights, resamples.tiles)
         out = dict(simple_values(self.design.regression(corr), self.methods))
         if draw.lmg is not None and _is_quick(self.design.drivers):
             out["lmg"] = shapley.exact_lmg(corr, self.design.drivers)

@@ -2,31 +2,34 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from polars_ml.errors import LimitError
 from polars_ml.kernels.arrays import Indices, Mask, Matrix, Vector
 from polars_ml.kernels.importance import shapley
+from polars_ml.kernels.importance.cases import Cases, RowNumbers
 from polars_ml.kernels.importance.logit import BATCH, Logit, probability
-from polars_ml.kernels.importance.pulse import pulse_of
-from polars_ml.kernels.importance.repeats import run_numbers, runs_of_equal_rows
-from polars_ml.kernels.importance.resampling import resampled_correlations
+from polars_ml.kernels.importance.pulse import Pulse, pulse_of
+from polars_ml.kernels.importance.repeats import first_equal_rows
+from polars_ml.kernels.importance.resampling import Resamples, resampled_correlations
 from polars_ml.progress import Progress
 from polars_ml.steps.drivers import linear
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.linear import Draw, LinearFit, Values
 from polars_ml.steps.drivers.schemas import ALWAYS_EXACT_LOGISTIC
-from polars_ml.threads import parallel_map
 
 MAX_TERMS = 300
 MAX_WORK = 2e13  # Fits × distinct rows × terms².
-_WORTH_MERGING = 0.8  # The share of distinct rows under which a merged copy saves time.
+_WORTH_MERGING = 0.8  # The share of distinct rows under which merging saves time.
 # Work is counted as fits × distinct rows, and a fit costs at least as much as a few hundred rows.
 _LEAST_ROWS = 256
 _EXACT_WORK = 1 << 28
 _SAMPLING_WORK = 1 << 26
 _RESAMPLE_EXACT_WORK = 1 << 19
+_PIECE_ROWS = 1 << 16
 
 
 class LogisticFit(LinearFit):
@@ -39,7 +42,7 @@ class LogisticFit(LinearFit):
         design: Design,
         methods: Sequence[str],
         seed: int,
-        values: Matrix,
+        cases: Cases,
         weights: Vector | None,
         n_resamples: int,
     ) -> None:
@@ -49,15 +52,15 @@ class LogisticFit(LinearFit):
                 f"`logistic=True` takes at most {MAX_TERMS} terms, got {len(design.terms):,}",
                 "name fewer drivers, or leave `logistic` off for a linear probability model.",
             )
-        self._values, self._numbers, n_distinct = _merged(values[:-1])
-        self._is_event, self._cost = values[-1] > 0, max(n_distinct, _LEAST_ROWS)
+        self._is_event = np.concatenate(list(cases.blocks(lambda _, values: values[-1] > 0)))
+        self._cases, self._numbers, n_distinct = _merged(cases)
+        self._cost = max(n_distinct, _LEAST_ROWS)
         k = len(design.drivers.widths)
         self._is_exact = k <= ALWAYS_EXACT_LOGISTIC or self._cost << k <= _EXACT_WORK
         self._resamples_exactly = k <= 6 or self._cost << k <= _RESAMPLE_EXACT_WORK
         self._refuse_long_work(n_resamples)
-        self.logit = self._logit(
-            np.broadcast_to(1.0, values.shape[1]) if weights is None else weights
-        )
+        self.logit = self._logit(np.broadcast_to(1.0, len(cases)) if weights is None else weights)
+        self.is_separated = self.logit.is_separated()
 
     def _refuse_long_work(self, n_resamples: int) -> None:
         k, p = len(self.design.drivers.widths), len(self.design.terms)
@@ -72,14 +75,15 @@ class LogisticFit(LinearFit):
                 'use fewer rows or resamples, or `methods=["johnson"]`, or leave `logistic` off.',
             )
 
-    def _logit(self, weights: Vector) -> Logit:
-        total = weights / weights.sum()
-        events = total * self._is_event
+    def _logit(self, weights: NDArray[Any], start: Vector | None = None) -> Logit:
+        """The fit under these weights of the rows. Those that have none are left out."""
+        cases, rates = self._cases, self._is_event
         if self._numbers is not None:
-            total, events = (np.bincount(self._numbers, each) for each in (total, events))
-        if total.all():
-            return Logit(self._values, total, events)
-        return Logit(self._values.compress(total > 0, axis=1), total[total > 0], events[total > 0])
+            weights, rates = _merged_outcomes(self._numbers, len(cases), weights, rates)
+        if not weights.all():
+            kept = weights > 0
+            cases, weights, rates = cases.take(kept).held_if_few(), weights[kept], rates[kept]
+        return Logit(cases, weights, rates, start)
 
     @property
     def r2(self) -> float:
@@ -130,39 +134,55 @@ class LogisticFit(LinearFit):
             _SAMPLING_WORK / (self._cost * k),
             linear.TOLERANCE * self.r2,
             self.seed,
+            self._cases.map,
         )
         ratio = self._ratio(self.logit, corr)
         values["lmg"] = _held_to(difference + ratio * guide, self.r2)
         return values, np.hypot(error, ratio * guide_error)
 
-    def resample(self, draw: Draw, count: int, rng: np.random.Generator) -> Values:
-        k, fits = len(self.design.drivers.widths), []
+    def _resampled(
+        self, draw: Draw, rng: np.random.Generator, pulse: Pulse
+    ) -> tuple[Logit, Matrix] | None:
+        """One resample's fit and correlations, or None if it has a single outcome."""
+        n = len(draw.cases)
+        times = np.empty((1, n), dtype=np.uint8)  # No row is ever drawn 256 times.
+        for rows, drawn in Resamples(1, n, draw.starts, rng, pulse).tiles(slice(0, n)):
+            times[:, rows] = drawn
+        if not (times.any(where=self._is_event) and times.any(where=~self._is_event)):
+            return None
+        corr = resampled_correlations(
+            draw.cases, draw.weights, lambda rows: [(rows, times[:, rows].astype(float))]
+        )
+        weights = times[0] if draw.weights is None else times[0] * draw.weights
+        return self._logit(weights, None if self.is_separated else self.logit.coefs), corr[0]
+
+    def resample(self, draw: Draw, count: int, rng: np.random.Generator, pulse: Pulse) -> Values:
+        k = len(self.design.drivers.widths)
+        places, found, corrs, rough = shapley.random_places(k, 2, rng), [], [], []
         for _ in range(count):
-            tiles = list(draw.sampler.tiles(1, rng))
-            weights = np.concatenate([each[0] for _, each in tiles])
-            if weights @ self._is_event and weights @ ~self._is_event:
-                fits.append((self._logit(weights), resampled_correlations(draw.values, tiles)[0]))
-        if not fits:
+            if (fit := self._resampled(draw, rng, pulse)) is None:
+                continue
+            found.append(self._simple_values(*fit))
+            if draw.lmg is not None and self._resamples_exactly:
+                found[-1]["lmg"] = self._exact(fit[0])
+            elif draw.lmg is not None:
+                corrs.append(fit[1])
+                rough.append((self._gains_beyond(*fit, places), self._ratio(*fit)))
+            del fit  # It has a few numbers for each row.
+        if not found:
             return {name: np.zeros((0, k)) for name in self.methods}
-        simple = [self._simple_values(*each) for each in fits]
-        out = {name: np.array([each[name] for each in simple]) for name in simple[0]}
-        if draw.lmg is not None and self._resamples_exactly:
-            out["lmg"] = np.array([self._exact(logit) for logit, _ in fits])
-        elif draw.lmg is not None:
-            guides = linear.quick_lmg(self.design, np.array([corr for _, corr in fits]), rng)
-            places = shapley.random_places(k, 2, rng)
-            rough = [
-                self._gains_beyond(*each, places) + self._ratio(*each) * guide
-                for each, guide in zip([(self.logit, self.design.corr), *fits], guides, strict=True)
-            ]
-            out["lmg"] = draw.anchored(np.array(rough))
+        out = {name: np.array([each[name] for each in found]) for name in found[0]}
+        if rough:
+            whole = self.logit, self.design.corr
+            rough.insert(0, (self._gains_beyond(*whole, places), self._ratio(*whole)))
+            gains, ratios = map(np.array, zip(*rough, strict=True))
+            guides = linear.quick_lmg(self.design, np.array(corrs), rng)
+            out["lmg"] = draw.anchored(gains + ratios[:, None] * guides)
         return out
 
     def _simple_values(self, logit: Logit, corr: Matrix) -> Values:
         """Coefficients and relative weights refer to the latent score behind the outcome."""
-        terms, latent = logit.values[1:], corr.copy()
-        variances = np.einsum("ji,ji,i->j", terms, terms, logit.total) - (terms @ logit.total) ** 2
-        slopes = logit.coefs[1:] * np.sqrt(np.maximum(variances, 0))
+        slopes, latent = logit.coefs[1:] * np.sqrt(logit.variances()), corr.copy()
         covariances = corr[:-1, :-1] @ slopes
         spread = np.sqrt(slopes @ covariances + np.pi**2 / 3)
         latent[-1, :-1] = latent[:-1, -1] = covariances / spread
@@ -188,7 +208,7 @@ class LogisticFit(LinearFit):
                 progress.advance(len(batch))
                 return r2
 
-            return np.concatenate(list(parallel_map(fit, batches)))
+            return np.concatenate(list(logit.cases.map(fit, batches)))
 
     def _exact(self, logit: Logit) -> Vector:
         k = len(self.design.drivers.widths)
@@ -210,12 +230,28 @@ class LogisticFit(LinearFit):
         return logit.r2 / max(float(self.design.regression(corr[None]).r2[0]), 1e-12)
 
 
-def _merged(values: Matrix) -> tuple[Matrix, Indices | None, int]:
+def _merged(cases: Cases) -> tuple[Cases, RowNumbers | None, int]:
     """The rows to fit, each row's number among them if any were merged, and how many differ."""
-    order, is_new = runs_of_equal_rows(values[1:])
-    if (count := int(is_new.sum())) > _WORTH_MERGING * len(order):
-        return values, None, count
-    return values.take(order[is_new], axis=1), run_numbers(order, is_new), count
+    firsts = first_equal_rows(cases, slice(1, -1))
+    is_first = firsts == np.arange(len(cases), dtype=np.uint32)
+    if (count := int(np.count_nonzero(is_first))) > _WORTH_MERGING * len(cases):
+        return cases, None, count
+    numbers = is_first.cumsum(dtype=np.uint32)
+    numbers -= 1
+    return cases.take(is_first).held_if_few(), numbers[firsts], count
+
+
+def _merged_outcomes(
+    numbers: RowNumbers, count: int, weights: NDArray[Any], is_event: Mask
+) -> tuple[Vector, Vector]:
+    """Each merged row's weight, and the share of it that had the event."""
+    totals, events = np.zeros((2, count))
+    for start in range(0, len(numbers), _PIECE_ROWS):
+        piece = slice(start, start + _PIECE_ROWS)
+        at, own = numbers[piece].astype(np.intp), weights[piece].astype(np.float64)
+        np.add.at(totals, at, own)
+        np.add.at(events, at, own * is_event[piece])
+    return totals, np.divide(events, totals, out=events, where=totals > 0)
 
 
 def _held_to(values: Vector, total: float) -> Vector:

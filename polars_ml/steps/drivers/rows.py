@@ -1,4 +1,4 @@
-"""The drivers, the target and the labels as arrays: a batch of them, or all."""
+"""The drivers, the target and the labels as arrays: a batch at a time."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from polars_ml.data.blocks import read_weights, refuse_infinity
 from polars_ml.data.features import Features, as_floats
-from polars_ml.errors import InputError, LimitError
+from polars_ml.errors import LimitError
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
-from polars_ml.steps.labels import as_labels, encode
+from polars_ml.kernels.importance.cases import RowNumbers
+from polars_ml.steps.labels import as_labels
 
 MAX_LEVELS = 100
 MAX_SEGMENTS = 10_000
@@ -66,12 +67,15 @@ class Rows:
             parts = np.split(parts[0][codes.argsort(kind="stable")], np.bincount(codes).cumsum())
         return ((segment, part) for segment, part in enumerate(parts) if len(part))
 
-    def take(self, rows: Indices, places: Indices, *, ones: bool = False) -> Matrix:
+    def take(self, rows: RowNumbers | slice, places: Indices, *, ones: bool = False) -> Matrix:
         """A new array (places, rows), on request under a row of ones."""
-        out = np.empty((ones + len(places), len(rows)))
+        count = len(range(len(self))[rows] if isinstance(rows, slice) else rows)
+        out = np.empty((ones + len(places), count))
         out[:ones], body, first = 1.0, out[ones:], len(self.numbers)
+        if not isinstance(rows, slice):
+            rows = rows.astype(np.intp, copy=False)  # Once, rather than for each column.
         for row in np.flatnonzero(places < first):
-            self.numbers[places[row]].take(rows, out=body[row], mode="clip")
+            body[row] = self.numbers[places[row]][rows]
         for codes, levels in zip(self.codes[1:], self.labels[1:], strict=True):
             own = (places >= first) & (places < first + len(levels))
             if codes is not None:
@@ -120,45 +124,6 @@ class Reader:
             labels.append(levels)
         numbers = [*self.features.read(frame), target]
         return Rows(numbers, read_weights(frame, self.weights), codes, labels, gaps, number)
-
-
-class AllRows:
-    """The whole of a frame in memory."""
-
-    def __init__(self, frame: pl.DataFrame, reader: Reader, keys: Sequence[str]) -> None:
-        self.rows = reader(frame, 0)
-        self.chosen = dict(self.rows.segments())
-        self.units = None if reader.respondent is None else _numbered(frame[reader.respondent])
-        self._keys = {name: _numbered(frame.get_column(name)) for name in keys}
-
-    def by_respondent(self, segment: int) -> tuple[Indices, Indices | None]:
-        """A segment's usable rows, each respondent's together, and where each one's start."""
-        chosen = self.chosen[segment]
-        if self.units is None:
-            return chosen, None
-        chosen = chosen[self.units[chosen].argsort(kind="stable")]
-        return chosen, np.flatnonzero(np.diff(self.units[chosen], prepend=-1))
-
-    def repeating_keys(self, chosen: Indices) -> list[str]:
-        """The key columns in which some value repeats among these rows."""
-        ordered = {name: np.sort(numbers[chosen]) for name, numbers in self._keys.items()}
-        return [name for name, x in ordered.items() if ((x[1:] == x[:-1]) & (x[1:] > 0)).any()]
-
-    def require_two_outcomes(self, name: str) -> None:
-        """Refuse a target with more than two values."""
-        target = self.rows.numbers[-1][np.concatenate(list(self.chosen.values()))]
-        low, high = target.min(), target.max()
-        if len(others := target[(target > low) & (target < high)]):
-            raise InputError(
-                f"`logistic=True` needs a target with two values, but {name!r} holds {low:g}, "
-                f"{others[0]:g} and {high:g}",
-                f"say which values count as a yes, as in `at_least={high:g}`.",
-            )
-
-
-def _numbered(labels: pl.Series) -> Indices:
-    """A number from 1 for each distinct value, and 0 for a missing one."""
-    return encode(labels)[0] + 1
 
 
 def _without_nan(series: pl.Series) -> pl.Series:
