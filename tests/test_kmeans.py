@@ -310,3 +310,35 @@ def test_numbers_read_as_text_are_named(penguins_csv):
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(pml.InputError, match=message):
         SIX.ml.kmeans(**{"k": 2, **options})
+
+
+@pytest.mark.filterwarnings("ignore:groups too small")
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("k", [2, 3, 6])
+def test_groups_fitted_together_get_the_labels_of_their_own_fits(k, standardize):
+    sizes = [1, k, k + 1, 2 * k, 31, 32, 33, 64, 200, 200, 200, 700, 13_000]
+    rng, g = np.random.default_rng(k), np.arange(len(sizes)).repeat(sizes)
+    values = rng.normal(size=(3, len(g)))
+    values[0, g == 8], values[1, (g == 9) & (rng.random(len(g)) < 0.1)] = 1.7e9, np.nan
+    values[:, g == 10] = values[:, g == 10].round()
+    frame = frame_of(values).with_columns(g=g).sample(fraction=1, shuffle=True, seed=0)
+    features = ["x0", "x1", "x2"]
+
+    result = frame.with_columns(pl.struct(features).ml.kmeans(k, standardize=standardize).over("g"))
+
+    for part in result.partition_by("g"):
+        if len(part) < k:
+            assert part["cluster"].is_null().all()
+            continue
+        model = part.select(features).ml.fit(pml.KMeans(k, standardize=standardize))
+        assert part["cluster"].equals(model.transform(part.select(features))["cluster"])
+
+
+def test_groups_with_unscaled_columns_draw_one_warning():
+    frame = blobs(600, 2, 3).with_columns(g=np.arange(600) // 100)
+    frame = frame.with_columns(pl.col("x0") * pl.when(pl.col("g") > 2).then(1e4).otherwise(1))
+
+    with pytest.warns(pml.PolarsMLWarning, match="standard deviation of 'x0'") as caught:
+        frame.select(pl.struct("x0", "x1").ml.kmeans(2).over("g"))
+
+    assert len(caught) == 1

@@ -7,10 +7,12 @@ from differences: the dot-product form loses digits between near rows.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from polars_ml.kernels.arrays import ColumnViews, Indices, Matrix, Vector
+from polars_ml.kernels.arrays import Indices, Matrix, Vector
 from polars_ml.kernels.jit import kernel
 from polars_ml.kernels.simd import DOUBLES, fma, load, repeat, splat, sqrt, store, total
 from polars_ml.progress import track
@@ -52,7 +54,7 @@ class _Clusters:
 
 
 def silhouettes(
-    values: ColumnViews,
+    values: Matrix | list[NDArray[Any]],
     labels: Indices,
     weights: Vector | None = None,
     scored: Indices | None = None,
@@ -86,7 +88,7 @@ def _by_cluster(labels: Indices) -> tuple[Indices, Indices]:
     return order, np.concatenate([[0], np.sort(counts[counts > 0])[::-1].cumsum()])
 
 
-def _gathered(values: ColumnViews, order: Indices, factor: Vector | None) -> Matrix:
+def _gathered(values: Matrix | list[NDArray[Any]], order: Indices, factor: Vector | None) -> Matrix:
     rows = np.empty((len(order), len(values)))
     for j, column in enumerate(values):
         rows[:, j] = column[order]

@@ -16,6 +16,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from polars_ml.kernels.arrays import ColumnViews, Indices, Matrix
+from polars_ml.kernels.emitter import Emitter
 
 ADDRESS, STRIDE, SIZE = range(3)
 
@@ -53,10 +54,14 @@ class Strided:
         ]
         return np.array(features, dtype=np.int64)
 
+    @property
+    def columns(self) -> list[NDArray[np.floating[Any]]]:
+        """A view of each feature."""
+        return [column for block in self.blocks for column in block]
+
     def take(self, rows: Indices | slice) -> Matrix:
-        """A copy (d, m) of some rows."""
-        out = np.empty((len(self.layout), self.blocks[0][0, rows].size))
-        return np.concatenate([block[:, rows] for block in self.blocks], out=out)
+        """A copy (d, m) of some rows. It is Float32 if all the features are."""
+        return np.concatenate([block[:, rows] for block in self.blocks])
 
 
 def _column_of(_: Any, layout: Any, j: Any) -> Any:
@@ -87,4 +92,15 @@ def _value_at(_: Any, column: Any, row: Any) -> Any:
     return types.float64(column, types.int64), generate
 
 
-column_of, value_at = intrinsic(_column_of), intrinsic(_value_at)
+def _fetch(_: Any, column: Any, row: Any) -> Any:
+    """Start to bring that value into the cache."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> None:
+        start, stride, _size = cgutils.unpack_tuple(builder, arguments[0])
+        data = builder.inttoptr(start, cgutils.voidptr_t)
+        Emitter(builder, 64, 1).prefetch(data, builder.mul(arguments[1], stride))
+
+    return types.none(column, types.int64), generate
+
+
+column_of, value_at, fetch = map(intrinsic, (_column_of, _value_at, _fetch))

@@ -10,10 +10,12 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 
-def tracked_share_out(work: Callable[[T], S], items: Sequence[T], label: str) -> list[S]:
+def tracked_share_out(
+    work: Callable[[T], S], items: Sequence[T], label: str, *, threaded: bool = True
+) -> list[S]:
     """`share_out`, counting each item as a unit of work."""
-    if len(items) == 1:
-        return [work(items[0])]
+    if len(items) < 2:
+        return list(map(work, items))
     with Progress(label, len(items)) as progress:
 
         def counted(item: T) -> S:
@@ -21,4 +23,4 @@ def tracked_share_out(work: Callable[[T], S], items: Sequence[T], label: str) ->
             progress.advance()
             return result
 
-        return share_out(counted, items)
+        return share_out(counted, items) if threaded else list(map(counted, items))

@@ -12,6 +12,7 @@ from polars_ml.data.features import Features, Schema
 from polars_ml.errors import LimitError, TooFewRowsError
 from polars_ml.kernels.moments import reciprocal
 from polars_ml.steps.base import Applier, Fitted, Transformer
+from polars_ml.steps.in_place import columns_in_place
 from polars_ml.steps.labels import encode, restricted
 from polars_ml.steps.tables import REAL, Tables
 
@@ -49,7 +50,7 @@ class Silhouette(Transformer):
         data = restricted(data, frame, labels >= 0, self.labels)
         moments = data.require_rows(2, "a silhouette")
         _refuse_too_many(moments.n_rows, len(data.features.names))
-        columns = data.features.read(frame)
+        columns = columns_in_place(frame, data.features)
         if moments.n_rows < moments.n_weighted:
             for column in columns:
                 labels[np.isnan(column)] = -1

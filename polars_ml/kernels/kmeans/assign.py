@@ -3,28 +3,26 @@
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.arrays import Indices, Labels, Matrix, Places, Singles, Vector
 from polars_ml.kernels.jit import kernel
 from polars_ml.kernels.kmeans.exact import label_rows, tally_rows
 from polars_ml.kernels.kmeans.screen import (
     ROUNDING_RATIO,
     SINGLE_LANES,
-    bit_count,
     narrow_into,
-    not_above,
     screen,
 )
-from polars_ml.kernels.kmeans.tally import Labels, Places, Singles
-from polars_ml.kernels.tall import pointer_at
+from polars_ml.kernels.simd import SINGLES, bit_count, load, not_above, splat
+from polars_ml.kernels.strided import SIZE, STRIDE, column_of, fetch, value_at
 
-_TILES = 8
-_STRIP = _TILES * SINGLE_LANES  # Rows read at a time.
+_STRIP = 16 * SINGLE_LANES  # Rows listed at a time.
+_AHEAD = SINGLE_LANES
 _DENSE = 24  # With more rows of a tile due, reading them all costs less than picking them out.
 
 
 @kernel
 def assign(
-    addresses: Indices,
+    layout: Indices,
     n: int,
     weights: Vector,
     centres: Matrix,
@@ -50,33 +48,23 @@ def assign(
     ratio = 1.0 + ROUNDING_RATIO + (d + 4 * k) * 2.0**-22
     wide, margin = np.float32(ratio), np.float32(2.0**-20 * np.sqrt(d))
 
-    tiles = np.empty((_TILES, d, SINGLE_LANES), np.float32)
+    tile, origin = np.empty((1, d, SINGLE_LANES), np.float32), centres[0]
     two_squares = np.empty((2, SINGLE_LANES), np.float32)
     found = np.empty((2, SINGLE_LANES), np.int32)
-    listed, doubtful, moved = (
-        np.empty(_STRIP, np.uint32),
-        np.empty(_STRIP, np.uint32),
-        np.empty(_STRIP, np.uint32),
-    )
-    before, left, joined = (
-        np.empty(_STRIP, np.int32),
-        np.empty(_STRIP, np.int32),
-        np.empty(_STRIP, np.int32),
-    )
+    places, clusters = np.empty((3, _STRIP), np.uint32), np.empty((3, _STRIP), np.int32)
+    listed, doubtful, moved = places[0], places[1], places[2]
+    before, left, joined = clusters[0], clusters[1], clusters[2]
     lasts, scratch = np.empty(_STRIP, np.float32), np.empty(_STRIP)
     ties = seen = start = 0
     while start < n:
         m, stop = _list_due(expiry[: 0 if fresh else n], drift, start, n, listed)
-        _fill_tiles(addresses, listed, m, centres[0], scale, tiles)
         for at in range(0 if fresh else m):
             before[at] = labels[listed[at]]
         n_moved = n_doubtful = 0
         for first in range(0, m, SINGLE_LANES):
             size = m - first if m - first < SINGLE_LANES else SINGLE_LANES
-            t = first // SINGLE_LANES
-            changes, doubts = screen(
-                tiles, t, rough, 0, k, ratio, before, first, found, two_squares
-            )
+            _fill_tile(layout, listed, first, m, origin, scale, tile)
+            changes, doubts = screen(tile, 0, rough, 0, k, ratio, before, first, found, two_squares)
             for lane in range(size if fresh else 0):
                 labels[np.uint64(start + first + lane)] = found[0, lane]
             flags = doubts if fresh else changes | doubts
@@ -94,16 +82,16 @@ def assign(
         for at in range(m if len(expiry) else 0):
             expiry[listed[at]] = lasts[at]
         if n_doubtful:
-            ties += label_rows(addresses, doubtful[:n_doubtful], centres, factor, labels)
+            ties += label_rows(layout, doubtful[:n_doubtful], centres, factor, labels)
         if not fresh:
             count = _keep_changed(moved, left, n_moved, labels, joined)
             rows = moved[:count]
-            tally_rows(addresses, rows, left, -1.0, weights, centres, factor, sums, scratch)
-            tally_rows(addresses, rows, joined, 1.0, weights, centres, factor, sums, scratch)
+            tally_rows(layout, rows, left, -1.0, weights, centres, factor, sums, scratch)
+            tally_rows(layout, rows, joined, 1.0, weights, centres, factor, sums, scratch)
         elif len(sums) or len(squares):
             out = squares[start:] if len(squares) else scratch
             rows = listed[:m]
-            tally_rows(addresses, rows, labels[start:], 1.0, weights, centres, factor, sums, out)
+            tally_rows(layout, rows, labels[start:], 1.0, weights, centres, factor, sums, out)
         start, seen = stop, seen + m
     return ties, seen
 
@@ -129,10 +117,12 @@ def _narrow_centres(centres: Matrix, factor: Vector, scale: Vector, rough: Singl
 def _list_due(expiry: Singles, drift: float, start: int, n: int, listed: Places) -> tuple[int, int]:
     """List at most a strip of rows from start on. Returns their count, and where to go on."""
     m = 0
-    limit = np.float32(drift * (1 + 2.0**-22) + 1e-37)
+    limit = splat(np.float32(drift * (1 + 2.0**-22) + 1e-37))
     while start < n and m <= _STRIP - SINGLE_LANES:
         size = n - start if n - start < SINGLE_LANES else SINGLE_LANES
-        flags = not_above(expiry, start, limit) if len(expiry) and size == SINGLE_LANES else -1
+        flags = 0 if len(expiry) and size == SINGLE_LANES else -1
+        for at in range(0, 0 if flags else SINGLE_LANES, SINGLES):
+            flags |= not_above(load(expiry, start + at), limit) << at
         if bit_count(flags) > _DENSE:
             for lane in range(size):
                 listed[np.uint64(m + lane)] = start + lane
@@ -146,23 +136,25 @@ def _list_due(expiry: Singles, drift: float, start: int, n: int, listed: Places)
     return m, start
 
 
-@kernel(no_cpython_wrapper=True)
-def _fill_tiles(
-    addresses: Indices, listed: Places, m: int, origin: Vector, scale: Vector, tiles: Singles
+@kernel(no_cpython_wrapper=True, _nrt=False)
+def _fill_tile(
+    layout: Indices, listed: Places, at: int, m: int, origin: Vector, scale: Vector, tile: Singles
 ) -> None:
-    """Write the first m listed rows, as `(x - origin) * scale`, to tiles (t, d, lanes)."""
-    d = len(addresses)
-    for j in range(d):
-        column, shift, times = pointer_at(addresses[j]), origin[j], scale[j]
-        for t in range((m + SINGLE_LANES - 1) // SINGLE_LANES):
-            first = np.uint64(t * SINGLE_LANES)
-            size = m - t * SINGLE_LANES if m < (t + 1) * SINGLE_LANES else SINGLE_LANES
-            row = listed[first]
-            if size == SINGLE_LANES and listed[first + np.uint64(size - 1)] - row == size - 1:
-                narrow_into(tiles, (t * d + j) * SINGLE_LANES, column, row, shift, times)
-            else:
-                for lane in range(size):
-                    tiles[t, j, lane] = (column[listed[first + np.uint64(lane)]] - shift) * times
+    """Write a tile (1, d, lanes) of the m listed rows, from this one on, as `(x - origin) * scale`.
+
+    Later rows are fetched meanwhile, so that waiting for memory overlaps with the screen.
+    """
+    size, first, row = m - at if m - at < SINGLE_LANES else SINGLE_LANES, np.uint64(at), listed[at]
+    is_run = size == SINGLE_LANES and listed[at + size - 1] - row == size - 1
+    later = np.uint64(at + _AHEAD if at + _AHEAD + size <= m else at)
+    for j in range(len(layout)):
+        column, shift, times = column_of(layout, j), origin[j], scale[j]
+        if is_run and column[STRIDE] == column[SIZE]:
+            narrow_into(tile, j * SINGLE_LANES, column, row, shift, times)
+            continue
+        for lane in range(np.uint64(size)):
+            fetch(column, listed[later + lane])
+            tile[0, j, lane] = (value_at(column, listed[first + lane]) - shift) * times
 
 
 @kernel(no_cpython_wrapper=True)

@@ -1,4 +1,4 @@
-"""The float64 arithmetic that defines a row's cluster, on columns passed by address as in `tall`.
+"""The float64 arithmetic that defines a row's cluster, on a layout as in `strided`.
 
 The squared distance is the sum of `((x - centre) * factor) ** 2`, taken in order, and a tie goes
 to the first centre. Indices are unsigned, which spares numba a test for negative ones.
@@ -6,22 +6,22 @@ to the first centre. Indices are unsigned, which spares numba a test for negativ
 
 import numpy as np
 
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.arrays import Indices, Labels, Matrix, Places, Vector
 from polars_ml.kernels.jit import kernel
-from polars_ml.kernels.kmeans.tally import COUNT, DISTANCE, INERTIA, PULL, WEIGHT, Labels, Places
-from polars_ml.kernels.tall import pointer_at
+from polars_ml.kernels.kmeans.tally import COUNT, DISTANCE, INERTIA, PULL, WEIGHT
+from polars_ml.kernels.strided import column_of, value_at
 
 
 @kernel
 def label_rows(
-    addresses: Indices, rows: Places, centres: Matrix, factor: Vector, labels: Labels
+    layout: Indices, rows: Places, centres: Matrix, factor: Vector, labels: Labels
 ) -> int:
     """Set the listed rows' labels to their nearest centres. Returns the count of ties."""
     x = np.empty(len(factor))
     ties = 0
     for at in range(len(rows)):
         for j in range(len(x)):
-            x[j] = pointer_at(addresses[j])[rows[at]]
+            x[j] = value_at(column_of(layout, j), rows[at])
         nearest, least, tied = 0, np.inf, False
         for c in range(len(centres)):
             square = 0.0
@@ -38,7 +38,7 @@ def label_rows(
 
 @kernel
 def tally_rows(
-    addresses: Indices,
+    layout: Indices,
     rows: Places,
     clusters: Labels,
     sign: float,
@@ -53,18 +53,16 @@ def tally_rows(
     Their squared distances go to squares (m). weights are for all rows; they and sums may be empty.
     """
     for at in range(len(rows)):
-        squares[at] = 0.0
-    for j in range(len(factor)):
-        column, scale = pointer_at(addresses[j]), factor[j]
-        for at in range(len(rows)):
-            i, c = rows[at], np.uint32(clusters[at])
-            gap = column[i] - centres[c, j]
-            squares[at] += (gap * scale) * (gap * scale)
+        i, c, square = rows[at], np.uint32(clusters[at]), 0.0
+        w = sign * weights[i] if len(weights) else sign
+        for j in range(np.uint64(len(factor))):
+            gap = value_at(column_of(layout, j), i) - centres[c, j]
+            square += (gap * factor[j]) * (gap * factor[j])
             if len(sums):
-                sums[c, PULL + j] += gap * (sign * weights[i] if len(weights) else sign)
-    for at in range(len(rows) if len(sums) else 0):
-        c, w = np.uint32(clusters[at]), sign * weights[rows[at]] if len(weights) else sign
-        sums[c, COUNT] += sign
-        sums[c, WEIGHT] += w
-        sums[c, INERTIA] += w * squares[at]
-        sums[c, DISTANCE] += w * np.sqrt(squares[at])
+                sums[c, np.uint64(PULL) + j] += gap * w
+        squares[at] = square
+        if len(sums):
+            sums[c, COUNT] += sign
+            sums[c, WEIGHT] += w
+            sums[c, INERTIA] += w * square
+            sums[c, DISTANCE] += w * np.sqrt(square)

@@ -8,7 +8,7 @@ from polars_ml.kernels.arrays import Matrix, Vector
 from polars_ml.kernels.kmeans.lloyd import Run, lloyd
 from polars_ml.kernels.kmeans.rows import HeldRows, Span
 from polars_ml.kernels.kmeans.sampling import Sample, Sampler, pilot_of, rivals
-from polars_ml.kernels.kmeans.search import Effort, Pool, Search
+from polars_ml.kernels.kmeans.search import Effort, Pool, Search, count_best
 from polars_ml.threads import share_out
 
 LARGE_TOL = 1e-6  # The default `tol` above _EXACT_MAX_ROWS. Up to there, it is 0.
@@ -16,6 +16,7 @@ _EXACT_MAX_ROWS = 20_000
 _SAMPLE_TOL = 3e-6
 
 _SEARCH_ROWS, _SEARCH_VALUES, _SEARCH_ROWS_PER_CLUSTER = 8192, 1 << 20, 40
+_WHOLE = 1.5  # With up to this multiple of the sample's size, all rows are searched.
 _LARGER = 8  # The second sample, as a multiple of the first.
 _MOST_RIVALS, _MOST_FINALISTS = 8, 4
 _PATIENCE, _GENERATIONS_WORK = 12, 1 << 26
@@ -47,9 +48,20 @@ def refine(sample: Span, factor: Vector, start: Matrix, settings: Settings) -> t
 
 
 def search_size(n: int, d: int, k: int) -> int:
-    """The rows of the sample that is searched. Up to half as many again are searched whole."""
+    """The rows of the sample that is searched."""
     rows = min(max(n // 6, _SEARCH_ROWS), 2 * _SEARCH_ROWS, _SEARCH_VALUES // d)
     return max(rows, _SEARCH_ROWS_PER_CLUSTER * k)
+
+
+def most_searched_whole(d: int, k: int) -> int:
+    """Up to so many rows, none is left out of the search."""
+    return int(_WHOLE * search_size(0, d, k))
+
+
+def patience_for(k: int, agreeing: int, n_init: int) -> int:
+    """More clusters have more local optima, and restarts that agree on the best suggest few."""
+    settled = agreeing >= max(n_init / 2, 3) or (k <= 3 and agreeing > 1)
+    return min(k // 5 if settled else max(3 * (k - 3), 1), _PATIENCE)
 
 
 class Starter:
@@ -63,7 +75,7 @@ class Starter:
             larger = min(_LARGER * size, whole.n // 4)
             sample = self._sample(larger, size // 2, most)
             self._searched, self._larger = sample.span(size / larger), [sample.span(), whole]
-        elif whole.n > 1.5 * size:
+        elif whole.n > _WHOLE * size:
             self._searched = self._sample(size, size // 2, most).span()
         self.search = Search(self._searched, factor, settings.max_iter)
 
@@ -110,10 +122,8 @@ class Starter:
         return self.search.starts(settings.n_init, k, settings.greedy, settings.seed)
 
     def _effort(self, k: int, restarts: Pool) -> Effort | None:
-        """More clusters have more local optima, and restarts that agree suggest few."""
-        agreeing = restarts.count_best()
-        settled = agreeing >= max(self._settings.n_init / 2, 3) or (k <= 3 and agreeing > 1)
-        patience = min(k // 5 if settled else max(3 * (k - 3), 1), _PATIENCE)
+        """How long to search on from the restarts, if at all."""
+        patience = patience_for(k, int(count_best(restarts.outcomes[:, 0])), self._settings.n_init)
         if not patience:
             return None
         generations = _GENERATIONS_WORK // (k * self.search.work_per_centre)

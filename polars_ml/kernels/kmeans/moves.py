@@ -7,12 +7,44 @@ twice: as rows (m, d) and as tiles (t, d, lanes), with weights (t * lanes) that 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from polars_ml.kernels.arrays import Matrix, Vector
+from polars_ml.kernels.arrays import Indices, Labels, Matrix, Vector
 from polars_ml.kernels.jit import kernel
 from polars_ml.kernels.kmeans.screen import DOUBLE_LANES, screen
-from polars_ml.kernels.kmeans.tally import Labels
+from polars_ml.kernels.strided import column_of, value_at
 
 CANDIDATES = 4
+
+
+@kernel
+def lay_out(
+    layout: Indices,
+    start: int,
+    factor: Vector,
+    origin: Vector,
+    tiles: Matrix,
+    rows: Matrix,
+    weights: Vector,
+) -> None:
+    """Fill tiles and rows with `(x - origin) * factor` from row `start` on, and weights with 1.
+
+    origin gets the median of five rows: unlike the mean, it is not drawn to an outlier.
+    """
+    m, five = len(rows), np.empty(5)
+    for j in range(len(layout)):
+        for i in range(5):
+            five[i] = value_at(column_of(layout, j), start + i * m // 5)
+            for other in range(i):
+                if five[other] > five[i]:
+                    five[other], five[i] = five[i], five[other]
+        origin[j] = five[2]
+    for i in range(np.uint64(len(weights))):
+        t, lane = i // np.uint64(DOUBLE_LANES), i % np.uint64(DOUBLE_LANES)
+        weights[i] = 1.0 if i < m else 0.0
+        for j in range(len(layout)):
+            tiles[t, j, lane] = 0.0
+            if i < m:
+                x = value_at(column_of(layout, j), start + np.int64(i))
+                tiles[t, j, lane] = rows[i, j] = (x - origin[j]) * factor[j]
 
 
 @kernel(fastmath={"reassoc", "contract"})

@@ -4,9 +4,8 @@ from functools import reduce
 
 import numpy as np
 
-from polars_ml.kernels.arrays import ColumnViews, Indices, Matrix, Vector
+from polars_ml.kernels.arrays import ColumnViews, Indices, Labels, Matrix, Vector
 from polars_ml.kernels.jit import kernel
-from polars_ml.kernels.kmeans.tally import Labels
 from polars_ml.kernels.moments import Spread
 from polars_ml.kernels.tall import addresses_of, pointer_at
 

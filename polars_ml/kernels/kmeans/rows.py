@@ -1,23 +1,21 @@
 """Rows to be clustered, held in memory or read anew for each pass."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from polars_ml.kernels.arrays import ColumnViews, Indices, Matrix, Vector
+from polars_ml.kernels.arrays import ColumnViews, Indices, Labels, Matrix, Singles, Vector
 from polars_ml.kernels.kmeans.assign import assign
 from polars_ml.kernels.kmeans.exact import label_rows, tally_rows
-from polars_ml.kernels.kmeans.tally import PULL, Labels, Singles, Tally
-from polars_ml.kernels.tall import addresses_of
-from polars_ml.progress import Progress
-from polars_ml.threads import share_out
+from polars_ml.kernels.kmeans.tally import PULL, Tally
+from polars_ml.kernels.strided import ADDRESS, STRIDE, Strided
+from polars_ml.kernels.tasks import tracked_share_out
 
 S = TypeVar("S")
-T = TypeVar("T")
 
 NOTHING, _NO_SUMS, _NO_EXPIRY = np.empty(0), np.empty((0, 0)), np.empty(0, np.float32)
 
@@ -32,8 +30,8 @@ _THREAD_MIN_WORK = 1 << 21
 class Span:
     """n consecutive rows of some columns."""
 
-    columns: ColumnViews
-    addresses: Indices  # Of the first of these rows.
+    source: Strided
+    layout: Indices  # From the first of these rows on.
     start: int
     n: int
     weights: Vector  # (n), or empty if all are 1.
@@ -43,26 +41,26 @@ class Span:
     @classmethod
     def of(
         cls,
-        columns: ColumnViews,
+        columns: ColumnViews | Strided,
         weights: Vector | None = None,
         number: int = 0,
         inputs: ColumnViews | None = None,
     ) -> "Span":
         """All the rows of these columns."""
         weights = NOTHING if weights is None else weights
-        return cls(columns, addresses_of(columns), 0, len(columns[0]), weights, number, inputs)
+        source = columns if isinstance(columns, Strided) else Strided.of(columns)
+        return cls(source, source.layout, 0, source.n, weights, number, inputs)
 
     def cut(self, start: int, stop: int, number: int) -> "Span":
         """Some of the rows."""
         n, weights = min(stop, self.n) - start, self.weights[start:stop]
-        return Span(self.columns, self.addresses + 8 * start, start, n, weights, number)
+        layout = self.layout.copy()
+        layout[:, ADDRESS] += start * layout[:, STRIDE]
+        return Span(self.source, layout, start, n, weights, number)
 
     def take(self, rows: Indices) -> Matrix:
         """A copy (d, m) of the listed rows."""
-        rows = rows + self.start
-        if isinstance(self.columns, np.ndarray):
-            return self.columns.take(rows, axis=1)
-        return np.array([column[rows] for column in self.columns])
+        return self.source.take(rows + self.start)
 
     def weights_of(self, rows: Indices) -> Vector:
         """The weights of the listed rows."""
@@ -84,14 +82,13 @@ class Span:
         """Fill labels, and those of the other arrays that are given. Returns the count of ties."""
         given = (self.weights, centres, factor)
         if not self.is_small(centres):
-            return assign(self.addresses, self.n, *given, labels, True, sums, squares, expiry, 0.0)[
-                0
-            ]
+            ties, _ = assign(self.layout, self.n, *given, labels, True, sums, squares, expiry, 0.0)
+            return ties
         rows = np.arange(self.n, dtype=np.uint32)
-        ties = label_rows(self.addresses, rows, centres, factor, labels)
+        ties = label_rows(self.layout, rows, centres, factor, labels)
         if len(sums) or len(squares):
             squares = squares if len(squares) else np.empty(self.n)
-            tally_rows(self.addresses, rows, labels, 1.0, *given, sums, squares)
+            tally_rows(self.layout, rows, labels, 1.0, *given, sums, squares)
         return ties
 
     def nearest(
@@ -106,18 +103,6 @@ class Span:
         """The same as `nearest`, and the rows' tally."""
         labels, squares, sums = np.empty(self.n, np.int32), np.empty(self.n), blank_sums(centres)
         return labels, squares, Tally(sums, self.label(centres, factor, labels, sums, squares))
-
-
-def tracked_share_out(work: Callable[[T], S], items: Sequence[T]) -> list[S]:
-    """Work on the items on all threads, showing progress."""
-    with Progress("KMeans", len(items)) as progress:
-
-        def counted(item: T) -> S:
-            result = work(item)
-            progress.advance()
-            return result
-
-        return share_out(counted, items)
 
 
 def blank_sums(centres: Matrix) -> Matrix:
@@ -161,7 +146,9 @@ class HeldRows(Rows):
         # Cut by size alone, so that sums do not depend on the number of threads.
         self._row_work = len(factor) * (k + 16) + 32
         work = min(max(self.n * self._row_work // _SPANS, _SPAN_MIN_WORK), _SPAN_MAX_WORK)
-        size = min(work // self._row_work // 64 * 64 + 64, _SPAN_MAX_ROWS)
+        count = -(-self.n // min(work // self._row_work + 64, _SPAN_MAX_ROWS))
+        count = count if count > _SPANS else 1 << (count - 1).bit_length()  # To share out evenly.
+        size = -(-self.n // (64 * count)) * 64
         starts = enumerate(range(0, self.n, size))
         self._spans = [whole] if self.n <= size else [whole.cut(i, i + size, s) for s, i in starts]
         self._due = self.n  # The rows that the last pass looked at.
@@ -192,13 +179,12 @@ class HeldRows(Rows):
     def _correct(self, centres: Matrix, span: Span) -> tuple[Tally, int]:
         own, sums = slice(span.start, span.start + span.n), blank_sums(centres)
         ties, seen = assign(
-            span.addresses, span.n, span.weights, centres, self.factor, self.labels[own], False,
+            span.layout, span.n, span.weights, centres, self.factor, self.labels[own], False,
             sums, NOTHING, self._expiry[own], self._drift,
         )  # fmt: skip
         return Tally(sums, ties), seen
 
     def _map(self, work: Callable[[Span], S], n_rows: int) -> Iterable[S]:
         """Work on each span: on threads, if so many rows are worth starting them."""
-        if len(self._spans) == 1 or n_rows * self._row_work < _THREAD_MIN_WORK:
-            return map(work, self._spans)
-        return tracked_share_out(work, self._spans)
+        threaded = n_rows * self._row_work >= _THREAD_MIN_WORK
+        return tracked_share_out(work, self._spans, "KMeans", threaded=threaded)

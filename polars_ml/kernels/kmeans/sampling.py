@@ -11,9 +11,8 @@ from operator import add
 
 import numpy as np
 
-from polars_ml.kernels.arrays import Matrix, Vector
+from polars_ml.kernels.arrays import Labels, Matrix, Vector
 from polars_ml.kernels.kmeans.rows import Rows, Span
-from polars_ml.kernels.kmeans.tally import Labels
 
 _COMPARED_ROWS = 4096
 _NOISES = 2.5  # Standard errors.

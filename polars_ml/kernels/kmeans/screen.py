@@ -12,6 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from polars_ml.kernels.emitter import I32, I64, Emitter, unpacked
 from polars_ml.kernels.simd import VECTOR_BYTES
 
 # A tile is (d, lanes), with this many lanes in float32 and float64.
@@ -25,33 +26,9 @@ _GROUP = 4  # Centres measured together, so that each load of the rows serves al
 ROUNDING_RATIO, _ROUNDING_SLACK = 2.0**-16, 2.0**-26
 _UNDERFLOW = 2.0**-100
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
 
-
-class _Lanes:
-    """Emits vector instructions for one float type."""
-
-    def __init__(self, builder: Any, bits: int, count: int) -> None:
-        self.builder, self.bits, self.count = builder, bits, count
-        self.float = ir.FloatType() if bits == 32 else ir.DoubleType()
-        self.integer = ir.IntType(bits)
-        self.floats = ir.VectorType(self.float, self.count)
-        self.integers = ir.VectorType(self.integer, self.count)
-        self.labels = ir.VectorType(_I32, self.count)
-
-    def load(self, data: Any, at: Any, kind: Any) -> Any:
-        return self.builder.load(self._pointer(data, at, kind), align=4)
-
-    def store(self, value: Any, data: Any, at: Any) -> None:
-        self.builder.store(value, self._pointer(data, at, value.type), align=4)
-
-    def _pointer(self, data: Any, at: Any, kind: Any) -> Any:
-        return self.builder.bitcast(self.builder.gep(data, [at]), kind.as_pointer())
-
-    def repeat(self, scalar: Any) -> Any:
-        blank = ir.Constant(ir.VectorType(scalar.type, self.count), ir.Undefined)
-        first = self.builder.insert_element(blank, scalar, _I32(0))
-        return self.builder.shuffle_vector(first, blank, ir.Constant(self.labels, None))
+class _Screener(Emitter):
+    """Emits the parts of `screen`."""
 
     def narrow(self, value: Any, kind: Any) -> Any:
         return value if value.type == kind else self.builder.trunc(value, kind)
@@ -67,7 +44,7 @@ class _Lanes:
         b = self.builder
         sums = [cgutils.alloca_once_value(b, ir.Constant(self.floats, None)) for _ in points]
         with cgutils.for_range(b, d) as feature:
-            x = self.load(rows, b.mul(feature.index, _I64(lanes)), self.floats)
+            x = self.load(rows, b.mul(feature.index, I64(lanes)))
             for point, total in zip(points, sums, strict=True):
                 gap = x
                 if point is not None:
@@ -84,12 +61,12 @@ class _Lanes:
         Keys sort as their distances do, so an integer minimum carries the number along.
         """
         b = self.builder
-        largest = self.integer(0x7F000000 if self.bits == 32 else 0x7FE << 52)
-        best, second = (cgutils.alloca_once_value(b, self.repeat(largest)) for _ in range(2))
-        grouped = b.and_(k, _I64(-_GROUP))
-        for start, stop, size in ((_I64(0), grouped, _GROUP), (grouped, k, 1)):
-            with cgutils.for_range_slice(b, start, stop, _I64(size)) as (first, _):
-                numbers = [b.add(first, _I64(offset)) for offset in range(size)]
+        largest = 0x7F000000 if self.bits == 32 else 0x7FE << 52
+        best, second = (cgutils.alloca_once_value(b, self.each(largest)) for _ in range(2))
+        grouped = b.and_(k, I64(-_GROUP))
+        for start, stop, size in ((I64(0), grouped, _GROUP), (grouped, k, 1)):
+            with cgutils.for_range_slice(b, start, stop, I64(size)) as (first, _):
+                numbers = [b.add(first, I64(offset)) for offset in range(size)]
                 points = [b.gep(centres, [b.mul(number, d)]) for number in numbers]
                 distances = self.squared_distances(rows, lanes, d, points)
                 for number, distance in zip(numbers, distances, strict=True):
@@ -115,33 +92,32 @@ def _screen(
     lanes = SINGLE_LANES if bits == 32 else DOUBLE_LANES
 
     def generate(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
-        given = _unpacked(context, b, signature, arguments)
+        given = unpacked(context, b, signature, arguments)
         tiles, t, centres, first, k, ratio, labels, at, found, squares = given
-        v = _Lanes(b, bits, VECTOR_BYTES * 8 // bits)
+        v = _Screener(b, bits, VECTOR_BYTES * 8 // bits)
         d = b.extract_value(tiles.shape, 1)
-        tile = b.gep(tiles.data, [b.mul(b.mul(t, d), _I64(lanes))])
+        tile = b.gep(tiles.data, [b.mul(b.mul(t, d), I64(lanes))])
         points = b.gep(centres.data, [b.mul(first, d)])
-        tag_bits = b.sub(_I64(64), b.ctlz(b.sub(k, _I64(1)), cgutils.false_bit))
-        tag = v.repeat(v.narrow(b.sub(b.shl(_I64(1), tag_bits), _I64(1)), v.integer))
-        flags = [cgutils.alloca_once_value(b, _I64(0)) for _ in range(2)]
-        with cgutils.for_range_slice(b, _I64(0), _I64(lanes), _I64(v.count)) as (lane, _):
+        tag_bits = b.sub(I64(64), b.ctlz(b.sub(k, I64(1)), cgutils.false_bit))
+        tag = v.repeat(v.narrow(b.sub(b.shl(I64(1), tag_bits), I64(1)), v.integer))
+        flags = [cgutils.alloca_once_value(b, I64(0)) for _ in range(2)]
+        with cgutils.for_range_slice(b, I64(0), I64(lanes), I64(v.count)) as (lane, _):
             rows = b.gep(tile, [lane])
             keys = v.two_least_keys(rows, lanes, d, points, k, tag)
-            numbers = [v.narrow(b.and_(key, tag), v.labels) for key in keys]
+            numbers = [v.narrow(b.and_(key, tag), v.vector(I32)) for key in keys]
             distances = [b.bitcast(b.and_(key, b.not_(tag)), v.floats) for key in keys]
             for place in range(2):
-                v.store(numbers[place], found.data, b.add(lane, _I64(place * lanes)))
-                v.store(distances[place], squares.data, b.add(lane, _I64(place * lanes)))
+                v.store(numbers[place], found.data, b.add(lane, I64(place * lanes)))
+                v.store(distances[place], squares.data, b.add(lane, I64(place * lanes)))
             reach = b.fmul(distances[0], v.repeat(b.fptrunc(ratio, v.float)))
             if bits == 32:
                 (norm,) = v.squared_distances(rows, lanes, d, [None])
-                slack = b.fmul(norm, v.repeat(v.float(_ROUNDING_SLACK)))
-                reach = b.fadd(reach, b.fadd(slack, v.repeat(v.float(_UNDERFLOW))))
-            before = v.load(labels.data, b.add(at, lane), v.labels)
-            changed = b.icmp_signed("!=", numbers[0], before)
-            close = b.fcmp_unordered("<=", distances[1], reach)
-            for bits_so_far, lanes_set in zip(flags, (changed, close), strict=True):
-                packed = b.zext(b.bitcast(lanes_set, ir.IntType(v.count)), _I64)
+                slack = b.fmul(norm, v.each(_ROUNDING_SLACK))
+                reach = b.fadd(reach, b.fadd(slack, v.each(_UNDERFLOW)))
+            before = v.load(labels.data, b.add(at, lane))
+            changed = v.packed(b.icmp_signed("!=", numbers[0], before))
+            close = v.not_above(distances[1], reach)
+            for bits_so_far, packed in zip(flags, (changed, close), strict=True):
                 b.store(b.or_(b.load(bits_so_far), b.shl(packed, lane)), bits_so_far)
         return context.make_tuple(b, signature.return_type, [b.load(each) for each in flags])
 
@@ -151,46 +127,26 @@ def _screen(
 
 
 def _narrow_into(_: Any, tiles: Any, at: Any, column: Any, row: Any, shift: Any, scale: Any) -> Any:
-    """Write `(column[row + lane] - shift) * scale` to `tiles.flat[at + lane]`, for all lanes."""
+    """Write `(x - shift) * scale` to `tiles.flat[at:]`, for a tile of rows from this one on.
+
+    column is from `strided.column_of`, and must be contiguous.
+    """
 
     def generate(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
-        tiles, at, column, row, shift, scale = _unpacked(context, b, signature, arguments)
-        v = _Lanes(b, 64, SINGLE_LANES)
-        scaled = b.fmul(b.fsub(v.load(column, row, v.floats), v.repeat(shift)), v.repeat(scale))
-        for line in range(0, SINGLE_LANES, 8):
-            ahead = b.bitcast(b.gep(column, [b.add(row, _I64(_AHEAD + line))]), cgutils.voidptr_t)
-            kind = ir.FunctionType(ir.VoidType(), [ahead.type, _I32, _I32, _I32])
-            prefetch = cgutils.get_or_insert_function(b.module, kind, "llvm.prefetch.p0")
-            b.call(prefetch, [ahead, _I32(0), _I32(2), _I32(1)])
-        v.store(b.fptrunc(scaled, ir.VectorType(ir.FloatType(), v.count)), tiles.data, at)
+        tiles, at, column, row, shift, scale = unpacked(context, b, signature, arguments)
+        address, _, size = cgutils.unpack_tuple(b, column)
+        singles, doubles = Emitter(b, 32, SINGLE_LANES), Emitter(b, 64, SINGLE_LANES)
+        with b.if_else(b.icmp_signed("==", size, I64(4))) as branches:
+            for branch, v in zip(branches, (singles, doubles), strict=True):
+                with branch:
+                    data = b.inttoptr(address, v.float.as_pointer())
+                    x = b.fpext(v.load(data, row), doubles.floats)
+                    scaled = b.fmul(b.fsub(x, v.repeat(shift)), v.repeat(scale))
+                    for line in range(0, SINGLE_LANES, 512 // v.bits):
+                        v.prefetch(data, b.add(row, I64(_AHEAD + line)))
+                    singles.store(b.fptrunc(scaled, singles.floats), tiles.data, at)
 
     return types.none(tiles, types.int64, column, types.int64, shift, scale), generate
 
 
-def _not_above(_: Any, values: Any, at: Any, limit: Any) -> Any:
-    """A bit for each lane where `values[at + lane]`, a float32, is not above the limit."""
-
-    def generate(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
-        values, at, limit = _unpacked(context, b, signature, arguments)
-        v = _Lanes(b, 32, SINGLE_LANES)
-        low = b.fcmp_unordered("<=", v.load(values.data, at, v.floats), v.repeat(limit))
-        return b.bitcast(low, _I64)
-
-    return types.int64(values, types.int64, limit), generate
-
-
-def _bit_count(_: Any, flags: Any) -> Any:
-    """How many bits are set."""
-    return types.int64(types.int64), lambda _, b, __, given: b.ctpop(given[0])
-
-
-def _unpacked(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
-    return [
-        context.make_array(kind)(context, builder, x) if isinstance(kind, types.Array) else x
-        for kind, x in zip(signature.args, arguments, strict=True)
-    ]
-
-
-screen, narrow_into, not_above, bit_count = map(
-    intrinsic, (_screen, _narrow_into, _not_above, _bit_count)
-)
+screen, narrow_into = intrinsic(_screen), intrinsic(_narrow_into)

@@ -7,23 +7,23 @@ k. This joins Fränti's genetic algorithm (2000) with Fritzke's breathing k-mean
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polars_ml import config
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
-from polars_ml.kernels.kmeans.moves import CANDIDATES, add_centres, descend, merge_centres
-from polars_ml.kernels.kmeans.rows import Span, tracked_share_out
+from polars_ml.kernels.arrays import Indices, Labels, Matrix, Vector
+from polars_ml.kernels.kmeans.moves import CANDIDATES, add_centres, descend, lay_out, merge_centres
+from polars_ml.kernels.kmeans.rows import Span
 from polars_ml.kernels.kmeans.screen import DOUBLE_LANES
-from polars_ml.kernels.kmeans.tally import Labels
+from polars_ml.kernels.tasks import tracked_share_out
 from polars_ml.progress import Progress
 from polars_ml.threads import stop_if_cancelled
 
 # Work is counted as in `rows`. A call of the most work takes about a quarter of a second.
 _THREAD_MIN_WORK, _SINGLY_MIN_WORK, _CALL_MAX_WORK = 1 << 19, 1 << 25, 1 << 33
 _SAME = 1e-7  # Solutions this close in inertia count as one.
-_TOL = 1e-4  # A descent ends when a sweep gains less than this share of the inertia.
+TOL = 1e-4  # A descent ends when a sweep gains less than this share of the inertia.
 
 
 class Effort(NamedTuple):
@@ -54,12 +54,6 @@ class Pool(NamedTuple):
         """The solutions of both."""
         return Pool(*map(np.concatenate, zip(self, other, strict=True)))
 
-    def count_best(self) -> int:
-        """How many of the solutions are as good as the best."""
-        inertia = self.outcomes[:, 0].tolist()
-        near = min(inertia) * (1 + _TOL)
-        return len([value for value in inertia if value <= near])
-
     def fittest(self, count: int) -> "Pool":
         """The best distinct solutions, best first."""
         order = self.outcomes[:, 0].argsort(kind="stable")
@@ -72,20 +66,12 @@ class Search:
     """Rows laid out for the kernels of `moves`, as `(x - origin) * factor`."""
 
     def __init__(self, span: Span, factor: Vector, max_sweeps: int) -> None:
-        values, m, d = np.asarray(span.columns), span.n, len(factor)
-        few = values[:, :: m // 5 + 1].copy()
-        few.sort()
-        self._origin = few[:, few.shape[1] // 2]  # Unlike the mean, it is not drawn to an outlier.
-        # Rounded, so that the last digits of a standard deviation never choose between optima.
-        self._factor = (factor.view(np.int64) + (1 << 27) & -(1 << 28)).view(np.float64)
-        self._max_sweeps = max_sweeps
-        padded = np.zeros((-(-m // DOUBLE_LANES) * DOUBLE_LANES, d))
-        rows = padded[:m]
-        np.subtract(values.T, self._origin, out=rows)
-        rows *= self._factor
-        tiles = padded.reshape(-1, DOUBLE_LANES, d).transpose(0, 2, 1).copy()
-        weights = np.zeros(len(padded))
-        weights[:m] = span.weights if len(span.weights) else 1.0
+        m, d, t = span.n, len(factor), -(-span.n // DOUBLE_LANES)
+        self._origin, self._factor, self._max_sweeps = np.empty(d), rounded(factor), max_sweeps
+        tiles, rows = np.empty((t, d, DOUBLE_LANES)), np.empty((m, d))
+        weights = np.empty(t * DOUBLE_LANES)
+        lay_out(span.layout, 0, self._factor, self._origin, tiles, rows, weights)
+        weights[: len(span.weights)] = span.weights
         self._data = tiles, rows, weights
         self.work_per_centre = m * (d + 4)
 
@@ -96,7 +82,7 @@ class Search:
 
     def starts(self, count: int, k: int, greedy: bool, seed: int) -> Matrix:
         """Starting centres (count, k, d): by greedy k-means++, or else distinct rows at random."""
-        draws, batch = _uniform(seed, 0, count, k), np.empty((count, k, len(self._factor)))
+        draws, batch = first_draws(seed, count, k), np.empty((count, k, len(self._factor)))
         self._each(batch, lambda part: self._extend(batch[part], 0, draws[part], greedy))
         return batch
 
@@ -155,7 +141,7 @@ class Search:
             return
         # Short tasks would spend their time waiting for the interpreter's lock.
         step = -(-count // config.thread_count()) if size < _SINGLY_MIN_WORK else 1
-        tracked_share_out(work, [slice(s, s + step) for s in range(0, count, step)])
+        tracked_share_out(work, [slice(s, s + step) for s in range(0, count, step)], "KMeans")
 
     def _extend(self, batch: Matrix, given: int, draws: Matrix, greedy: bool) -> None:
         k = batch.shape[1]
@@ -168,8 +154,7 @@ class Search:
         """Descend in place. Returns the last solution's labels."""
         centres, masses, outcomes = pool
         k, m = centres.shape[1], len(self._data[1])
-        # Hartigan's rule reaches this far between clusters of half the average size.
-        tol, ratio = (0.0, np.inf) if thorough else (_TOL, 1 + 4 * k / m)
+        tol, ratio = (0.0, np.inf) if thorough else (TOL, reach(k, m))
         step = max(1, _CALL_MAX_WORK // (k * self.work_per_centre))
         labels = np.empty(len(self._data[2]), np.int32)
         while True:
@@ -178,6 +163,30 @@ class Search:
             sweeps -= step
             if sweeps <= 0 or (outcomes[:, 1] <= tol * outcomes[:, 0]).all():
                 return labels[:m]
+
+
+def rounded(factor: Vector) -> Vector:
+    """The factors, cut so short that a deviation's last digits never choose between optima."""
+    return (factor.view(np.int64) + (1 << 27) & -(1 << 28)).view(np.float64)
+
+
+def reach(k: int, m: Any) -> Any:
+    """The ratio of squared distances within which Hartigan's rule may move one of m rows.
+
+    It holds between clusters of half the average size.
+    """
+    return 1 + 4 * k / m
+
+
+def count_best(inertia: Matrix) -> Indices:
+    """How many solutions, along the last axis, are as good as the best."""
+    counts: Indices = (inertia <= inertia.min(axis=-1, keepdims=True) * (1 + TOL)).sum(axis=-1)
+    return counts
+
+
+def first_draws(seed: int, count: int, k: int) -> Matrix:
+    """The draws that choose the restarts' centres."""
+    return _uniform(seed, 0, count, k)
 
 
 def _crossed(ranked: Matrix, overlap: int, draws: Matrix) -> Matrix:

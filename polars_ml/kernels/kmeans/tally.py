@@ -1,17 +1,11 @@
 """What a pass over the rows learns of each cluster."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
 from polars_ml.kernels.moments import Spread
-
-Labels: TypeAlias = NDArray[np.int32]
-Places: TypeAlias = NDArray[np.uint32]
-Singles: TypeAlias = NDArray[np.float32]
 
 # The columns of a tally. All but the count are weighted, and PULL is the first of d.
 COUNT, WEIGHT, INERTIA, DISTANCE, PULL = range(5)

@@ -36,7 +36,6 @@ from polars_ml.kernels.simd import (
     store,
 )
 
-_ONE, _ALL = np.uint64(1), np.uint64(2**64 - 1)
 _SPARE_ROOM = 54
 _MOST_ENTRIES = 1 << 20
 _GROUP_VALUES = 1 << 18
@@ -204,7 +203,7 @@ def _narrow(
             gap = larger(repeat(tree.low, node * d + f) - x, x - repeat(tree.high, node * d + f))
             gap = larger(gap, zero) * repeat(tree.factor, f)
             distance = fma(gap, gap, distance)
-        after[tile] &= np.int64(not_above(distance, load(bounds, first)))
+        after[tile] &= not_above(distance, load(bounds, first))
         if after[tile] and (leader < 0 or 2 * tile <= len(before)):
             leader = first + trailing_zeros(after[tile])
     return leader
@@ -228,7 +227,7 @@ def _scan(
         scratch.norms[i] = norm
     for at in range(0, size, SINGLES):
         base, used = tree.offsets[leaf] + at * d, min(size - at, SINGLES)
-        width, filled = used + (LINE - 1) & -LINE, _ALL >> np.uint64(64 - used)
+        width, filled = used + (LINE - 1) & -LINE, (2 << used - 1) - 1
         squares = splat(np.float32(0.0))
         for f in range(d):
             y = load(panels, base + f * width)
@@ -262,10 +261,10 @@ def _scan(
                     lane = least_lane(score, passed)  # The nearest first, to tighten the bound.
                     lower = scores[j - i, lane] + norm - _UNDERFLOW
                     slack = (norm + scores[6, lane]) * (2 * error / shrink) + 2 * _UNDERFLOW
-                    row = tree.rows[np.uint64(tree.starts[leaf] + at) + lane]
+                    row = tree.rows[np.uint64(tree.starts[leaf] + at + lane)]
                     bound = admit(candidates, q, row, lower * unit, (lower + slack) * unit)
                     limits[j] = _limit(bound, scale, norm)
-                    passed &= ~(_ONE << lane) & not_above(score, repeat(limits, j))
+                    passed &= ~(1 << lane) & not_above(score, repeat(limits, j))
 
 
 @inlined

@@ -81,5 +81,5 @@ def _mean_silhouette(span: Span, centres: Matrix, tally: Tally, factor: Vector) 
     # A sample's clusters get their true weights, which takes out most of its noise.
     weights = span.weights_of(np.arange(span.n))
     weights *= tally.weights[labels] / np.bincount(labels, weights)[labels]
-    widths = silhouettes(span.columns, labels.astype(np.int64), weights, factor=factor)
+    widths = silhouettes(span.source.columns, labels.astype(np.int64), weights, factor=factor)
     return float(np.average(widths, weights=weights))

@@ -16,6 +16,7 @@ from polars_ml.kernels.kmeans.streamed import (
     sample_size,
 )
 from polars_ml.kernels.moments import Moments, reciprocal
+from polars_ml.steps.in_place import read_in_place
 
 S = TypeVar("S")
 
@@ -41,17 +42,17 @@ class Units(NamedTuple):
         return float(self.moments.complete.variance(0) @ self.factor**2) * self.moments.n_rows
 
 
-def _held(data: Dataset) -> Span:
+def held(data: Dataset) -> Span:
     """The usable rows of data in memory. Clean columns are not copied."""
     moments = data.moments()
-    if moments.n_rows < moments.n_seen or data.features.widths:
+    if moments.n_rows < moments.n_seen:
         block = data.block()
         return Span.of(block.values, block.weights)
     frame = data.frame()
     weights = read_weights(frame, data.weights)
     if weights is not None:
         weights *= moments.weight_scale
-    return Span.of(data.features.read(frame), weights)
+    return Span.of(read_in_place(frame, data.features), weights)
 
 
 def streamed(data: Dataset, factor: Vector) -> StreamedRows:
@@ -74,7 +75,7 @@ def holds_all(data: Dataset, k: int) -> bool:
 def rows_in_memory(data: Dataset, units: Units, k: int, seed: int) -> Span:
     """The usable rows, or of a large stream a sample for k clusters. That may take a pass."""
     if data.in_memory:
-        return _held(data)
+        return held(data)
     ready = None if holds_all(data, k) else data.sample()
     if ready is not None and ready.values.shape[1] >= SAMPLE_ROWS_PER_CLUSTER * k:
         return Span.of(ready.values, ready.weights)

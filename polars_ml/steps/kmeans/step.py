@@ -18,7 +18,7 @@ from polars_ml.data.features import Features, Schema
 from polars_ml.errors import InputError, LimitError, quoted
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
 from polars_ml.kernels.moments import Moments
-from polars_ml.steps.base import Applier, Fitted, Transformer
+from polars_ml.steps.base import Applier, Fitted, GroupOutputs, Transformer
 from polars_ml.steps.kmeans.matching import Earlier, HasTables
 from polars_ml.steps.kmeans.results import (
     CLUSTER_CENTROIDS,
@@ -112,11 +112,11 @@ class KMeans(Transformer):
         return tables
 
     def fit_apply(self, data: Dataset) -> list[pl.Series]:
-        from polars_ml.steps.kmeans.small import labels_of_small
+        from polars_ml.steps.kmeans.groups import labels_of_one
 
         labels_only, labels = not (self.distance or self.match), None
-        if labels_only and isinstance(self.init, str):
-            labels = labels_of_small(data, int(self.k), self.standardize, self._settings)
+        if self._has_short_way:
+            labels = labels_of_one(data, int(self.k), self.standardize, self._settings)
         if labels is None:
             solution = self._solve(data, described=self.match is not None)
             labels = solution.labels() if labels_only else None
@@ -124,6 +124,19 @@ class KMeans(Transformer):
                 centres, factor = solution.centres, solution.units.factor
                 return self._score(data.frame(), data.features, centres, factor, solution.numbers)
         return [pl.Series(self.prefix + "cluster", labels)]
+
+    def fit_apply_groups(self, data: Dataset, bounds: Indices) -> GroupOutputs | None:
+        from polars_ml.steps.kmeans.groups import labels_of_many
+
+        if not self._has_short_way:
+            return None
+        with kept_threads():
+            found = labels_of_many(data, bounds, int(self.k), self.standardize, self._settings)
+        return found and ([found[0].alias(self.prefix + "cluster")], found[1])
+
+    @property
+    def _has_short_way(self) -> bool:
+        return not (self.distance or self.match) and isinstance(self.init, str)
 
     @cached_property
     def _settings(self) -> "Settings":

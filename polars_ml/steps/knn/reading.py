@@ -18,6 +18,8 @@ from polars_ml.steps.knn import target
 from polars_ml.steps.knn.training import Training
 from polars_ml.steps.labels import as_labels, count_codes, encode, recode, restricted
 
+_BATCH_VALUES = 1 << 15
+
 
 @dataclass(frozen=True)
 class Labelled:
@@ -101,13 +103,15 @@ def _ranked_classes(codes: Labels, count: int, rows: Strided, spread: Spread) ->
 
     Rows whose code is -1 take no part.
     """
-    counts, step = count_codes(codes, count), batch_rows(len(spread.count))
+    counts, d = count_codes(codes, count), len(spread.count)
     used, marks = counts.nonzero()[0], np.zeros(count + 1)
     if len(set(counts[used].tolist())) < len(used):
         # An arbitrary smooth function of a class's z-scores tells equally large classes apart.
-        mix = reciprocal(spread.std()) * np.log(np.arange(2, len(spread.count) + 2) + np.exp(1))
-        for start in range(0, rows.n, step):
-            part = slice(start, start + step)
-            waves = np.sin(mix @ (rows.take(part) - spread.mean[:, None]) + 1)
-            marks += np.bincount(codes[part] + 1, waves, count + 1)
+        mix = reciprocal(spread.std()) * np.log(np.arange(2, d + 2) + np.exp(1))
+        batch = np.empty((min(max(_BATCH_VALUES // d, count // d, 8), rows.n), d))
+        for start in range(0, rows.n, len(batch)):
+            own = codes[start : start + len(batch)]
+            copy_rows(rows.layout, np.arange(start, start + len(own)), batch)
+            waves = np.sin((batch[: len(own)] - spread.mean) @ mix + 1)
+            marks += np.bincount(own + 1, waves, count + 1)
     return used[np.lexsort(((marks[used + 1] / counts[used]).round(9), -counts[used]))]

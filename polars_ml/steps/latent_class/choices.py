@@ -87,7 +87,7 @@ def _by_occasion(frame: pl.DataFrame, roles: Roles) -> tuple[Indices, Indices, C
         person = encode(frame[roles.person], width)[0]
     lacks_id = (person < 0) | (occasion < 0)
     strays = occasion[lacks_id]
-    rows = np.arange(len(frame), dtype=width)
+    rows: Codes = np.arange(len(frame), dtype=width)
     if len(strays):
         rows, person, occasion = (x[~lacks_id] for x in (rows, person, occasion))
     before, after = slice(None, -1), slice(1, None)
