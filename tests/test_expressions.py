@@ -247,3 +247,13 @@ def test_overlapping_windows_are_each_fitted():
     expected = [[0], [-(0.5**0.5), 0.5**0.5], [-1, 0, 1], np.array([-4, -2, 6]) / 28**0.5]
     for found, wanted in zip(windows["x"], expected, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-12)
+
+
+def test_display_settings_do_not_reach_the_z_scores():
+    frame = pl.DataFrame({"x": [1000.0, 2345.678, 9876.54321]})
+
+    with pl.Config(float_precision=1, decimal_separator=",", thousands_separator="."):
+        found = frame.select(pl.col("x").ml.standardize())
+
+    x = frame["x"].to_numpy()
+    np.testing.assert_allclose(found["x"], (x - x.mean()) / x.std(ddof=1), rtol=1e-14)
