@@ -19,7 +19,7 @@ from polars_ml.errors import InputError, warn
 from polars_ml.kernels.arrays import ColumnViews, Vector
 from polars_ml.kernels.moments import Moments
 from polars_ml.steps.base import Fitted
-from polars_ml.steps.chain import apply_steps, inputs_of, is_row_wise, reads_of
+from polars_ml.steps.chain import apply_steps, inputs_of, is_row_wise, reads_of, shortened
 from polars_ml.steps.kmeans import KMeans
 from polars_ml.steps.tables import FLAG, INDEX, REAL, TEXT, table
 
@@ -103,13 +103,13 @@ def _read(
     k = int(chain[-1].vector("cluster_summary", "cluster").max()) + 1 if chain else 0
     if chain:
         with_distance: dict[str, Any] = {"distance": True}
+        before = shortened(chain[:-1])
         last = Fitted(replace(chain[-1].step, **with_distance), chain[-1].tables)
 
     def read(batch: pl.DataFrame, _: int) -> tuple[ColumnViews, int, Vector | None, list[Vector]]:
-        scores = last.compute(apply_steps(chain[:-1], batch)) if chain else []
-        return features.read(batch), len(batch), read_weights(batch, weights), [
-            as_floats(series) for series in scores
-        ]  # fmt: skip
+        scores = last.compute(apply_steps(before, batch)) if chain else []
+        arrays = [as_floats(series) for series in scores]
+        return features.read(batch), len(batch), read_weights(batch, weights), arrays
 
     def summarize(arrays: tuple[ColumnViews, int, Vector | None, list[Vector]]) -> _Seen:
         columns, n, w, scores = arrays

@@ -136,6 +136,14 @@ def weighted_pca(n, d):
     )
 
 
+def by_column(frame):
+    return frame.with_columns(COLUMNS.ml.standardize())
+
+
+def by_struct(frame):
+    return frame.select(pl.struct(COLUMNS).ml.standardize().over("g"), "g").unnest("x0")
+
+
 TALL = [(5_000_000, 10), (1_000_000, 50)]
 INTERFACES = {
     "lazy": lambda frame: frame.lazy().ml.pca(3).collect(),
@@ -167,10 +175,14 @@ JOBS = [
         0.9,
         1.5,
     ),
+    *(
+        wide("standardize, expression", label(*s), partial(standardize, *s, by_column), must=0.9)
+        for s in [TALL[0], (300, 1000)]
+    ),
     wide(
-        "standardize, expression",
-        label(*TALL[0]),
-        partial(standardize, *TALL[0], lambda frame: frame.with_columns(COLUMNS.ml.standardize())),
+        "standardize().over(), struct",
+        f"{label(*TALL[0])}, 10k groups",
+        partial(standardize, *TALL[0], by_struct, 10_000),
         must=0.9,
     ),
     wide(

@@ -18,7 +18,7 @@ from polars_ml.kernels.moments import Moments, Spread, centred_by_group, recipro
 from polars_ml.steps.base import Applier, Fitted, GroupOutputs, Transformer
 from polars_ml.steps.tables import FEATURE_SCALING, REAL, Tables, metrics_table, scaling_table
 
-_POLARS_MIN_ROWS = 20_000  # Below this, one pass of NumPy beats an expression per column.
+_POLARS_MIN_ROWS = 5_000  # Below this, one pass of NumPy beats an expression per column.
 _TOGETHER_MAX_ROWS = 5_000  # Groups that average more are no slower one by one.
 
 
@@ -116,7 +116,7 @@ def _z_scores(
         return _by_numpy(frame, features, mean, factor)
     return frame.select(
         (pl.nth(j).cast(REAL) - centre) * scale if scale else pl.nth(j).cast(REAL).abs() * 0.0
-        for j, (centre, scale) in enumerate(zip(mean, factor, strict=True))
+        for j, (centre, scale) in enumerate(zip(mean.tolist(), factor.tolist(), strict=True))
     ).get_columns()
 
 
@@ -134,12 +134,14 @@ def _by_numpy(
 def _as_columns(z: Matrix, frame: pl.DataFrame, features: Features) -> list[pl.Series]:
     """Z-scores (d, n) in the shape of the frame's columns."""
     z += 0.0  # No negative zero.
+    values, n = pl.Series(z.ravel(), nan_to_null=True), frame.height
     outputs, at = [], 0
     for name in features.columns:
         width = features.widths.get(name)
-        series = pl.Series(z[at : at + (width or 1)].T.ravel(), nan_to_null=True)
-        if width is not None:
-            rows = series.reshape((frame.height, width))
+        if width is None:
+            series = values.slice(at * n, n)
+        else:
+            rows = pl.Series(z[at : at + width].T.ravel(), nan_to_null=True).reshape((n, width))
             series = pl.select(pl.when(frame[name].alias("").is_not_null()).then(rows)).to_series()
         outputs.append(series.alias(name))
         at += width or 1
