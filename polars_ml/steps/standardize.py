@@ -13,13 +13,15 @@ from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema, flags_as_bytes
 from polars_ml.errors import TooFewRowsError, quoted, warn
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.arrays import Indices, Mask, Matrix, Vector
 from polars_ml.kernels.moments import Moments, Spread, centred_by_group, reciprocal
 from polars_ml.steps.base import Applier, Fitted, GroupOutputs, Transformer
 from polars_ml.steps.tables import FEATURE_SCALING, REAL, Tables, metrics_table, scaling_table
+from polars_ml.threads import parallel_map
 
 _POLARS_MIN_ROWS = 5_000  # Below this, one pass of NumPy beats an expression per column.
 _TOGETHER_MAX_ROWS = 5_000  # Groups that average more are no slower one by one.
+_RUN_ROWS = 1 << 15  # Groups are taken about so many rows at a time, to stay in cache.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,14 +80,24 @@ class Standardize(Transformer):
         clean = (moments.n_seen - moments.by_column.count).sum() == nulls and self.weights is None
         return _z_scores(frame, data.features, mean, reciprocal(std), clean=bool(clean))
 
-    @np.errstate(over="ignore", invalid="ignore")
     def fit_apply_groups(self, data: Dataset, bounds: Indices) -> GroupOutputs | None:
         if self.weights is not None or bounds[-1] > _TOGETHER_MAX_ROWS * (len(bounds) - 1):
             return None
-        z, spread = centred_by_group(data.whole[0], bounds)
-        z *= reciprocal(spread.std(self.ddof)).T.repeat(np.diff(bounds), axis=1)
-        is_enough = (spread.count > 0) & ((spread.count > self.ddof) | (spread.squares == 0))
-        is_done = (is_enough & ~checks.may_refuse(spread)).all(axis=1)
+        columns, _ = data.whole
+        z = np.empty((len(columns), bounds[-1]))
+
+        @np.errstate(over="ignore", invalid="ignore")
+        def score(run: Indices) -> Mask:
+            rows = slice(run[0], run[-1])
+            centred, spread = centred_by_group([x[rows] for x in columns], run - run[0])
+            factors = reciprocal(spread.std(self.ddof)).T.repeat(np.diff(run), axis=1)
+            np.multiply(centred, factors, out=z[:, rows])
+            is_enough = (spread.count > 0) & ((spread.count > self.ddof) | (spread.squares == 0))
+            return np.asarray((is_enough & ~checks.may_refuse(spread)).all(axis=1))
+
+        step = max(1, _RUN_ROWS * (len(bounds) - 1) // bounds[-1])
+        runs = (bounds[first : first + step + 1] for first in range(0, len(bounds) - 1, step))
+        is_done = np.concatenate(list(parallel_map(score, runs)))
         return _as_columns(z, data.frame(), data.features), is_done
 
     def moments_after(self, fitted: Fitted, moments: Moments) -> Moments:
