@@ -80,6 +80,22 @@ def test_fits_that_start_from_a_part_of_the_rows_match_scikit_learn(rare):
     assert column(table, "lmg") == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.parametrize("columns", [["*", "^a$", "pair"], ["region"]])
+def test_any_kind_of_column_can_be_read_in_blocks_within_a_query(in_small_blocks, columns):
+    frame = synthetic(600).with_columns(
+        pl.col("x0").cast(pl.Decimal(6, 2)).alias("*"),
+        (pl.col("x1") > 0).alias("^a$"),
+        pair=pl.concat_arr("x2", "x3").cast(pl.Array(pl.Float32, 2)),
+    )
+    options = {"methods": "linear", "respondent": "person", **LOGISTIC}
+    expected = frame.ml.key_drivers("y", columns, **options)
+    in_small_blocks()
+
+    found = frame.lazy().ml.key_drivers("y", columns, **options).collect()
+
+    assert_frame_equal(found, expected, rel_tol=1e-7)
+
+
 def test_a_third_outcome_is_found_in_any_batch(in_small_blocks):
     frame = synthetic(900).with_columns(y=ROW % 2 + (ROW >= 500))
     in_small_blocks()

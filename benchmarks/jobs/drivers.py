@@ -127,12 +127,12 @@ def shapley_of(worth, held):
     )
 
 
-def bootstrap():
-    if (reference.FOLDER / "survey.csv").exists():
+def bootstrap(n=None, d=None):
+    if n is None and (reference.FOLDER / "survey.csv").exists():
         frame = reference.read("survey.csv").select(pl.nth(range(3, 12)), y="satisfaction")
         source = "the reference survey"
     else:
-        frame, source = survey(2553, 9), "a synthetic survey"
+        frame, source = survey(n or 2553, d or 9), "a synthetic survey"
 
     def peer():
         start, rng, values = time.perf_counter(), np.random.default_rng(0), frame.to_numpy()
@@ -150,6 +150,7 @@ def bootstrap():
         lambda: frame.ml.fit(pml.KeyDrivers("y", methods="linear", bootstrap=1000)),
         {"NumPy solves": peer},
         check,
+        frame.estimated_size(),
         seconds={"NumPy solves": lambda result: result[1] * 1000 / _TIMED_RESAMPLES},
     )
 
@@ -209,7 +210,7 @@ def logistic(n, d):
         )
 
     ours = partial(frame.ml.key_drivers, "y", methods="linear", logistic=True)
-    return Contest(ours, {"scikit-learn": peer}, check)
+    return Contest(ours, {"scikit-learn": peer}, check, frame.estimated_size())
 
 
 def wide(name, size, setup, *arguments, **options):
@@ -234,4 +235,6 @@ JOBS = [
     wide("linear, 1,000 segments", (200_000, 8), by_solves, segments=1000),
     wide("linear, streamed", (10_000_000, 8), by_solves, streamed=True),
     wide("logistic", (5000, 9), logistic),
+    wide("logistic", (2_000_000, 4), logistic),
+    wide("bootstrap=1000", (1_000_000, 9), bootstrap),
 ]

@@ -67,7 +67,7 @@ def booster_gains(booster: Any, rows: Examples, held_out: bool) -> Vector | None
     trees = replace(trees, value=np.where(covered > 0, trees.value, means))
     first = rows.values[:, :1]
     margin = booster.inplace_predict(first.T, predict_type="margin")[0]
-    base = float(margin - trees.average(first)[0] * len(trees.roots))
+    base = float(margin - trees.total(first)[0])
     return trees.boosting_gains(rows, base, "logistic" in learner["objective"]["name"])
 
 

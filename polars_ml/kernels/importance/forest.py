@@ -1,213 +1,140 @@
-"""A random forest grown on binned terms, then shrunk as far as its out-of-bag rows ask.
+"""A random forest, shrunk as far as its out-of-bag rows ask.
 
-Splitting on histograms is many times faster than sorting at every node. The first trees treat
-all terms alike, and the rest try a term more often the more it gained in those.
-Shrinking each step by its node's size lets one setting suit both noisy and clean targets.
-For a target of 0 and 1 the squared error is the Gini impurity, and the mean a probability.
+The first trees treat all terms alike, and the rest try a term more often the more it gained in
+those. Shrinking each step by its node's size lets one setting suit both noisy and clean targets.
 """
 
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from polars_ml.kernels.arrays import Indices, Mask, Matrix, Vector
 from polars_ml.kernels.importance.pulse import Pulse
-from polars_ml.kernels.importance.training import Examples, Singles
-from polars_ml.kernels.importance.trees import Trees
-from polars_ml.kernels.jit import kernel
+from polars_ml.kernels.importance.splitting import binned, grow_tree
+from polars_ml.kernels.importance.training import Examples
+from polars_ml.kernels.importance.trees import Trees, swapped_totals
 from polars_ml.threads import parallel_map
 
-N_TREES = 64
+_N_TREES = 64
 _PILOT_TREES = 8
 _LEAST_CHANCE = 0.2
 _CHANCE_PER_GAIN = 0.5
-# In nodes with over a tenth of the rows no term is tried often. That makes room for splits that
-# gain nothing at once, which is how a pure interaction starts.
-_TOP_SHARE = 0.1
-_TOP_CHANCE = 0.3
-_LEAST_LEAF = 2.5
-_BINS = 256
 _SHRINKAGES = (0.0, 4.0, 12.0, 36.0, 100.0, 300.0, 900.0)
 _TUNING_ROWS = 8000
+_GROVE_ROWS = 100_000  # Rows × trees. So many nodes stay in cache, and are worth a task.
+_SWAPPED_ROWS = 3072
 
 
-def grow_forest(rows: Examples, rng: np.random.Generator, pulse: Pulse) -> tuple[Trees, Trees]:
-    """The trees as grown, each on a bootstrap sample of the respondents, and as shrunk."""
-    edges, codes = map(np.array, zip(*parallel_map(_binned, rows.values), strict=True))
+@dataclass(frozen=True)
+class Forest:
+    """The shrunk trees, in groves that threads can take one at a time."""
+
+    groves: list[Trees]
+    training_gains: Vector  # By term, of the trees as they grew.
+
+    def average(self, values: NDArray[np.floating]) -> Vector:
+        """The mean of the trees' predictions for values (p, n)."""
+        totals = parallel_map(lambda grove: grove.total(values), self.groves)
+        return np.asarray(sum(totals) / _N_TREES)
+
+    def gains(self, rows: Examples, held_out: bool) -> Vector:
+        """The impurity that each term's splits remove from these rows, or removed in training."""
+        if not held_out:
+            return self.training_gains
+        return np.asarray(sum(parallel_map(lambda grove: grove.forest_gains(rows), self.groves)))
+
+    def swapped_averages(
+        self, values: NDArray[np.floating], others: NDArray[np.floating], owners: Indices
+    ) -> Matrix:
+        """The `average` (k, n) with each driver's terms in turn taken from `others`."""
+
+        def swap(start: int) -> Matrix:
+            part = np.s_[:, start : start + _SWAPPED_ROWS]
+            return swapped_totals(self.groves, values[part], others[part], owners) / _N_TREES
+
+        return np.hstack(list(parallel_map(swap, range(0, values.shape[1], _SWAPPED_ROWS))))
+
+
+@dataclass(frozen=True)
+class _Grown:
+    trees: Trees
+    gains: Vector
+    votes: Indices  # For each tuning row, the trees that did not see it...
+    effects: Matrix  # ...and the sum of their effects on it (shrinkages, rows).
+
+
+def grow_forest(rows: Examples, rng: np.random.Generator, pulse: Pulse) -> Forest:
+    """Grow each tree on a bootstrap sample of the respondents, and shrink them all alike."""
+    edges, codes = map(np.array, zip(*parallel_map(binned, rows.values), strict=True))
     distinct, units = np.unique(rows.units, return_inverse=True)
-    tuning = slice(0, None, -(-len(units) // _TUNING_ROWS))
+    is_tuning = np.arange(len(units)) % -(-len(units) // _TUNING_ROWS) == 0
+    tuning, mean = rows.where(is_tuning), rows.mean
 
-    def grow(chances: Vector, own: np.random.Generator) -> tuple[tuple[NDArray[Any], ...], Mask]:
-        pulse()
-        draws = own.integers(len(distinct), size=len(distinct))
-        times = np.bincount(draws, minlength=len(distinct))[units]
-        tree = _tree(codes, edges, rows.target, rows.weights * times, chances, own)
-        return tree, times[tuning] == 0
+    def grow(chances: Vector, seeds: Sequence[np.random.Generator]) -> _Grown:
+        arrays, out_of_bag = [], []
+        for own in seeds:
+            pulse()
+            draws = own.integers(len(distinct), size=len(distinct))
+            times = np.bincount(draws, minlength=len(distinct))[units]
+            arrays.append(grow_tree(codes, edges, rows.target, rows.weights * times, chances, own))
+            out_of_bag.append(times[is_tuning] == 0)
+        return _tried(Trees.join(arrays), tuning, np.array(out_of_bag), mean)
 
-    grown = list(parallel_map(partial(grow, np.ones(len(codes))), rng.spawn(_PILOT_TREES)))
-    gains = Trees.join([tree for tree, _ in grown]).training_gains(len(codes))
+    def grow_all(chances: Vector, count: int) -> Iterator[_Grown]:
+        seeds, size = rng.spawn(count), max(1, _GROVE_ROWS // len(units))
+        groves = (seeds[start : start + size] for start in range(0, count, size))
+        return parallel_map(partial(grow, chances), groves)
+
+    grown = list(grow_all(np.ones(len(codes)), _PILOT_TREES))
+    gains = np.sum([each.gains for each in grown], axis=0)
     chances = _LEAST_CHANCE + _CHANCE_PER_GAIN * gains / (gains.mean() + 1e-300)
-    grown += parallel_map(partial(grow, chances), rng.spawn(N_TREES - _PILOT_TREES))
-    trees, out_of_bag = Trees.join([tree for tree, _ in grown]), [mask for _, mask in grown]
-    del grown
-    is_tuning = np.zeros(len(units), dtype=bool)
-    is_tuning[tuning] = True
-    return trees, _shrunk(trees, rows.where(is_tuning), np.array(out_of_bag))
+    grown += grow_all(chances, _N_TREES - _PILOT_TREES)
+    shrinkage, stretch = _best_setting(grown, tuning, mean)
+
+    def shrink(each: _Grown) -> Trees:
+        (effect,) = _effects(each.trees, mean, [shrinkage])
+        each.trees.value[:] = (
+            mean + stretch * effect
+        )  # In place, since nodes are most of a fit's memory.
+        return each.trees
+
+    return Forest(list(parallel_map(shrink, grown)), np.sum([each.gains for each in grown], axis=0))
 
 
-def _binned(column: NDArray[np.floating]) -> tuple[Singles, NDArray[np.uint8]]:
-    """Thresholds between neighbouring values, or a choice of them, and each value's bin."""
-    ordered = np.sort(column)
-    places = np.flatnonzero(ordered[1:] != ordered[:-1])
-    if len(places) >= _BINS:
-        # By rank for the bulk, by distance for long tails, and by distinct value for what
-        # lies beside a heavy tie.
-        by_rank = places.searchsorted(np.linspace(0, places[-1], _BINS // 2))
-        lows = ordered[places]
-        by_distance = lows.searchsorted(np.linspace(lows[0], lows[-1], _BINS // 4)[:-1])
-        by_distinct = np.linspace(0, len(places) - 1, _BINS // 2).astype(int)[1::2]
-        places = places[np.unique(np.concatenate([by_rank, by_distance, by_distinct]))]
-    low, high = ordered[places], ordered[places + 1]
-    middle = low + (high - low) / 2
-    edges = np.full(_BINS, np.inf, dtype=np.float32)
-    edges[: len(places)] = np.where(middle < high, middle, low)
-    return edges, edges.searchsorted(column).astype(np.uint8)
+def _tried(trees: Trees, tuning: Examples, out_of_bag: Mask, mean: float) -> _Grown:
+    """A new grove, with what it predicts for the rows that it did not see."""
+    leaves = np.hstack([at for _, at in trees.leaves(tuning.values)])[out_of_bag]
+    row, n = np.nonzero(out_of_bag)[1], len(tuning.target)
+    effects = [
+        np.bincount(row, each.take(leaves), n) for each in _effects(trees, mean, _SHRINKAGES)
+    ]
+    gains = trees.training_gains(len(tuning.values))
+    return _Grown(trees, gains, out_of_bag.sum(axis=0), np.array(effects))
 
 
-def _tree(
-    codes: NDArray[np.uint8],
-    edges: Singles,
-    target: Vector,
-    weights: Vector,
-    chances: Vector,
-    rng: np.random.Generator,
-) -> tuple[NDArray[Any], ...]:
-    rows = np.flatnonzero(weights)
-    amounts = np.column_stack([weights[rows], (weights * target)[rows]])
-    nodes, sums = np.empty((2 * len(rows), 5), dtype=np.int64), np.empty((2 * len(rows), 2))
-    nodes[0, :2], sums[0] = (0, len(rows)), (weights.sum(), weights @ target)
-    count = _grow(
-        codes,
-        rows.astype(np.uint32),
-        amounts,
-        chances,
-        int(rng.integers(1 << 31)),
-        rng.permutation(len(codes)),
-        np.zeros((_BINS, 2)),
-        np.zeros(_BINS // 64, dtype=np.int64),
-        nodes,
-        sums,
-    )
-    term, last_bin, left = nodes[:count, 2:].T.astype(np.int32)
-    weight, total = sums[:count].T.copy()
-    return term, edges[term, last_bin], left, left + 1, weight, total / weight
-
-
-def _shrunk(trees: Trees, rows: Examples, out_of_bag: Mask) -> Trees:
-    leaves = np.concatenate([at for _, at in trees.leaves(rows.values)], axis=1)
-    votes = out_of_bag.sum(axis=0)
-    voted, size = rows.where(votes > 0), trees.weight[trees.parent]
-    row, leaves = np.nonzero(out_of_bag)[1], leaves[out_of_bag]
-    mean, best, lowest = rows.mean, trees.value, np.inf
-    for shrinkage in _SHRINKAGES:
-        steps = trees.step * size / (size + shrinkage)
+def _effects(trees: Trees, mean: float, shrinkages: Sequence[float]) -> Iterator[Vector]:
+    """For each shrinkage, every node's value less the mean."""
+    step, size = trees.steps(), trees.weight.take(trees.parent)
+    for shrinkage in shrinkages:
+        steps = step * size / (size + shrinkage)
         steps[trees.roots] = trees.value[trees.roots] - mean
-        value = trees.sums_down(steps)
-        effect = np.bincount(row, value.take(leaves), len(votes))[votes > 0] / votes[votes > 0]
+        yield trees.sums_down(steps)
+
+
+def _best_setting(grown: Sequence[_Grown], tuning: Examples, mean: float) -> tuple[float, float]:
+    """The shrinkage and stretch at which the out-of-bag error stops falling."""
+    votes = np.asarray(sum(each.votes for each in grown))
+    effects = np.asarray(sum(each.effects for each in grown))[:, votes > 0] / votes[votes > 0]
+    voted, best, lowest = tuning.where(votes > 0), (0.0, 1.0), np.inf
+    for shrinkage, effect in zip(_SHRINKAGES, effects, strict=True):
         # Averaging pulls a forest's predictions toward the mean, which a stretch undoes.
         weighted = voted.weights * effect
         stretch = np.clip(weighted @ (voted.target - mean) / (weighted @ effect + 1e-300), 1, 1.5)
         error = voted.squared_error(mean + stretch * effect)
         if error >= lowest:
             break
-        best, lowest = mean + stretch * value, error
-    return replace(trees, value=best)
-
-
-@kernel(_nrt=False)
-def _grow(
-    codes: NDArray[np.uint8],
-    rows: NDArray[np.uint32],
-    amounts: Matrix,
-    chances: Vector,
-    state: int,
-    terms: Indices,
-    histogram: Matrix,
-    seen: Indices,
-    nodes: Indices,
-    sums: Matrix,
-) -> int:
-    """Split nodes in order until none can be, and return how many there are.
-
-    `amounts` and `sums` hold weight and weighted target, of rows and of nodes. A node is its
-    first and last place in `rows`, its term, the last bin on its left, and its left child.
-    """
-    node, count = 0, 1
-    while node < count:
-        first, last = np.uint64(nodes[node, 0]), np.uint64(nodes[node, 1])
-        weight, total = sums[node, 0], sums[node, 1]
-        best, best_weight, best_total = 1e-12 * weight, 0.0, 0.0
-        nodes[node, 2], nodes[node, 3], nodes[node, 4] = 0, 0, -1
-        most = _TOP_CHANCE if weight > _TOP_SHARE * sums[0, 0] else 1.0
-        # Each term is tried by its chance. If none of those splits, the first that can does.
-        for turn in range(2 * len(terms) if weight >= 2 * _LEAST_LEAF else 0):
-            is_retry = turn >= len(terms)
-            if is_retry and best_weight > 0.0:
-                break
-            term = terms[(turn + node) % len(terms) if is_retry else turn]
-            state = (state * 1103515245 + 12345) & 0x7FFFFFFF
-            draw = state / 0x80000000
-            if not is_retry and (draw > most or draw > chances[term]):
-                continue
-            column = codes[term]
-            # A small node fills few bins, so it marks them as bits and visits only those.
-            is_small = last - first < _BINS
-            for word in range(len(seen)):
-                seen[word] = 0 if is_small else -1
-            for i in range(first, last):
-                code = column[rows[i]]
-                histogram[code, 0] += amounts[i, 0]
-                histogram[code, 1] += amounts[i, 1]
-                if is_small:
-                    seen[np.uint64(code >> 6)] |= 1 << (code & 63)
-            low_weight, low_total, before = 0.0, 0.0, 0
-            for word in range(len(seen)):
-                bits = seen[word]
-                while bits != 0:
-                    now = 64 * word + trailing_zeros(bits)
-                    bits &= bits - 1
-                    at = np.uint64(now)
-                    if histogram[at, 0] == 0.0:
-                        continue
-                    gap = low_total * weight - total * low_weight
-                    scale = low_weight * (weight - low_weight) * weight
-                    if (
-                        gap * gap > best * scale
-                        and _LEAST_LEAF <= low_weight <= weight - _LEAST_LEAF
-                    ):
-                        best, best_weight, best_total = gap * gap / scale, low_weight, low_total
-                        nodes[node, 2], nodes[node, 3] = term, (before + now - 1) >> 1
-                    low_weight += histogram[at, 0]
-                    low_total += histogram[at, 1]
-                    histogram[at, 0] = histogram[at, 1] = 0.0
-                    before = now
-        if best_weight > 0.0:
-            column, last_bin, middle = codes[nodes[node, 2]], nodes[node, 3], first
-            for i in range(first, last):  # Swapping every row avoids a branch on which side.
-                row, own_weight, own_total = rows[i], amounts[i, 0], amounts[i, 1]
-                rows[i], rows[middle] = rows[middle], row
-                amounts[i, 0], amounts[middle, 0] = amounts[middle, 0], own_weight
-                amounts[i, 1], amounts[middle, 1] = amounts[middle, 1], own_total
-                middle += np.uint64(column[row] <= last_bin)
-            nodes[node, 4] = count
-            nodes[count, 0], nodes[count, 1] = first, middle
-            nodes[count + 1, 0], nodes[count + 1, 1] = middle, last
-            sums[count, 0], sums[count, 1] = best_weight, best_total
-            sums[count + 1, 0], sums[count + 1, 1] = weight - best_weight, total - best_total
-            count += 2
-        node += 1
-    return count
+        best, lowest = (shrinkage, float(stretch)), error
+    return best

@@ -6,10 +6,10 @@ from itertools import count, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_ml.kernels.arrays import Vector
+from polars_ml.kernels.arrays import Singles, Vector
 from polars_ml.kernels.importance.logit import probability
 from polars_ml.kernels.importance.pulse import Pulse
-from polars_ml.kernels.importance.training import Examples, Singles
+from polars_ml.kernels.importance.training import Examples
 
 _HIDDEN = (64, 32)
 _RATE = 5e-3

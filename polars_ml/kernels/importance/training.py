@@ -1,14 +1,11 @@
 """The rows that a learned model is trained or scored on."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from polars_ml.kernels.arrays import Indices, Mask, Vector
-
-Singles: TypeAlias = NDArray[np.float32]
 
 _VALIDATION_SHARE = 0.15
 _MOST_VALIDATION = 4000

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.arrays import Indices, Matrix, Places, Singles, Vector
 from polars_ml.kernels.importance.logit import probability
-from polars_ml.kernels.importance.training import Examples, Singles
+from polars_ml.kernels.importance.training import Examples
 from polars_ml.kernels.jit import kernel
 from polars_ml.threads import parallel_map
 
@@ -23,9 +22,10 @@ class Trees:
     """Nodes, each after its parent. A row goes to the second child if it is over the threshold."""
 
     roots: Indices
-    term: NDArray[np.uint32]
+    term: Places
     threshold: Singles
-    children: NDArray[np.uint32]  # (nodes, 2). A leaf is its own child.
+    children: Places  # (nodes, 2). A leaf is its own child.
+    parent: Places  # A root is its own.
     weight: Vector  # Of the training rows that reached the node.
     value: Vector
 
@@ -35,32 +35,27 @@ class Trees:
         sizes = np.array([len(tree[0]) for tree in trees])
         roots = sizes.cumsum() - sizes
         term, threshold, left, right, weight, value = zip(*trees, strict=True)
-        children = np.empty((sizes.sum(), 2), dtype=np.uint32)
-        for root, first, second in zip(roots, left, right, strict=True):
-            own = np.arange(len(first))
-            children[root : root + len(own), 0] = root + np.where(first < 0, own, first)
-            children[root : root + len(own), 1] = root + np.where(first < 0, own, second)
+        own, shift = np.arange(sizes.sum(), dtype=np.uint32), roots.repeat(sizes)
+        pairs = np.column_stack([np.concatenate(left), np.concatenate(right)])
+        is_split = pairs[:, 0] >= 0
+        children = np.where(is_split[:, None], pairs + shift[:, None], own[:, None]).astype(
+            np.uint32
+        )
+        parent = own.copy()
+        parent[children[is_split]] = own[is_split, None]
         return cls(
             roots,
-            np.concatenate([np.maximum(each, 0).astype(np.uint32) for each in term]),
+            np.maximum(np.concatenate(term), 0).astype(np.uint32),
             np.concatenate(threshold, dtype=np.float32),
             children,
+            parent,
             np.concatenate(weight, dtype=np.float64),
             np.concatenate(value, dtype=np.float64),
         )
 
-    @cached_property
-    def parent(self) -> Indices:
-        """Each node's parent. A root is its own."""
-        parent = np.arange(len(self.term))
-        splits = np.flatnonzero(self.children[:, 0] != parent)
-        parent[self.children[splits]] = splits[:, None]
-        return parent
-
-    @cached_property
-    def step(self) -> Vector:
+    def steps(self) -> Vector:
         """Each node's value less its parent's."""
-        return np.asarray(self.value - self.value[self.parent])
+        return np.asarray(self.value - self.value.take(self.parent))
 
     def leaves(self, values: NDArray[np.floating]) -> Iterator[tuple[slice, Indices]]:
         """The leaf (trees, rows) that each row of values (p, n) reaches, some rows at a time."""
@@ -74,36 +69,9 @@ class Trees:
 
         return parallel_map(find, range(0, values.shape[1], rows))
 
-    def average(self, values: NDArray[np.floating]) -> Vector:
-        """The mean of the trees' predictions."""
-        return np.concatenate([self.value.take(at).mean(axis=0) for _, at in self.leaves(values)])
-
-    def swapped_averages(
-        self, values: NDArray[np.floating], others: NDArray[np.floating], owners: Indices
-    ) -> Matrix:
-        """The `average` (k, n) with each driver's terms in turn taken from `others`.
-
-        A row changes leaf only where a split sends the two values different ways, so this
-        costs a few descents per tree however many drivers there are.
-        """
-        k, n, rows = owners.max() + 1, values.shape[1], _LEAVES_AT_A_TIME // (2 * len(self.roots))
-
-        def swap(start: int) -> Matrix:
-            part = slice(start, start + rows)
-            both = np.stack([values[:, part].T, others[:, part].T], axis=2, dtype=np.float32)
-            out, forks = np.zeros((len(both), k + 1)), np.zeros((2, k + 1), dtype=np.uint64)
-            tables = self.roots, self.term, self.threshold, self.children, self.value
-            _swap(
-                np.ascontiguousarray(both),
-                owners.astype(np.uint32),
-                *tables,
-                forks,
-                np.zeros(k, dtype=np.uint8),
-                out,
-            )
-            return np.asarray((out[:, :k] + out[:, k:]) / len(self.roots))
-
-        return np.concatenate(list(parallel_map(swap, range(0, n, rows)))).T
+    def total(self, values: NDArray[np.floating]) -> Vector:
+        """The sum of the trees' predictions."""
+        return np.concatenate([self.value.take(at).sum(axis=0) for _, at in self.leaves(values)])
 
     def sums_up(self, amounts: Vector) -> Vector:
         """For each node, the sum of the amounts at and under it."""
@@ -119,7 +87,7 @@ class Trees:
 
     def training_gains(self, p: int) -> Vector:
         """The impurity that each term's splits removed from the rows that the trees grew on."""
-        return self._by_term(self.weight * self.step**2, p)
+        return self._by_term(self.weight * self.steps() ** 2, p)
 
     def forest_gains(self, rows: Examples) -> Vector:
         """The same for a forest on held-out rows, where a split on noise earns 0 on average.
@@ -131,8 +99,8 @@ class Trees:
         for part, leaves in self.leaves(rows.values):
             weight += self._at_leaves(leaves, rows.weights[part])
             target += self._at_leaves(leaves, rows.weights[part] * rows.target[part])
-        errors = self.sums_up(target) - self.sums_up(weight) * self.value[self.parent]
-        return self._by_term(self.step * errors, len(rows.values))
+        errors = self.sums_up(target) - self.sums_up(weight) * self.value.take(self.parent)
+        return self._by_term(self.steps() * errors, len(rows.values))
 
     def boosting_gains(self, rows: Examples, base: float, is_logit: bool) -> Vector:
         """The same for boosted trees, each of which is judged on the errors of those before."""
@@ -142,23 +110,44 @@ class Trees:
             before = base + added.cumsum(axis=0) - added
             left = rows.target[part] - (probability(before) if is_logit else before)
             errors += self._at_leaves(leaves, left * rows.weights[part])
-        return self._by_term(self.step * self.sums_up(errors), len(rows.values))
+        return self._by_term(self.steps() * self.sums_up(errors), len(rows.values))
 
     def _at_leaves(self, leaves: Indices, amounts: Matrix) -> Vector:
         amounts = np.broadcast_to(amounts, leaves.shape)
         return np.asarray(np.bincount(leaves.ravel(), amounts.ravel(), len(self.term)), float)
 
     def _by_term(self, amounts: Vector, p: int) -> Vector:
-        return np.asarray(np.bincount(self.term[self.parent], amounts, p), float)
+        return np.asarray(np.bincount(self.term.take(self.parent), amounts, p), float)
+
+
+def swapped_totals(
+    groves: Sequence[Trees],
+    values: NDArray[np.floating],
+    others: NDArray[np.floating],
+    owners: Indices,
+) -> Matrix:
+    """The sum of all the trees' predictions (k, n), with each driver's terms in turn from `others`.
+
+    A row changes leaf only where a split sends the two values different ways, so this costs a few
+    descents per tree however many drivers there are.
+    """
+    k, drivers = owners.max() + 1, owners.astype(np.uint32)
+    both = np.ascontiguousarray(np.stack([values.T, others.T], axis=2, dtype=np.float32))
+    out = np.zeros((len(both), k + 1))
+    scratch = np.zeros((2, k + 1), dtype=np.uint64), np.zeros(k, dtype=np.uint8)
+    for trees in groves:
+        tables = trees.roots, trees.term, trees.threshold, trees.children, trees.value
+        _swap(both, drivers, *tables, *scratch, out)
+    return np.asarray(out[:, :k] + out[:, k:]).T
 
 
 @kernel(_nrt=False)
 def _descend(
     values: Singles,
     roots: Indices,
-    term: NDArray[np.uint32],
+    term: Places,
     threshold: Singles,
-    children: NDArray[np.uint32],
+    children: Places,
     out: NDArray[np.uint64],
 ) -> None:
     """A tile of rows moves down together, so their loads overlap and no branch is guessed."""
@@ -181,11 +170,11 @@ def _descend(
 @kernel(_nrt=False)
 def _swap(
     both: Singles,
-    owners: NDArray[np.uint32],
+    owners: Places,
     roots: Indices,
-    term: NDArray[np.uint32],
+    term: Places,
     threshold: Singles,
-    children: NDArray[np.uint32],
+    children: Places,
     value: Vector,
     forks: NDArray[np.uint64],
     has_forked: NDArray[np.uint8],
@@ -223,7 +212,7 @@ def _swap(
 
 
 @kernel(_nrt=False)
-def _accumulate(parent: Indices, amounts: Vector, upward: bool) -> None:
+def _accumulate(parent: Places, amounts: Vector, upward: bool) -> None:
     for i in range(len(parent)):
         node = len(parent) - 1 - i if upward else i
         if parent[node] == node:

@@ -54,12 +54,8 @@ def train_built_in(model: str, rows: Examples, rng: np.random.Generator, pulse: 
         return Trained(lambda x: booster.inplace_predict(x.T), partial(booster_gains, booster))
     from polars_ml.kernels.importance.forest import grow_forest
 
-    grown, shrunk = grow_forest(rows, rng, pulse)
-
-    def gains(rows: Examples, held_out: bool) -> Vector:
-        return shrunk.forest_gains(rows) if held_out else grown.training_gains(len(rows.values))
-
-    return Trained(shrunk.average, gains, shrunk.swapped_averages)
+    forest = grow_forest(rows, rng, pulse)
+    return Trained(forest.average, forest.gains, forest.swapped_averages)
 
 
 def train_estimator(template: Any, rows: Examples, rng: np.random.Generator) -> Trained:
