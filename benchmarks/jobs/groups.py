@@ -50,5 +50,6 @@ JOBS = [
         partial(by_group, 1000, 200, True),
         suite="wide",
     ),
+    Job("kmeans(3).over()", "200 groups × 5k", partial(by_group, 200, 5000), suite="wide"),
     Job("kmeans(3).over()", "10 groups × 100k", partial(by_group, 10, 100_000), suite="wide"),
 ]

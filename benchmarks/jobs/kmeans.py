@@ -88,6 +88,26 @@ def defaults(n, d, k, form=None):
     return Contest(ours, {"scikit-learn n_init=10": peer}, check, frame.estimated_size())
 
 
+def fit_embeddings(n, d, k):
+    """The fit alone on a Float32 Array column, for its memory. The peer works in Float32."""
+    from sklearn.cluster import KMeans
+
+    plain = blobs(n, d, k).cast(pl.Float32)
+    frame = plain.select(embedding=pl.concat_arr(pl.all())).rechunk()
+
+    def check(model, peers):
+        labels = model.transform(frame)["cluster"], peers["scikit-learn n_init=10"].labels_
+        mine, theirs = (inertia(plain.cast(pl.Float64), pl.Series(each)) for each in labels)
+        assert mine <= 1.001 * theirs, mine / theirs
+        return f"inertia {mine / theirs:.4f} of the peer's"
+
+    def peer():
+        return KMeans(k, n_init=10, random_state=0).fit(frame["embedding"].to_numpy())
+
+    ours = partial(frame.ml.fit, pml.KMeans(k))
+    return Contest(ours, {"scikit-learn n_init=10": peer}, check, frame.estimated_size())
+
+
 def quality():
     from sklearn.cluster import KMeans
 
@@ -174,6 +194,10 @@ JOBS = [
     *(Job("kmeans, defaults", described(*x), partial(defaults, *x), 10, 30) for x in SHAPES),
     Job("kmeans, quality", f"{len(BEST_KNOWN)} small hard sets × 3 seeds", quality),
     *(Job("kmeans, defaults", described(*x), partial(defaults, *x), suite="wide") for x in WIDE),
+    *(
+        Job("KMeans fit", described(*x, "Float32 Array"), partial(fit_embeddings, *x), suite="wide")
+        for x in ((20_000, 384, 20), (100_000, 384, 20))
+    ),
     *(
         Job("KMeans transform", described(n, 10, 8), partial(transform, n), suite="wide")
         for n in (1, 10**7)

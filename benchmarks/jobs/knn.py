@@ -106,6 +106,23 @@ def fitted(n, d, m):
     return Contest(lambda: model.transform(new), peers, agree, 8 * m * d)
 
 
+def fit_alone(n, d):
+    """The fit alone, for its memory."""
+    frame = labelled(n + 1000, d)
+    train, new = frame[:n], frame[n:]
+
+    def check(model, peers):
+        shares = {name: peer.predict_proba(arrays(new)[0]) for name, peer in peers.items()}
+        agree(model.transform(new), {name: with_votes(new, x) for name, x in shares.items()})
+        return "our tree is built by the first transform"
+
+    def by_fitting(make):
+        return make().fit(*arrays(train))
+
+    peers = {name: partial(by_fitting, make) for name, make in estimators(d, 5).items()}
+    return Contest(lambda: pml.ml(train).fit(pml.KNN("y")), peers, check, train.estimated_size())
+
+
 def selection(n, d):
     """k from 1 to 30 by leave-one-out; the peers too search only once."""
     frame, ks = labelled(n, d), range(1, 31)
@@ -146,6 +163,10 @@ JOBS = [
     job(100_000, 20, 5_000, ", k=500", k=500),
     job(100_000, 10, 10_000, ", lazy", lazy=True),
     *(job(100_000, 10, 10_000, f", {name}", awkward=name) for name in AWKWARD),
+    *(
+        Job("KNN fit", label(n, d), partial(fit_alone, n, d), suite="wide")
+        for n, d in ((200_000, 20), (2_000_000, 4), (10_000, 2_000))
+    ),
     Job("knn transform", "100k×10, 1 query", partial(fitted, 100_000, 10, 1), suite="wide"),
     Job("knn transform", "10k×4, 10M queries", partial(fitted, 10_000, 4, 10**7), suite="wide"),
     Job("knn, k=1 to 30", "100k×4", partial(selection, 100_000, 4), suite="wide"),

@@ -65,7 +65,7 @@ def synthetic(persons, occasions, d, awkward=None):
     return frame.with_columns(person=person + 1, occasion=np.arange(n) // 4 + 1, chosen=chosen)
 
 
-def contest(make, classes, starts=20, lazy=False):
+def contest(make, classes, starts=20, lazy=False, fit_alone=False):
     """With fewer than 20 `starts`, R runs only those and its time is scaled up."""
     if not has_r():
         raise Skip("needs Rscript with the packages flexmix and survival")
@@ -80,8 +80,11 @@ def contest(make, classes, starts=20, lazy=False):
         result = pml.ml(frame.lazy() if lazy else frame).latent_class("chosen", classes, **options)
         return result.collect() if lazy else result
 
+    def fit():
+        return pml.ml(frame).fit(pml.LatentClass("chosen", classes, **options))
+
     def check(_, peers):
-        model = pml.ml(frame).fit(pml.LatentClass("chosen", classes, **options))
+        model = fit()
         loglik, theirs = model.tables["class_selection"]["loglik"].item(), peers[peer][1]
         assert loglik >= theirs - 1e-4, f"our log-likelihood is {loglik}, and R's {theirs}"
         scaled = "" if starts == 20 else f"; R's time is scaled from {starts} starts"
@@ -89,7 +92,7 @@ def contest(make, classes, starts=20, lazy=False):
 
     peers = {peer: partial(in_r, complete, call)}
     seconds = {peer: lambda result: result[0] * 20 / starts}
-    return Contest(ours, peers, check, 8 * len(frame) * len(names), seconds)
+    return Contest(fit if fit_alone else ours, peers, check, 8 * len(frame) * len(names), seconds)
 
 
 def wide(text, classes, *shape, **options):
@@ -102,6 +105,7 @@ JOBS = [
     Job("latent_class", "yogurt panel, 3 classes, 20 starts", partial(contest, yogurt, 3), 20, 100),
     wide("320×3, 1 class", 1, 10, 8, 3),
     wide("1M×5, 1 class", 1, 25_000, 10, 5),
+    wide("1M×5, 1 class, fit alone", 1, 25_000, 10, 5, fit_alone=True),
     wide("100k×5, 3 classes", 3, 2_500, 10, 5),
     wide("10k×5, 3 classes, lazy", 3, 250, 10, 5, lazy=True),
     wide("10k×3, 2 classes, one occasion each", 2, 2_500, 1, 3),

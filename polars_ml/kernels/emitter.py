@@ -62,6 +62,10 @@ class Emitter:
         function = cgutils.get_or_insert_function(self.builder.module, kind, full_name)
         return self.builder.call(function, arguments, **options)
 
+    def pick(self, relation: str, a: Any, b: Any) -> Any:
+        """Of each pair of floats, a's if it is so related to b's, as by "<"; else b's."""
+        return self.builder.select(self.builder.fcmp_ordered(relation, a, b), a, b)
+
     def packed(self, flags: Any) -> Any:
         """A 64-bit integer with a bit for each lane's flag."""
         return self.builder.zext(self.builder.bitcast(flags, ir.IntType(self.count)), I64)

@@ -7,6 +7,7 @@ LLVM vector a few registers long, which compiles on any processor. It supports `
 import math
 import operator
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
@@ -14,7 +15,7 @@ from numba import types
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
-from polars_ml.kernels.emitter import I64, Emitter, unpacked
+from polars_ml.kernels.emitter import I32, Emitter, unpacked
 
 # Six such vectors and their operands fill the register file. Numba keys its cache on the same
 # list of features, so cached code never meets another width.
@@ -145,28 +146,36 @@ def bit_count(_: Any, bits: Any) -> Any:
 @_operation
 def larger(_: Any, a: Any, b: Any) -> Any:
     """The larger of each pair of lanes; b's if either is NaN."""
-
-    def emit(v: Emitter, a: Any, b: Any) -> Any:
-        return v.builder.select(v.builder.fcmp_ordered(">", a, b), a, b)
-
-    return a(a, a), _on_values(a, emit)
+    return a(a, a), _on_values(a, lambda v, a, b: v.pick(">", a, b))
 
 
 @_operation
-def least_lane(_: Any, a: Any, among: Any) -> Any:
-    """Which of the lanes with a bit in `among` is least, ignoring a few digits. One must have."""
+def smaller(_: Any, a: Any, b: Any) -> Any:
+    """The smaller of each pair of lanes; b's if either is NaN."""
+    return a(a, a), _on_values(a, lambda v, a, b: v.pick("<", a, b))
 
-    def emit(v: Emitter, x: Any, among: Any) -> Any:
-        # As integers, with the lane's number in the low bits, one minimum finds value and place.
-        b, top = v.builder, v.each((1 << v.bits - 1) - 1)
-        bits = b.bitcast(x, v.integers)
-        ordered = b.xor(bits, b.and_(b.ashr(bits, v.each(v.bits - 1)), top))
-        keys = b.or_(b.and_(ordered, v.each(-v.count)), v.integers(list(range(v.count))))
-        flags = b.bitcast(b.trunc(among, ir.IntType(v.count)), v.vector(ir.IntType(1)))
-        least = v.call("vector.reduce.smin", [b.select(flags, keys, top)])
-        return b.zext(b.and_(least, v.integer(v.count - 1)), I64)
 
-    return types.int64(a, types.int64), _on_values(a, emit)
+@_operation
+def rank_bound(_: Any, a: Any, k: Any) -> Any:
+    """A value that k of the float32 lanes do not exceed, or a few more. Infinite for k above 16."""
+
+    def emit(v: Emitter, x: Any, k: Any) -> Any:
+        # The k-th smallest of the minima of 16 sets of lanes, by counting.
+        b, few = v.builder, Emitter(v.builder, v.bits, 16)
+        parts = [few.vector(I32)(list(range(at, at + 16))) for at in range(0, v.count, 16)]
+        least = reduce(partial(few.pick, "<"), [b.shuffle_vector(x, x, part) for part in parts])
+        ranks = few.each(0)
+        for lane in range(16):
+            reached = b.fcmp_ordered("<=", few.repeat(b.extract_element(least, I32(lane))), least)
+            ranks = b.add(ranks, b.zext(reached, few.integers))
+        is_enough = b.icmp_signed(">=", ranks, few.repeat(b.trunc(k, few.integer)))
+        return few.call(
+            "vector.reduce.fmin",
+            [b.select(is_enough, least, few.each(math.inf))],
+            fastmath=("nnan",),
+        )
+
+    return a.dtype(a, types.int64), _on_values(a, emit)
 
 
 def _define(symbol: Any, instruction: str) -> None:

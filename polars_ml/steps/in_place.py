@@ -7,12 +7,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_ml.data.blocks import batch_rows, complete_rows
+from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, as_floats
 from polars_ml.kernels.arrays import Mask
 
 if TYPE_CHECKING:
     from polars_ml.kernels.strided import Strided
 
+_SMALL_VALUES = 1 << 13
 _NUMPY_WHOLES = (pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32)
 
 
@@ -29,10 +31,28 @@ def read_in_place(frame: pl.DataFrame, features: Features) -> "Strided":
     """The features, with NaN for null. Floats in one chunk and without nulls are not copied."""
     from polars_ml.kernels.strided import Strided
 
-    frame = features.select(frame)
     if not features.widths and pl.Float32 not in map(type, frame.dtypes):
         return Strided.of(features.read(frame))
-    return Strided([_block(series) for series in frame.get_columns()])
+    return Strided([_block(frame.get_column(name)) for name in features.numeric])
+
+
+def measure_once(data: Dataset) -> None:
+    """Have the moments of a small dataset come from the reading that `rows_in_place` gives."""
+    data.moments(whole=_is_small(data))
+
+
+def rows_in_place(data: Dataset) -> "Strided":
+    """`read_in_place` for a dataset in memory."""
+    from polars_ml.kernels.strided import Strided
+
+    return (
+        Strided.of(data.whole[0]) if _is_small(data) else read_in_place(data.frame(), data.features)
+    )
+
+
+def _is_small(data: Dataset) -> bool:
+    """Whether a copy costs less than a second call to Polars."""
+    return (data.n_seen or 0) * len(data.features.names) <= _SMALL_VALUES
 
 
 def holds_singles(frame: pl.DataFrame, features: Features) -> bool:

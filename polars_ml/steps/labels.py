@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.sources import FrameSource
 from polars_ml.errors import InputError, TooFewRowsError
-from polars_ml.kernels.arrays import Indices, Mask
+from polars_ml.kernels.arrays import Mask
 
 Codes: TypeAlias = NDArray[Any]  # Integers of either width.
 
 _BATCH = 1 << 16
+_FEW_ROWS = 2048  # Up to here, Python is done before Polars has planned a join.
 
 
 def as_labels(series: pl.Series) -> pl.Series:
@@ -23,59 +24,70 @@ def as_labels(series: pl.Series) -> pl.Series:
     return series.fill_nan(None) if series.dtype.is_float() else series
 
 
-def encode(series: pl.Series, dtype: type[np.integer] = np.int64) -> tuple[Codes, pl.Series]:
-    """Each value's place among the sorted distinct values, or -1 if missing, and those values."""
+def encode(
+    series: pl.Series, dtype: type[np.integer] = np.int64, *, gaps: bool = False
+) -> tuple[Codes, pl.Series]:
+    """Each value's place among the sorted distinct values, or -1 if missing, and those values.
+
+    With `gaps`, some integers between those that occur may be among the values, which saves time.
+    """
     if series.dtype == pl.Object:
         raise InputError(
             f"column {series.name!r} holds Python objects", "convert them to text or numbers."
         )
     labels = as_labels(series)
-    codes = np.empty(len(labels), dtype)
-    if _is_dense(labels):
-        return codes, _encode_dense(labels, codes)
+    codes, span = np.empty(len(labels), dtype), _short_range(labels)
+    if span is not None:
+        return codes, _encode_by_offset(labels, span, codes, gaps)
+    if labels.dtype == pl.String and len(labels) <= _FEW_ROWS:
+        return codes, _encode_in_python(labels.to_list(), codes)
+    return codes, _encode_by_join(labels, codes)
+
+
+def _short_range(labels: pl.Series) -> range | None:
+    """The range of whole numbers that are so close together that they need no hashing."""
+    is_whole = labels.dtype.is_integer() or labels.dtype == pl.Boolean
+    if not is_whole or labels.has_nulls() or labels.is_empty():
+        return None
+    least, most = cast(int, labels.min()), cast(int, labels.max())
+    is_short = most - least < min(2 * len(labels), 2**31) and max(most, -least) < 2**62
+    return range(least, most + 1) if is_short else None
+
+
+def _encode_by_offset(labels: pl.Series, span: range, codes: Codes, gaps: bool) -> pl.Series:
+    for start in range(0, len(labels), _BATCH):
+        values = labels.slice(start, _BATCH).cast(pl.Int64).to_numpy()
+        np.subtract(values, span.start, out=codes[start : start + _BATCH], casting="unsafe")
+    seen = np.ones(len(span), dtype=bool)
+    if not gaps or len(span) > _FEW_ROWS:
+        seen[:], seen[codes] = False, True
+        if not seen.all():
+            recode(codes, seen.cumsum(dtype=codes.dtype) - 1)
+    return pl.Series(seen.nonzero()[0] + span.start).cast(labels.dtype)
+
+
+def _encode_in_python(texts: list[str | None], codes: Codes) -> pl.Series:
+    distinct = sorted({text for text in texts if text is not None})
+    places = {None: -1} | {text: place for place, text in enumerate(distinct)}
+    codes[:] = [places[text] for text in texts]
+    return pl.Series(distinct, dtype=pl.String)
+
+
+def _encode_by_join(labels: pl.Series, codes: Codes) -> pl.Series:
     distinct = labels.unique().drop_nulls().sort()
     places = distinct.to_frame().with_row_index("code")
-    step = max(_BATCH, 4 * len(distinct))  # Each join hashes the distinct values anew.
+    step = max(16 * _BATCH, 4 * len(distinct))  # Each join hashes the distinct values anew.
     for start in range(0, len(labels), step):
         batch = labels.slice(start, step).to_frame()
         found = batch.join(places, on="label", how="left", maintain_order="left")["code"]
         codes[start : start + step] = found.cast(pl.Int64).fill_null(-1).to_numpy()
-    return codes, distinct
-
-
-def _is_dense(labels: pl.Series) -> bool:
-    """Whether these are integers in a range so short that they need no hashing."""
-    if not labels.dtype.is_integer() or labels.has_nulls() or labels.is_empty():
-        return False
-    least, most = cast(int, labels.min()), cast(int, labels.max())
-    return most - least < min(2 * len(labels), 2**31) and max(most, -least) < 2**62
-
-
-def _encode_dense(labels: pl.Series, codes: Codes) -> pl.Series:
-    least = cast(int, labels.min())
-    for start in range(0, len(labels), _BATCH):
-        codes[start : start + _BATCH] = (
-            labels.slice(start, _BATCH).cast(pl.Int64).to_numpy() - least
-        )
-    seen = np.zeros(codes.max() + 1, dtype=bool)
-    seen[codes] = True
-    if not seen.all():
-        recode(codes, seen.cumsum(dtype=codes.dtype) - 1)
-    return pl.Series(seen.nonzero()[0] + least).cast(labels.dtype)
+    return distinct
 
 
 def recode(codes: Codes, places: Codes) -> None:
     """Replace each code by its entry in places. In batches, as NumPy would widen them all."""
     for start in range(0, len(codes), _BATCH):
-        codes[start : start + _BATCH] = places.take(codes[start : start + _BATCH])
-
-
-def count_codes(codes: Codes, count: int) -> Indices:
-    """How often each of so many codes occurs, -1 aside."""
-    counts, step = np.zeros(count + 1, dtype=np.int64), max(_BATCH, count)
-    for start in range(0, len(codes), step):
-        counts += np.bincount(codes[start : start + step] + 1, minlength=count + 1)
-    return counts[1:]
+        codes[start : start + _BATCH] = places.take(codes[start : start + _BATCH], mode="clip")
 
 
 def restricted(data: Dataset, frame: pl.DataFrame, usable: Mask | None, role: str) -> Dataset:

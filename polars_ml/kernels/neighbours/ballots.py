@@ -53,6 +53,20 @@ def collect_ballots(
     return ballots._replace(classes=classes[:used].copy(), counts=counts[:used].copy())
 
 
+def class_sizes(codes: Labels, count: int) -> Indices:
+    """The rows of each of so many classes. A code of -1 is in none."""
+    sizes = np.zeros((4, count + 1), dtype=np.int64)
+    _add_sizes(_read_only(codes), sizes)
+    total: Indices = sizes.sum(axis=0)[1:]
+    return total
+
+
+@kernel(_nrt=False)
+def _add_sizes(codes: Labels, sizes: Indices) -> None:
+    for row in range(len(codes)):  # Four counts to a class, so that one need not wait for the last.
+        sizes[row & 3, np.uint32(codes[row] + 1)] += 1
+
+
 def _read_only(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only view, so that kernels compile for one type of array."""
     view = array.view()

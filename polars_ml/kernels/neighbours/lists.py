@@ -37,20 +37,19 @@ class Neighbours(NamedTuple):
 
 
 @kernel(_nrt=False, forceinline=True)
-def admit(candidates: Candidates, q: int, row: int, lower: float, upper: float) -> float:
-    """List a point whose squared distance lies between these, and return the query's new bound."""
+def admit(candidates: Candidates, q: int, row: int, lower: float, upper: float) -> None:
+    """List a point whose squared distance lies between these, and tighten the query's bound."""
     uppers, count, room = candidates.uppers[q], candidates.counts[q], candidates.rows.shape[1]
     if not abs(upper) < _FARTHEST:  # Something has overflowed, so nothing is known.
         lower, upper = 0.0, np.inf
     _lower_the_top(uppers, upper)
-    bound: float = uppers[0] * (1 + TIE)
+    bound = min(uppers[0] * (1 + TIE), candidates.bounds[q])
     if count == room:
         count = _prune(candidates.lowers[q], candidates.rows[q], room, bound)
         count = count if 4 * count < 3 * room else room  # Or it would soon be pruned again.
     if count < room:
         candidates.lowers[q, count], candidates.rows[q, count] = lower, row
     candidates.bounds[q], candidates.counts[q] = bound, count + 1
-    return bound
 
 
 @kernel(_nrt=False, forceinline=True)

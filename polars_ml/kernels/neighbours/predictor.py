@@ -125,4 +125,4 @@ class Predictor:
 def _with_leaves(order: Places, starts: Indices, part: slice) -> tuple[Indices, Indices]:
     """Some of the rows that `by_leaf` has ordered, and the leaf of each."""
     places = np.arange(*part.indices(len(order)))
-    return order[part].astype(np.int64), starts.searchsorted(places, side="right") - 1
+    return order[part].astype(np.int64), starts[1:].searchsorted(places, side="right")

@@ -28,10 +28,11 @@ from polars_ml.kernels.simd import (
     SINGLES,
     fma,
     larger,
-    least_lane,
     load,
     not_above,
+    rank_bound,
     repeat,
+    smaller,
     splat,
     store,
 )
@@ -39,6 +40,8 @@ from polars_ml.kernels.simd import (
 _SPARE_ROOM = 54
 _MOST_ENTRIES = 1 << 20
 _GROUP_VALUES = 1 << 18
+_SEEDING_POINTS = 256
+_WALL = np.array([0, np.inf], np.float32).repeat(SINGLES)  # Rules out a panel's unused lanes.
 _UNDERFLOW = 1e-30  # More than float32 can lose of a squared distance by underflow.
 
 
@@ -223,12 +226,17 @@ def _scan(
     for i in range(-(-len(active) // 6) * 6):
         q = active[min(i, len(active) - 1)]
         norm = _localize(tree, leaf, scratch.queries[q], local[i]) * shrink
+        if candidates.counts[q] == 0 and i < len(active):
+            # With |y|² ≤ 2|u|² + 2|u - y|², the error can be bounded without knowing y.
+            rough = _first_bound(tree, leaf, local[i], candidates.uppers.shape[1])
+            upper = (rough + 3 * error / shrink * norm + _UNDERFLOW) * (1 + 4 * error) * unit
+            candidates.bounds[q] = min(candidates.bounds[q], upper)
         limits[i] = _limit(candidates.bounds[q], scale, norm) if i < len(active) else -np.inf
         scratch.norms[i] = norm
     for at in range(0, size, SINGLES):
         base, used = tree.offsets[leaf] + at * d, min(size - at, SINGLES)
         width, filled = used + (LINE - 1) & -LINE, (2 << used - 1) - 1
-        squares = splat(np.float32(0.0))
+        rows, squares = tree.rows[tree.starts[leaf] + at :], splat(np.float32(0.0))
         for f in range(d):
             y = load(panels, base + f * width)
             squares = fma(y, y, squares)
@@ -258,13 +266,30 @@ def _scan(
                 q, score, norm = active[j], load(scores, (j - i) * SINGLES), scratch.norms[j]
                 passed = not_above(score, repeat(limits, j)) & filled
                 while passed:
-                    lane = least_lane(score, passed)  # The nearest first, to tighten the bound.
+                    lane, passed = np.uint64(trailing_zeros(passed)), passed & passed - 1
                     lower = scores[j - i, lane] + norm - _UNDERFLOW
                     slack = (norm + scores[6, lane]) * (2 * error / shrink) + 2 * _UNDERFLOW
-                    row = tree.rows[np.uint64(tree.starts[leaf] + at + lane)]
-                    bound = admit(candidates, q, row, lower * unit, (lower + slack) * unit)
-                    limits[j] = _limit(bound, scale, norm)
-                    passed &= ~(1 << lane) & not_above(score, repeat(limits, j))
+                    admit(candidates, q, rows[lane], lower * unit, (lower + slack) * unit)
+                limits[j] = _limit(candidates.bounds[q], scale, norm)
+
+
+@kernel(_nrt=False, forceinline=True)
+def _first_bound(tree: Tree, leaf: int, local: Singles, k: int) -> float:
+    """A squared distance, in float32, within which a query finds k points of a leaf.
+
+    Starting from it, few points are admitted only to be displaced.
+    """
+    d, size = len(local), min(tree.sizes[leaf], _SEEDING_POINTS)
+    least, half = splat(np.float32(np.inf)), splat(np.float32(0.5))
+    for at in range(0, size, SINGLES):
+        base, used = tree.offsets[leaf] + at * d, min(size - at, SINGLES)
+        width, squares = used + (LINE - 1) & -LINE, load(_WALL, SINGLES - used)
+        for f in range(d):
+            gap = fma(repeat(local, f), half, load(tree.panels, base + f * width))
+            squares = fma(gap, gap, squares)
+        least = smaller(squares, least)
+    bound: float = rank_bound(least, k)
+    return bound
 
 
 @inlined

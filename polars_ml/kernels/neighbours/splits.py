@@ -26,16 +26,22 @@ class Splits(NamedTuple):
 
 def choose_splits(rows: Strided, kept: Mask | None, factor: Vector, leaf_size: int) -> Splits:
     """Splits that leave about this many of the kept rows, at most, in a leaf."""
-    size = rows.n * _SAMPLED_PER_LEAF // leaf_size
-    # One row from each of so many equal runs, at places that follow no period of the data.
-    runs = np.arange(size)
-    picks = ((runs + runs * _GOLDEN % 1) * (rows.n / max(size, 1))).astype(np.int64)
+    picks = _spaced(rows.n, rows.n * _SAMPLED_PER_LEAF // leaf_size)
     picks = picks if kept is None else picks[kept[picks]]
     sample, most = np.empty((len(picks), len(factor))), 2 * len(picks) + 1
     copy_rows(rows.layout, picks, sample)
     splits = Splits(np.empty(most, np.int64), np.empty(most), np.empty(most, np.int64))
     nodes = _split(sample, factor, splits)
     return Splits._make(part[:nodes].copy() for part in splits)
+
+
+@kernel
+def _spaced(n: int, count: int) -> Indices:
+    """One row from each of so many equal runs, at places that follow no period of the data."""
+    picks = np.empty(count, np.int64)
+    for run in range(count):
+        picks[run] = (run + run * _GOLDEN - int(run * _GOLDEN)) * n / count
+    return picks
 
 
 @kernel(_nrt=False)
@@ -98,9 +104,10 @@ def _split(sample: Matrix, factor: Vector, splits: Splits) -> int:
 def by_leaf(splits: Splits, rows: Strided, kept: Mask | None) -> tuple[Places, Indices]:
     """The kept rows in the order of their leaves, and where each node's start (nodes + 1)."""
     nodes, leaves = len(splits.child), np.zeros(rows.n, dtype=np.uint32)
+    layout = rows.layout.take(splits.feature, axis=0)
 
     def descend(start: int) -> None:
-        _descend(splits, rows.layout, start, leaves[start : start + _TASK_ROWS])
+        _descend(splits, layout, start, leaves[start : start + _TASK_ROWS])
 
     tracked_share_out(descend, range(0, rows.n, _TASK_ROWS), "KNN")
     if kept is not None:
@@ -112,17 +119,17 @@ def by_leaf(splits: Splits, rows: Strided, kept: Mask | None) -> tuple[Places, I
 
 @kernel(_nrt=False)
 def _descend(splits: Splits, layout: Indices, first: int, nodes: Places) -> None:
-    """Move the rows from `first` on down from these nodes to their leaves."""
+    """Move the rows from `first` on from these nodes to their leaves. The layout is by node."""
     # A level at a time for a few dozen rows: one row alone would wait on each load in turn.
     for start in range(0, len(nodes), 32):
-        moved = True
+        moved = 1
         while moved:
-            moved = False
+            moved = 0
             for i in range(np.uint64(start), np.uint64(min(start + 32, len(nodes)))):
                 node = nodes[i]
-                value = value_at(column_of(layout, splits.feature[node]), first + np.int64(i))
-                nodes[i] = splits.child[node] + (value > splits.threshold[node])
-                moved |= nodes[i] != node
+                value = value_at(column_of(layout, node), first + np.int64(i))
+                child = splits.child[node] + (value > splits.threshold[node])
+                nodes[i], moved = child, moved | (child ^ node)
 
 
 @kernel(_nrt=False)

@@ -90,7 +90,7 @@ def build_tree(rows: Strided, kept: Mask | None, factor: Vector, k: int) -> tupl
 
 def _leaf_size(d: int, k: int) -> int:
     """The most rows in a leaf: the less that boxes can prune, the fewer are worth testing."""
-    return max(2 * k, min(2048, 14 * d * d), 128)
+    return max(2 * k, min(2048, 20 * d * d), 192)
 
 
 def _aligned(size: int) -> Singles:

@@ -15,6 +15,7 @@ from polars_ml.kernels.kmeans.fit import Settings, most_searched_whole
 from polars_ml.kernels.kmeans.groups import Groups, label_groups
 from polars_ml.kernels.kmeans.rows import Span
 from polars_ml.kernels.moments import centred_by_group, reciprocal
+from polars_ml.steps.in_place import measure_once
 from polars_ml.steps.kmeans.reading import Units, held
 
 
@@ -23,6 +24,7 @@ def labels_of_one(data: Dataset, k: int, standardize: bool, settings: Settings) 
     n, d = data.n_seen or 0, len(data.features.names)
     if data.weights is not None or not k < n <= most_searched_whole(d, k):
         return None
+    measure_once(data)
     if data.moments().n_rows < n:
         return None
     units, labels = Units.of(data, k, standardize), np.empty(n, np.int32)

@@ -16,7 +16,7 @@ from polars_ml.kernels.kmeans.streamed import (
     sample_size,
 )
 from polars_ml.kernels.moments import Moments, reciprocal
-from polars_ml.steps.in_place import read_in_place
+from polars_ml.steps.in_place import rows_in_place
 
 S = TypeVar("S")
 
@@ -48,11 +48,10 @@ def held(data: Dataset) -> Span:
     if moments.n_rows < moments.n_seen:
         block = data.block()
         return Span.of(block.values, block.weights)
-    frame = data.frame()
-    weights = read_weights(frame, data.weights)
+    weights = None if data.weights is None else read_weights(data.frame(), data.weights)
     if weights is not None:
         weights *= moments.weight_scale
-    return Span.of(read_in_place(frame, data.features), weights)
+    return Span.of(rows_in_place(data), weights)
 
 
 def streamed(data: Dataset, factor: Vector) -> StreamedRows:

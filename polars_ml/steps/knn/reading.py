@@ -11,12 +11,19 @@ from polars_ml.data.blocks import batch_rows, slices
 from polars_ml.data.dataset import Dataset
 from polars_ml.kernels.arrays import Indices, Labels, Mask
 from polars_ml.kernels.moments import Spread, reciprocal
+from polars_ml.kernels.neighbours.ballots import class_sizes
 from polars_ml.kernels.neighbours.splits import copy_rows
 from polars_ml.kernels.strided import Strided
-from polars_ml.steps.in_place import complete_in_place, holds_singles, read_in_place
+from polars_ml.steps.in_place import (
+    complete_in_place,
+    holds_singles,
+    measure_once,
+    read_in_place,
+    rows_in_place,
+)
 from polars_ml.steps.knn import target
 from polars_ml.steps.knn.training import Training
-from polars_ml.steps.labels import as_labels, count_codes, encode, recode, restricted
+from polars_ml.steps.labels import as_labels, encode, recode, restricted
 
 _BATCH_VALUES = 1 << 15
 
@@ -39,11 +46,13 @@ class Labelled:
         column = as_labels(frame.get_column(name))
         task = target.task_of(name, column, task)
         usable = column.is_not_null().to_numpy() if column.has_nulls() else None
-        return cls(frame, restricted(data, frame, usable, name), name, column, task, standardize)
+        data = restricted(data, frame, usable, name)
+        measure_once(data)
+        return cls(frame, data, name, column, task, standardize)
 
     def in_place(self, k: int) -> Training:
         """Training rows that share the frame's memory, so are only good for one call."""
-        rows = read_in_place(self.frame, self.data.features)
+        rows = rows_in_place(self.data)
         return self._training(rows, self._usable(rows, 0), *self._targets(), k)
 
     def copied(self, k: int) -> Training:
@@ -66,7 +75,7 @@ class Labelled:
         """Each row's quantity; or its code, and the classes that those stand for."""
         if self.task == target.REGRESSION:
             return target.quantities(self.name, self.column), None
-        return encode(self.column, np.int32)
+        return encode(self.column, np.int32, gaps=True)
 
     def _usable(self, rows: Strided, start: int) -> Mask | None:
         """Which of these rows, the frame's from `start` on, can be trained on; None if all."""
@@ -94,7 +103,7 @@ class Labelled:
             places = np.zeros(len(classes), np.int32)
             places[order] = np.arange(len(order))
             recode(targets, places)
-            classes = classes[order]
+            classes = classes[pl.Series(order.astype(np.uint32))]
         return Training(rows, kept, factor, targets, classes, self.column.dtype, k)
 
 
@@ -103,7 +112,7 @@ def _ranked_classes(codes: Labels, count: int, rows: Strided, spread: Spread) ->
 
     Rows whose code is -1 take no part.
     """
-    counts, d = count_codes(codes, count), len(spread.count)
+    counts, d = class_sizes(codes, count), len(spread.count)
     used, marks = counts.nonzero()[0], np.zeros(count + 1)
     if len(set(counts[used].tolist())) < len(used):
         # An arbitrary smooth function of a class's z-scores tells equally large classes apart.

@@ -70,7 +70,7 @@ class KNN(Transformer):
 
     @property
     def _ks(self) -> list[int]:
-        return whole_numbers("k", self.k)
+        return [self.k] if isinstance(self.k, int) else list(self.k)
 
     def cannot_stream(self, features: Features) -> str | None:
         return "the model is its training rows"

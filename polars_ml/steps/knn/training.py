@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from polars_ml.data.features import Features
-from polars_ml.kernels.arrays import Labels, Mask, Matrix, Vector
+from polars_ml.kernels.arrays import Mask, Matrix, Vector
+from polars_ml.kernels.neighbours.ballots import class_sizes
 from polars_ml.kernels.neighbours.predictor import Predictor
 from polars_ml.kernels.strided import Strided
 from polars_ml.steps.base import Fitted
 from polars_ml.steps.in_place import complete_in_place, read_in_place
 from polars_ml.steps.knn import target
 from polars_ml.steps.knn.tables import KNN_CLASSES, KNN_ROWS, KNN_TARGET
-from polars_ml.steps.labels import count_codes
 from polars_ml.steps.standardize import scaling_of
 from polars_ml.steps.tables import INDEX, REAL, Tables, table
 from polars_ml.threads import kept_threads
@@ -29,7 +30,7 @@ class Training:
     rows: Strided  # In the units given.
     kept: Mask | None  # Those that are complete and have a target; None for all.
     factor: Vector
-    targets: Vector | Labels  # (n): quantities, or places among the classes.
+    targets: NDArray[Any]  # (n): quantities, or places among the classes.
     classes: pl.Series | None  # In the order in which they win a vote that nothing else settles.
     dtype: pl.DataType  # Of the target column.
     k: int  # The largest that will be asked for.
@@ -58,7 +59,7 @@ class Training:
             return [
                 target.from_quantities(columns[0], target.prediction_type(self.dtype, self.task))
             ]
-        return [self.classes.gather(columns[0].cast(pl.get_index_type())), columns[1]]
+        return [self.classes[columns[0].cast(pl.UInt32)], columns[1]]
 
     def leave_one_out(self, ks: list[int], predict: bool) -> tuple[int, Vector, Matrix]:
         """The best k, each k's accuracy or R², and on request the best one's results."""
@@ -91,7 +92,7 @@ class Training:
                 class_index=np.arange(len(label)),
                 label=label,
                 stored=stored,
-                n_rows=count_codes(self.targets, len(label)),
+                n_rows=class_sizes(self.targets, len(label)),
             )
         return tables
 
