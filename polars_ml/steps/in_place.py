@@ -45,9 +45,9 @@ def rows_in_place(data: Dataset) -> "Strided":
     """`read_in_place` for a dataset in memory."""
     from polars_ml.kernels.strided import Strided
 
-    return (
-        Strided.of(data.whole[0]) if _is_small(data) else read_in_place(data.frame(), data.features)
-    )
+    if _is_small(data):
+        return Strided.of(data.whole[0])
+    return read_in_place(data.frame(), data.features)
 
 
 def _is_small(data: Dataset) -> bool:

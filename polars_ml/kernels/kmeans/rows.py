@@ -117,11 +117,9 @@ class Rows(ABC):
 
     def __init__(self, n: int, factor: Vector) -> None:
         self.n, self.factor = n, factor
-        self._last: tuple[Matrix, Tally] | None = None
 
-    def forget(self) -> None:
+    def forget(self) -> None:  # noqa: B027
         """Have the next tally start afresh, which also makes its distances known."""
-        self._last = None
 
     @abstractmethod
     def reduce(self, summarize: Callable[[Span], S], merge: Callable[[S, S], S]) -> S:
@@ -143,6 +141,7 @@ class HeldRows(Rows):
         self.labels: Labels = np.empty(self.n, np.int32)
         self._expiry: Singles = np.empty(self.n, np.float32)
         self._drift = 0.0
+        self._last: tuple[Matrix, Tally] | None = None
         # Cut by size alone, so that sums do not depend on the number of threads.
         self._row_work = len(factor) * (k + 16) + 32
         work = min(max(self.n * self._row_work // _SPANS, _SPAN_MIN_WORK), _SPAN_MAX_WORK)
@@ -152,6 +151,9 @@ class HeldRows(Rows):
         starts = enumerate(range(0, self.n, size))
         self._spans = [whole] if self.n <= size else [whole.cut(i, i + size, s) for s, i in starts]
         self._due = self.n  # The rows that the last pass looked at.
+
+    def forget(self) -> None:
+        self._last = None
 
     def reduce(self, summarize: Callable[[Span], S], merge: Callable[[S, S], S]) -> S:
         return reduce(merge, self._map(summarize, self.n))

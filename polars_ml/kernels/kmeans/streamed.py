@@ -7,7 +7,6 @@ there. More passes follow only while they pay.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from operator import add
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -68,7 +67,7 @@ class StreamedRows(Rows):
 
         return self._read(
             summarize,
-            lambda a, b: (list(map(Tally.merge, a[0], b[0])), add(a[1], b[1])),
+            lambda a, b: (list(map(Tally.merge, a[0], b[0])), a[1] + b[1]),
             inputs=profiled,
         )
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from polars_ml.kernels.arrays import Indices, Matrix
 
-_SPAN_VALUES = 1 << 17
+_SPAN_VALUES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Sets:
     @cached_property
     def spans(self) -> list[tuple[int, int]]:
         """Ranges of persons, each with a moderate number of rows."""
-        marks = np.arange(0, len(self.rows), max(1, _SPAN_VALUES // len(self.columns)))
-        cuts = np.searchsorted(self.occasions[self.persons], marks)
+        marks = np.arange(0, self.n_others + 1, max(1, _SPAN_VALUES // len(self.columns)))
+        cuts = np.searchsorted(self.occasions[self.persons] - self.persons, marks)
         return list(pairwise(np.unique(np.append(cuts, self.n_persons)).tolist()))
 
     def of_span(self, span: tuple[int, int]) -> "Sets":

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from polars_ml.kernels.arrays import Indices, Labels, Places, Vector
 from polars_ml.kernels.jit import kernel
+from polars_ml.kernels.neighbours.inline import inlined
 
 _NO_VALUES, _NO_CODES = np.empty(0), np.empty(0, np.int32)
 
@@ -74,7 +75,7 @@ def _read_only(array: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
-@kernel(_nrt=False, forceinline=True)
+@inlined
 def group_of(ballots: Ballots, row: int) -> int:
     """A row's group."""
     return int(ballots.groups[row]) if len(ballots.groups) else 0

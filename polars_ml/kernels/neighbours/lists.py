@@ -6,6 +6,7 @@ import numpy as np
 
 from polars_ml.kernels.arrays import Indices, Matrix, Places, Vector
 from polars_ml.kernels.jit import kernel
+from polars_ml.kernels.neighbours.inline import inlined
 from polars_ml.kernels.neighbours.tree import Tree
 from polars_ml.kernels.strided import column_of, value_at
 
@@ -13,8 +14,6 @@ from polars_ml.kernels.strided import column_of, value_at
 TIE = 1e-11
 _FARTHEST = 1e300  # Stands for distances that overflow.
 _SHORT = 16  # Up to this length, a list is best kept in order by plain sweeps.
-
-inlined = kernel(_nrt=False, forceinline=True, fastmath={"reassoc", "contract"})
 
 
 class Candidates(NamedTuple):
@@ -36,7 +35,7 @@ class Neighbours(NamedTuple):
     ends: Indices
 
 
-@kernel(_nrt=False, forceinline=True)
+@inlined
 def admit(candidates: Candidates, q: int, row: int, lower: float, upper: float) -> None:
     """List a point whose squared distance lies between these, and tighten the query's bound."""
     uppers, count, room = candidates.uppers[q], candidates.counts[q], candidates.rows.shape[1]
@@ -52,7 +51,7 @@ def admit(candidates: Candidates, q: int, row: int, lower: float, upper: float) 
     candidates.bounds[q], candidates.counts[q] = bound, count + 1
 
 
-@kernel(_nrt=False, forceinline=True)
+@inlined
 def _lower_the_top(heap: Vector, value: float) -> None:
     """Put a value in place of the largest in a max-heap, if it is less."""
     size, hole = len(heap), 0
@@ -70,7 +69,7 @@ def _lower_the_top(heap: Vector, value: float) -> None:
         heap[hole] = value
 
 
-@kernel(_nrt=False, forceinline=True)
+@inlined
 def _prune(lowers: Vector, rows: Places, count: int, bound: float) -> int:
     """Move the candidates within the bound to the front, and count them."""
     kept = np.uint64(0)
@@ -120,7 +119,7 @@ def measure_and_sort(
         found.ends[q] = found.starts[q] + _sort(distances[own], rows[own], k)
 
 
-@kernel(_nrt=False, forceinline=True)
+@inlined
 def _sort(distances: Vector, rows: Places, k: int) -> int:
     """Shellsort a list, and count those up to the last that ties with the k-th.
 

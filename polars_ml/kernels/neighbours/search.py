@@ -13,11 +13,11 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from polars_ml.kernels.arrays import Indices, Matrix, Singles, Vector
 from polars_ml.kernels.jit import kernel
+from polars_ml.kernels.neighbours.inline import inlined, inlined_roughly
 from polars_ml.kernels.neighbours.lists import (
     Candidates,
     Neighbours,
     admit,
-    inlined,
     list_candidates,
     measure_and_sort,
 )
@@ -212,27 +212,16 @@ def _narrow(
     return leader
 
 
-@kernel(_nrt=False, forceinline=True)
+@inlined
 def _scan(
     tree: Tree, leaf: int, active: Indices, candidates: Candidates, scratch: _Scratch
 ) -> None:
     """Offer the leaf's points to the active queries, six queries and a panel at a time."""
     panels, local, limits, scores = tree.panels, scratch.local, scratch.limits, scratch.scores
     d, size, scale = len(tree.factor), tree.sizes[leaf], tree.scale[leaf]
-    # For a query u and a point y, rounding moves |u|² + |y|² - 2uy by less than (3d + 12) / 2²⁴
-    # of |u|² + |y|². So with shrunken norms it is a lower bound.
-    error = (d + 4) * 2.0**-22
-    shrink, unit = 1 - error, 1 / (scale * scale)
-    for i in range(-(-len(active) // 6) * 6):
-        q = active[min(i, len(active) - 1)]
-        norm = _localize(tree, leaf, scratch.queries[q], local[i]) * shrink
-        if candidates.counts[q] == 0 and i < len(active):
-            # With |y|² ≤ 2|u|² + 2|u - y|², the error can be bounded without knowing y.
-            rough = _first_bound(tree, leaf, local[i], candidates.uppers.shape[1])
-            upper = (rough + 3 * error / shrink * norm + _UNDERFLOW) * (1 + 4 * error) * unit
-            candidates.bounds[q] = min(candidates.bounds[q], upper)
-        limits[i] = _limit(candidates.bounds[q], scale, norm) if i < len(active) else -np.inf
-        scratch.norms[i] = norm
+    error, unit = _error(d), 1 / (scale * scale)
+    shrink = 1 - error  # With shrunken norms, |u|² + |y|² - 2uy is a lower bound.
+    _aim(tree, leaf, active, candidates, scratch)
     for at in range(0, size, SINGLES):
         base, used = tree.offsets[leaf] + at * d, min(size - at, SINGLES)
         width, filled = used + (LINE - 1) & -LINE, (2 << used - 1) - 1
@@ -273,7 +262,29 @@ def _scan(
                 limits[j] = _limit(candidates.bounds[q], scale, norm)
 
 
-@kernel(_nrt=False, forceinline=True)
+@inlined
+def _error(d: int) -> float:
+    """Rounding moves the squared distance of u and y by under (3d + 12) / 2²⁴ of |u|² + |y|²."""
+    return (d + 4) * 2.0**-22
+
+
+@inlined
+def _aim(tree: Tree, leaf: int, active: Indices, candidates: Candidates, scratch: _Scratch) -> None:
+    """Put the active queries in a leaf's coordinates, padded to a multiple of six."""
+    error, scale = _error(len(tree.factor)), tree.scale[leaf]
+    for i in range(-(-len(active) // 6) * 6):
+        q, is_real = active[min(i, len(active) - 1)], i < len(active)
+        norm = _localize(tree, leaf, scratch.queries[q], scratch.local[i])
+        if is_real and candidates.counts[q] == 0:
+            # As |y|² ≤ 2|u|² + 2|u - y|², the error can be bounded without knowing y.
+            rough = _first_bound(tree, leaf, scratch.local[i], candidates.uppers.shape[1])
+            upper = (rough + 3 * error * norm + _UNDERFLOW) * (1 + 4 * error) / (scale * scale)
+            candidates.bounds[q] = min(candidates.bounds[q], upper)
+        scratch.norms[i] = norm = norm * (1 - error)
+        scratch.limits[i] = _limit(candidates.bounds[q], scale, norm) if is_real else -np.inf
+
+
+@inlined
 def _first_bound(tree: Tree, leaf: int, local: Singles, k: int) -> float:
     """A squared distance, in float32, within which a query finds k points of a leaf.
 
@@ -292,7 +303,7 @@ def _first_bound(tree: Tree, leaf: int, local: Singles, k: int) -> float:
     return bound
 
 
-@inlined
+@inlined_roughly
 def _localize(tree: Tree, leaf: int, query: Vector, out: Singles) -> float:
     """Write -2u, for the query u in the leaf's coordinates, and return its squared norm."""
     centre, scale, norm = tree.centre[leaf], tree.scale[leaf], 0.0
@@ -303,6 +314,6 @@ def _localize(tree: Tree, leaf: int, query: Vector, out: Singles) -> float:
     return norm
 
 
-@kernel(_nrt=False, forceinline=True)
+@inlined
 def _limit(bound: float, scale: float, norm: float) -> float:
     return bound * scale * scale - norm + _UNDERFLOW

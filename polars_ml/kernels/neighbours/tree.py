@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from polars_ml import config
 from polars_ml.kernels.arrays import Indices, Mask, Matrix, Places, Singles, Vector
 from polars_ml.kernels.jit import kernel
+from polars_ml.kernels.neighbours.inline import inlined
 from polars_ml.kernels.neighbours.splits import Splits, by_leaf, choose_splits
 from polars_ml.kernels.simd import SINGLES
 from polars_ml.kernels.strided import Strided, column_of, value_at
@@ -120,7 +121,7 @@ def _fill_leaves(
             _fill_panels(tree, node, f, f + together)
 
 
-@kernel(_nrt=False, forceinline=True)
+@inlined
 def _survey(tree: Tree, node: int, first: int, last: int, hashes: Places) -> None:
     """Find a node's box and centre in these features, and mix them into its rows' hashes."""
     rows = tree.rows[tree.starts[node] : tree.starts[node + 1]]
@@ -141,7 +142,7 @@ def _survey(tree: Tree, node: int, first: int, last: int, hashes: Places) -> Non
         centre[f] = min(max(centre[f] / len(rows), low[f]), high[f])
 
 
-@kernel(_nrt=False, forceinline=True)
+@inlined
 def _put_points_first(tree: Tree, node: int, hashes: Places, slots: Slots, twins: Places) -> int:
     """Move the rows of a node that equal no earlier one to its front, and count them.
 
@@ -165,7 +166,7 @@ def _put_points_first(tree: Tree, node: int, hashes: Places, slots: Slots, twins
     return size
 
 
-@kernel(_nrt=False, forceinline=True)
+@inlined
 def _are_equal(layout: Indices, row: int, other: int) -> bool:
     equal = True
     for f in range(len(layout)):
@@ -173,7 +174,7 @@ def _are_equal(layout: Indices, row: int, other: int) -> bool:
     return equal
 
 
-@kernel(_nrt=False, forceinline=True)
+@inlined
 def _scale(low: Vector, high: Vector, factor: Vector, otherwise: float) -> float:
     """What makes a box's widest side 1 long, if it has any width."""
     width = 0.0
@@ -182,7 +183,7 @@ def _scale(low: Vector, high: Vector, factor: Vector, otherwise: float) -> float
     return 1.0 / max(width, 1e-150) if width else otherwise
 
 
-@kernel(_nrt=False, forceinline=True)
+@inlined
 def _fill_panels(tree: Tree, leaf: int, first: int, last: int) -> None:
     d, start, size = len(tree.factor), tree.starts[leaf], tree.sizes[leaf]
     for at in range(0, size, SINGLES):

@@ -8,6 +8,7 @@ import numpy as np
 from polars_ml.kernels.arrays import Indices, Matrix
 from polars_ml.kernels.jit import kernel
 from polars_ml.kernels.neighbours.ballots import Ballots, group_of
+from polars_ml.kernels.neighbours.inline import inlined
 from polars_ml.kernels.neighbours.lists import TIE, Neighbours
 
 # A class's rows before and in the current group, its first place, and its summed distance.
@@ -31,7 +32,7 @@ def vote(
     return out
 
 
-@kernel(_nrt=False, forceinline=True)
+@inlined
 def _point_of(ballots: Ballots, row: int) -> int:
     """The row that stands for this one in the lists; -1 for -1."""
     group = group_of(ballots, row) if row >= 0 else 0
@@ -39,7 +40,7 @@ def _point_of(ballots: Ballots, row: int) -> int:
     return point
 
 
-@kernel(_nrt=False, forceinline=True)
+@inlined
 def _tied(ballots: Ballots, found: Neighbours, start: int, stop: int, own: int) -> tuple[int, int]:
     """Where the points that tie with this place in a list end, and how many rows they hold."""
     end, rows, limit = start, 0, found.distances[start] * (1 + TIE)
@@ -116,7 +117,7 @@ def _elect(
             start, inside = end, inside + tied
 
 
-@kernel(_nrt=False, forceinline=True)
+@inlined
 def _winner(
     tally: Matrix, standing: Indices, tied: int, left: int, distance: float
 ) -> tuple[int, float]:

@@ -114,12 +114,12 @@ class KMeans(Transformer):
     def fit_apply(self, data: Dataset) -> list[pl.Series]:
         from polars_ml.steps.kmeans.groups import labels_of_one
 
-        labels_only, labels = not (self.distance or self.match), None
+        labels = None
         if self._has_short_way:
             labels = labels_of_one(data, int(self.k), self.standardize, self._settings)
         if labels is None:
             solution = self._solve(data, described=self.match is not None)
-            labels = solution.labels() if labels_only else None
+            labels = None if self.distance or self.match else solution.labels()
             if labels is None:
                 centres, factor = solution.centres, solution.units.factor
                 return self._score(data.frame(), data.features, centres, factor, solution.numbers)

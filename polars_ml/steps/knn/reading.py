@@ -25,7 +25,7 @@ from polars_ml.steps.knn import target
 from polars_ml.steps.knn.training import Training
 from polars_ml.steps.labels import as_labels, encode, recode, restricted
 
-_BATCH_VALUES = 1 << 15
+_BATCH_ROWS, _BATCH_VALUES = 1 << 15, 1 << 15
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Labelled:
         dtype = np.float32 if holds_singles(self.frame, features) else np.float64
         rows = np.empty((n, len(features.names)), dtype)
         targets = np.empty(n) if distinct is None else given_targets[:n]
-        for batch in slices(self.frame, batch_rows(len(features.names))):
+        for batch in slices(self.frame, min(batch_rows(len(features.names)), _BATCH_ROWS)):
             given = read_in_place(batch, features)
             usable = self._usable(given, start)
             places = np.arange(given.n) if usable is None else np.flatnonzero(usable)
