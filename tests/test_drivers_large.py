@@ -115,10 +115,17 @@ def test_rows_that_share_a_hash_are_not_merged(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "options", [{"respondent": "person"}, {"bootstrap": 20}, {"bootstrap": 1, **LOGISTIC}], ids=str
+    "options",
+    [
+        {"respondent": "person"},
+        {"bootstrap": 20},
+        {"bootstrap": 1, **LOGISTIC},
+        {"by": "part", **LOGISTIC},
+    ],
+    ids=str,
 )
 def test_many_passes_cost_less_than_a_copy_of_the_columns(options):
-    frame = synthetic(300_000, 12)
+    frame = synthetic(400_000, 12).with_columns(part=ROW % 8)
     fit(frame.head(1000), "y", xs(12), methods="pearson", **options)  # Imports do not count.
 
     tracemalloc.start()

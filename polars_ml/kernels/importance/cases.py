@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ R = TypeVar("R")
 RowNumbers: TypeAlias = NDArray[np.integer]  # Mostly 32 bits wide, since there is one for each row.
 
 _HELD_VALUES = 1 << 20
+_COPIED_SHARE = 0.4
 _BLOCK_VALUES = 1 << 18
 _LEAST_BLOCK_ROWS = 2048
 
@@ -23,6 +24,13 @@ _LEAST_BLOCK_ROWS = 2048
 def are_few(n: int, width: int) -> bool:
     """Whether a copy of so many rows takes too little memory to matter."""
     return n * width <= _HELD_VALUES
+
+
+class Units(NamedTuple):
+    """The respondents of some rows."""
+
+    numbers: RowNumbers  # Each row's, from 0.
+    total: int
 
 
 @dataclass(frozen=True)
@@ -36,22 +44,39 @@ class Cases:
     rows: RowNumbers
     width: int
     read: Callable[[RowNumbers], Callable[[], Matrix]]
+    source_size: int  # In values.
     values: Matrix | None = None
 
     @classmethod
     def of(cls, values: Matrix) -> "Cases":
         """The rows of an array."""
-        rows = np.arange(values.shape[1])
-        return cls(rows, len(values), lambda some: lambda: values.take(some, axis=1), values)
+        rows = np.arange(values.shape[1], dtype=np.uint32)
+        return cls(
+            rows, len(values), lambda some: lambda: values.take(some, axis=1), values.size, values
+        )
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def held_if_few(self) -> "Cases":
-        """The same rows, read now and kept if that takes little memory."""
-        if self.values is not None or not are_few(len(self), self.width):
+    def at_hand(self) -> "Cases":
+        """The same rows, made quick to pass over if that takes little memory.
+
+        Few rows are held. Those that are a small part of their source are copied together,
+        since reading scattered rows costs more than a pass over them.
+        """
+        if self.values is not None:
             return self
-        return replace(self, values=self.read(self.rows)())
+        if are_few(len(self), self.width):
+            return replace(self, values=self.read(self.rows)())
+        if len(self) * self.width > _COPIED_SHARE * self.source_size:
+            return self
+        return replace(Cases.of(self.copy()), values=None)
+
+    def copy(self, terms: slice = slice(None)) -> Matrix:
+        """Some of the values of all the rows, as a new array."""
+        out = np.empty((len(range(self.width)[terms]), len(self)))
+        list(self.blocks(lambda span, values: np.copyto(out[:, span], values[terms])))
+        return out
 
     def take(self, places: RowNumbers | Mask) -> "Cases":
         """Some of the rows, by place or by mask."""

@@ -1,7 +1,5 @@
 """Rows that occur more than once."""
 
-from itertools import pairwise
-
 import numpy as np
 
 from polars_ml.kernels.arrays import Indices, Mask, Matrix, Vector
@@ -15,15 +13,23 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 def first_equal_rows(cases: Cases, terms: slice) -> RowNumbers:
     """For each row, the place of the first one that equals it in these terms."""
     order, is_new = _by_hash(cases, terms)
-    # The hash only sorts; the comparison is exact.
-    is_shared = ~(is_new & np.append(is_new[1:], True))
-    if not is_shared.any():
-        return np.arange(len(cases), dtype=np.uint32)
-    is_new[is_shared] |= _differs_from_last(cases.take(order[is_shared]), terms)
     starts = np.arange(len(order), dtype=np.uint32)
+    if is_new.all():
+        return starts
     starts *= is_new
     firsts = np.empty_like(order)
     firsts[order] = order[np.maximum.accumulate(starts, out=starts)]
+    shared = np.sort(order[:-1][is_new[:-1] & ~is_new[1:]])
+    del order, starts
+    # The hash only proposes. Each row is compared with its first, and stands alone if it differs.
+    known, columns = cases.take(shared).copy(terms), np.zeros_like(firsts)
+    columns[shared] = np.arange(len(shared))
+
+    def compare(span: slice, values: Matrix) -> None:
+        differs = (values[terms] != known.take(columns[firsts[span]], axis=1)).any(axis=0)
+        firsts[span][differs] = span.start + np.flatnonzero(differs)
+
+    list(cases.blocks(compare))
     return firsts
 
 
@@ -46,18 +52,6 @@ def _by_hash(cases: Cases, terms: slice) -> tuple[RowNumbers, Mask]:
     order &= (1 << bits) - 1
     keys >>= bits
     return order, np.append(True, keys[1:] != keys[:-1])
-
-
-def _differs_from_last(cases: Cases, terms: slice) -> Mask:
-    differs = np.ones(len(cases), dtype=bool)
-
-    def compare(span: slice, values: Matrix) -> tuple[int, Matrix]:
-        differs[span][1:] = (values[terms, 1:] != values[terms, :-1]).any(axis=0)
-        return span.start, values[terms][:, [0, -1]]
-
-    for (_, before), (start, after) in pairwise(cases.blocks(compare)):
-        differs[start] = (before[:, 1] != after[:, 0]).any()
-    return differs
 
 
 def originals(values: Matrix, target: Vector) -> Indices:

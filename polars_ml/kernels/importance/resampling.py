@@ -5,12 +5,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
-from polars_ml.kernels.importance.cases import Cases
+from polars_ml.kernels.arrays import Matrix, Vector
+from polars_ml.kernels.importance.cases import Cases, Units
 from polars_ml.kernels.importance.pulse import Pulse
 from polars_ml.kernels.importance.regression import correlations, weighted_products
+from polars_ml.threads import parallel_map
 
 _TILE_VALUES = 1 << 16  # Resamples × rows. A row within a tile must fit in 16 bits.
+_TILES_PER_TASK = 16
 _STRETCH = 1_000_003  # Random numbers: many more than a tile uses.
 _CONSTANT = 1e-12  # Of a standardized term's variance: what rounding leaves of none.
 
@@ -19,42 +21,49 @@ Tiles: TypeAlias = Callable[[slice], Iterable[tuple[slice, Matrix]]]
 
 
 class Resamples:
-    """Each draws n rows with replacement, or whole runs of rows that start at `starts`.
+    """Each draws n rows with replacement, or all the rows of as many respondents as there are.
 
     Draws are first shared among tiles and then made within each, so they stay in cache. A tile
     has its own stretch of the random stream, so any thread can make the draws for any rows.
     """
 
     def __init__(
-        self, count: int, n: int, starts: Indices | None, rng: np.random.Generator, pulse: Pulse
+        self, count: int, n: int, units: Units | None, rng: np.random.Generator, pulse: Pulse
     ) -> None:
-        self._starts, self._pulse = starts, pulse
+        self._units, self._pulse = units, pulse
         self._tile = _TILE_VALUES >> (count - 1).bit_length()
-        n_units = n if starts is None else len(starts)
-        firsts = np.arange(0, n_units, self._tile)
-        self._sizes = np.diff(firsts, append=n_units)
-        self._bounds = np.append(firsts if starts is None else starts[firsts], n)  # In rows.
-        self._drawn = rng.multinomial(n_units, self._sizes / n_units, size=count).T
+        n = n if units is None else units.total
+        self._sizes = np.diff(np.arange(0, n, self._tile), append=n)
+        self._drawn = rng.multinomial(n, self._sizes / n, size=count).T
         self._seed = int(rng.integers(1 << 63))
+        if units is not None:  # A respondent's rows may lie anywhere, so their draws are kept.
+            self._by_unit = np.empty((n, count), dtype=np.uint8)  # None is drawn 256 times.
+            step = _TILES_PER_TASK * self._tile
+            list(parallel_map(self._keep, (slice(i, min(i + step, n)) for i in range(0, n, step))))
 
     def tiles(self, span: slice) -> Iterator[tuple[slice, Matrix]]:
         """The times (count, rows) that each row of a span is drawn, a few rows at a time."""
-        first = int(self._bounds.searchsorted(span.start, "right")) - 1
+        if self._units is None:
+            yield from self._draws(span)
+            return
+        for start in range(span.start, span.stop, self._tile):
+            self._pulse()
+            rows = slice(start, min(start + self._tile, span.stop))
+            yield rows, self._by_unit.take(self._units.numbers[rows], axis=0).astype(np.float64).T
+
+    def _keep(self, span: slice) -> None:
+        for units, times in self._draws(span):
+            self._by_unit[units] = times.T
+
+    def _draws(self, span: slice) -> Iterator[tuple[slice, Matrix]]:
         rng = np.random.Generator(stream := np.random.PCG64(self._seed))
         origin = stream.state
-        for tile in range(first, int(self._bounds.searchsorted(span.stop))):
+        for tile in range(span.start // self._tile, -(-span.stop // self._tile)):
             stream.state = origin
             stream.advance(tile * _STRETCH)
-            times, (start, stop) = self._times(tile, rng), self._bounds[tile : tile + 2].tolist()
-            low, high = max(start, span.start), min(stop, span.stop)
-            if self._starts is None:
-                yield slice(low, high), times[:, low - start : high - start]
-                continue
-            own = self._starts[tile * self._tile :][: self._tile]
-            units = np.arange(len(own)).repeat(np.diff(own.clip(low, high), append=high))
-            for at in range(0, len(units), 2 * self._tile):
-                part = units[at : at + 2 * self._tile]
-                yield slice(low + at, low + at + len(part)), times.take(part, axis=1)
+            start = tile * self._tile
+            low, high = max(start, span.start), min(start + self._tile, span.stop)
+            yield slice(low, high), self._times(tile, rng)[:, low - start : high - start]
 
     def _times(self, tile: int, rng: np.random.Generator) -> Matrix:
         self._pulse()

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from polars_ml.data.blocks import batch_rows, read_weights, slices
+from polars_ml.data.blocks import batch_rows, slices
+from polars_ml.data.features import as_floats
 from polars_ml.errors import InputError
-from polars_ml.kernels.arrays import Indices
-from polars_ml.kernels.importance.cases import RowNumbers, are_few
+from polars_ml.kernels.importance.cases import RowNumbers, Units, are_few
 from polars_ml.steps.drivers.census import Census
 from polars_ml.steps.drivers.rows import Reader, Rows
 from polars_ml.steps.labels import as_labels, encode
@@ -25,19 +25,20 @@ class AllRows:
         self.chosen = [np.empty(int(count), np.uint32) for count in census.spread.count[:, 0]]
         self._codes = np.empty((len(reader.features.categories), frame.height), np.int16)
         self._targets = np.empty(0)  # The least, the greatest, and some between if there are any.
+        self._reached = None if reader.at_least is None else np.empty(frame.height, dtype=bool)
         self._scan(frame)
-        # Labels are slow to read, so later passes take their codes instead.
+        # Later passes take labels and thresholds from the scan.
         numeric = reader.features.numeric
         features = replace(reader.features, columns=tuple(numeric), categories=())
-        self._read_numbers = Reader(features, reader.target, reader.at_least, None, None, None)
+        self._read_numbers = Reader(features, reader.target, None, None, None, None)
         self._numbers = frame[[*numeric, reader.target]]
-        self.weights = read_weights(frame, reader.weights)
+        self.weights = None if reader.weights is None else as_floats(frame[reader.weights])
         is_few = are_few(frame.height, self._numbers.width + 1)
         is_free = is_few or all(map(_is_viewed_in_place, self._numbers))
         self._whole = self._rows_at(slice(None)) if is_free else None
-        self.units = None
+        self._respondents = None
         if reader.respondent is not None:
-            self.units = encode(frame[reader.respondent], np.int32)[0]
+            self._respondents = encode(frame[reader.respondent], np.int32)[0]
         self._keys = {name: as_labels(frame.get_column(name)) for name in keys}
 
     def _scan(self, frame: pl.DataFrame) -> None:
@@ -48,6 +49,8 @@ class AllRows:
             self._codes[:, start : start + size] = np.reshape(
                 np.array(rows.codes[1:]), (-1, len(rows))
             )
+            if self._reached is not None:
+                self._reached[start : start + size] = rows.numbers[-1] > 0
             for segment, usable in rows.segments():
                 self.chosen[segment][filled[segment] :][: len(usable)] = start + usable
                 filled[segment] += len(usable)
@@ -57,27 +60,30 @@ class AllRows:
                 self._targets = np.union1d(self._targets, [low, high, *between])
 
     def read(self, chosen: RowNumbers) -> tuple[Rows, RowNumbers | slice]:
-        """Rows that include the chosen ones, and where in them those are."""
+        """Rows that include the chosen ones, which must rise, and where in them those are."""
         first, last = int(chosen[0]), int(chosen[-1])
-        is_run = last - first == len(chosen) - 1 and (chosen[1:] > chosen[:-1]).all()
-        at = slice(first, last + 1) if is_run else chosen
+        at = slice(first, last + 1) if last - first == len(chosen) - 1 else chosen
         return (self._rows_at(at), slice(None)) if self._whole is None else (self._whole, at)
 
     def _rows_at(self, at: RowNumbers | slice) -> Rows:
         rows = self._read_numbers(self._numbers[at], 0)
+        if self._reached is not None:
+            rows.numbers[-1] = self._reached[at]
         weights = None if self.weights is None else self.weights[at]
         return replace(
             rows, weights=weights, codes=[None, *self._codes[:, at]], labels=self._labels
         )
 
-    def by_respondent(self, segment: int) -> tuple[RowNumbers, Indices | None]:
-        """A segment's usable rows, each respondent's together, and where each one's start."""
-        chosen = self.chosen[segment]
-        if self.units is None:
-            return chosen, None
-        chosen = chosen[self.units[chosen].argsort(kind="stable")]
-        units = self.units[chosen]
-        return chosen, np.flatnonzero(np.append(True, units[1:] != units[:-1]))
+    def units(self, chosen: RowNumbers) -> Units | None:
+        """The respondents of these rows, if there is a column of them."""
+        if self._respondents is None:
+            return None
+        own = self._respondents[chosen]
+        ordered = np.sort(own)
+        distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+        numbers = np.empty(distinct[-1] + 1, dtype=np.int32)
+        numbers[distinct] = np.arange(len(distinct))
+        return Units(numbers[own], len(distinct))
 
     def repeating_keys(self, chosen: RowNumbers) -> list[str]:
         """The key columns in which some value repeats among these rows."""

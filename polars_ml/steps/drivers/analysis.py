@@ -1,6 +1,6 @@
 """One key-driver analysis, from the passes over the data to each segment's results."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
@@ -49,24 +49,19 @@ class Run:
     def __init__(self, data: Dataset, reader: Reader, drivers: Drivers, settings: Settings) -> None:
         self._data, self._reader, self._settings = data, reader, settings
         self._drivers, self._cautions = list(drivers), cautions.Cautions()
-        self._in_one_piece = bool(
-            settings.logistic or settings.bootstrap or reader.respondent is not None
-        )
         self._learned = [name for name in settings.methods if name in LEARNED]
         self._linear = [name for name in settings.methods if name not in LEARNED]
-        self._scores: dict[int, Scores] = {}
         self._samples: dict[int, list[Sample]] = {}
         self.census = take_census(data, reader)
         self.segments = self._open_segments(designs_of(self.census, reader.features, drivers))
         self._sample_size = learned.sample_size(
             len(self.segments), self.census.spread.count.shape[1]
         )
-        self._fit_segments()
-        self._revisit()
+        if settings.logistic or settings.bootstrap or reader.respondent is not None:
+            self._fit_in_memory()
+        else:
+            self._fit_in_passes()
         self._learn()
-        for number, segment in enumerate(self.segments):
-            if settings.with_coefficients and segment.fit is not None:
-                segment.coefficients = coefficients(segment.fit, self._scores.get(number))
         self._cautions.issue()
 
     def rankings(self, method: str, schema: Schema) -> pl.DataFrame:
@@ -106,29 +101,40 @@ class Run:
             segments.append(Segment(design, metrics))
         return segments
 
-    def _fit_segments(self) -> None:
-        settings = self._settings
-        fittable = [
+    def _fittable(self) -> Iterable[int]:
+        """The numbers of the segments that allow a fit."""
+        numbers = [
             number
             for number, segment in enumerate(self.segments)
             if cautions.can_fit(segment.design, self._reader.target, self._cautions)
         ]
-        rows = None
-        if self._in_one_piece:
-            rows = AllRows(self._data.frame(), self._reader, self.census, settings.keys)
-            if settings.logistic:
-                rows.require_two_outcomes()
-        numbers: Iterator[int] = iter(fittable)
-        for number in track(numbers, "Segments", len(fittable)) if self._reader.by else numbers:
-            segment = self.segments[number]
-            if rows is None:
-                self._estimate(segment, LinearFit(segment.design, self._linear, settings.seed))
-            else:
-                self._fit_from_rows(number, rows)
+        return track(numbers, "Segments", len(numbers)) if self._reader.by else numbers
+
+    def _fit_in_passes(self) -> None:
+        """Fit from the census, with a second pass for design-based errors or the learned models."""
+        settings, fits, scores = self._settings, {}, dict[int, Scores]()
+        for number in self._fittable():
+            fits[number] = LinearFit(self.segments[number].design, self._linear, settings.seed)
+            self._estimate(self.segments[number], fits[number])
+        scoring = settings.with_coefficients and self._reader.weights is not None
+        if fits and (scoring or self._learned):
+            size = self._sample_size if self._learned else 0
+            visit = partial(_visit, self.census.labels, fits, scoring, size, settings.seed)
+            scores, self._samples = self._data.reduce_frames(self._reader, visit, _merged)
+        for number, fit in fits.items() if settings.with_coefficients else ():
+            self.segments[number].coefficients = coefficients(fit, scores.get(number))
+
+    def _fit_in_memory(self) -> None:
+        """Fit under the options that need all the rows at once."""
+        every = AllRows(self._data.frame(), self._reader, self.census, self._settings.keys)
+        if self._settings.logistic:
+            every.require_two_outcomes()
+        for number in self._fittable():
+            self._fit_from_rows(number, every)
 
     def _estimate(self, segment: Segment, fit: LinearFit) -> None:
         values, error = fit.estimate()
-        segment.fit = fit
+        segment.slopes = fit.coefs[1:]
         segment.values = {name: np.where(fit.design.varies, v, 0.0) for name, v in values.items()}
         segment.metrics |= fit.metrics()
         if "lmg" in values:
@@ -140,14 +146,14 @@ class Run:
             cautions.check_chance(fit, self._drivers, self._cautions)
 
     def _fit_from_rows(self, number: int, every: AllRows) -> None:
-        """Fit a segment under options that need all its rows at once."""
+        """One segment. Its fit may hold rows, so only the results are kept."""
         segment, settings = self.segments[number], self._settings
-        design, (chosen, starts) = segment.design, every.by_respondent(number)
-        if starts is not None:
-            segment.metrics["n_respondents"] = len(starts)
-        cases = design.cases(chosen, every.read)
+        design, chosen = segment.design, every.chosen[number]
+        if (units := every.units(chosen)) is not None:
+            segment.metrics["n_respondents"] = units.total
+        cases = design.cases(chosen, every.read, self.census.moments.n_seen)
         if settings.logistic or settings.bootstrap:  # These make many passes.
-            cases = cases.held_if_few()
+            cases = cases.at_hand()
         weights = design.scaled_weights(every.weights, chosen)
         fit = LinearFit(design, self._linear, settings.seed)
         if settings.logistic:
@@ -156,26 +162,19 @@ class Run:
             )
             cautions.check_separation(fit, self._reader.target, self._cautions)
         self._estimate(segment, fit)
-        if settings.with_coefficients and not (weights is None and starts is None):
-            self._scores[number] = scores_of(fit, cases, weights, starts)
-        if settings.bootstrap and cautions.can_resample(design, starts, self._cautions):
-            draw = Draw(cases, weights, starts, segment.values.get("lmg"))
+        if settings.with_coefficients:
+            is_plain = weights is None and units is None
+            scores = None if is_plain else scores_of(fit, cases, weights, units)
+            segment.coefficients = coefficients(fit, scores)
+        if settings.bootstrap and cautions.can_resample(design, units, self._cautions):
+            draw = Draw(cases, weights, units, segment.values.get("lmg"))
             segment.intervals = bootstrap.intervals(fit, draw, settings.bootstrap)
             cautions.check_keys(design, every.repeating_keys(chosen), self._cautions)
         if self._learned:
             draws = np.random.default_rng([settings.seed, number]).random(design.n_rows)
-            chosen = every.chosen[number][draws < self._sample_size / design.n_rows]
-            units = None if every.units is None else every.units[chosen].astype(np.int64)
-            self._samples[number] = [Sample.of(design, *every.read(chosen), units)]
-
-    def _revisit(self) -> None:
-        """The second pass, if design-based errors or the learned models need one."""
-        scoring = self._settings.with_coefficients and self._reader.weights is not None
-        fits = {number: each.fit for number, each in enumerate(self.segments) if each.fit}
-        if fits and not self._in_one_piece and (scoring or self._learned):
-            size = self._sample_size if self._learned else 0
-            visit = partial(_visit, self.census.labels, fits, scoring, size, self._settings.seed)
-            self._scores, self._samples = self._data.reduce_frames(self._reader, visit, _merged)
+            drawn = draws < self._sample_size / design.n_rows
+            own = None if units is None else units.numbers[drawn].astype(np.int64)
+            self._samples[number] = [Sample.of(design, *every.read(chosen[drawn]), own)]
 
     def _learn(self) -> None:
         settings, studies = self._settings, {}
@@ -230,7 +229,7 @@ def _visit(
             continue
         design = fits[number].design
         if scoring:
-            cases = design.cases(chosen, lambda some: (rows, some))
+            cases = design.cases(chosen, lambda some: (rows, some), len(rows))
             weights = design.scaled_weights(rows.weights, chosen)
             scores[number] = scores_of(fits[number], cases, weights, None)
         if size:

@@ -28,6 +28,8 @@ def intervals(fit: LinearFit, draw: Draw, count: int) -> dict[str, Values]:
     """Each method's columns of `driver_importance`, from so many resamples."""
     cases = draw.cases
     affordable = min(_WORK_PER_TASK / cases.width**3, max(64, _DRAWS_PER_TASK / len(cases)))
+    if draw.units is not None:  # A byte for each resample and respondent: under half a copy.
+        affordable = min(affordable, max(3 * cases.width * len(cases), 1 << 22) / draw.units.total)
     step = int(np.clip(affordable, 1, fit.RESAMPLES_PER_TASK))
     firsts, parts = range(0, count, step), []
     with Progress("Bootstrap", count) as progress:

@@ -6,7 +6,7 @@ from itertools import compress
 import numpy as np
 
 from polars_ml.errors import InputError, TooFewRowsError, quoted, warn
-from polars_ml.kernels.arrays import Indices
+from polars_ml.kernels.importance.cases import Units
 from polars_ml.steps.drivers.census import Census
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.linear import LinearFit
@@ -86,9 +86,9 @@ def can_fit(design: Design, target: str, cautions: Cautions) -> bool:
     return True
 
 
-def can_resample(design: Design, starts: Indices | None, cautions: Cautions) -> bool:
+def can_resample(design: Design, units: Units | None, cautions: Cautions) -> bool:
     """Whether resamples can differ. Those of one respondent would claim perfect certainty."""
-    if starts is not None and len(starts) < 2:
+    if units is not None and units.total < 2:
         cautions.add("one respondent cannot be resampled, so intervals are null.", design.segment)
         return False
     return True

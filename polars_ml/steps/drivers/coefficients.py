@@ -1,13 +1,15 @@
 """Coefficients in the data's units, with their standard errors."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
-from polars_ml.kernels.importance.cases import Cases
+from polars_ml.kernels.arrays import Matrix, Vector
+from polars_ml.kernels.importance.cases import Cases, Units, are_few
 from polars_ml.kernels.moments import reciprocal
 from polars_ml.steps.drivers.linear import LinearFit, Values
+from polars_ml.threads import single_threaded_blas
 
 
 @dataclass(frozen=True)
@@ -22,31 +24,35 @@ class Scores:
         return Scores(self.products + other.products, self.n_units + other.n_units)
 
 
-def scores_of(
-    fit: LinearFit, cases: Cases, weights: Vector | None, starts: Indices | None
-) -> Scores:
-    """The scores of the rows, summed first within the respondents at `starts`."""
+def scores_of(fit: LinearFit, cases: Cases, weights: Vector | None, units: Units | None) -> Scores:
+    """The scores of the rows, summed first within any respondents."""
+    if units is None:
+        return Scores(cases.total(partial(_products, fit, weights)), len(cases))
+    # The sums of all respondents could be as large as the rows, so some at a time have a pass.
+    step = units.total if are_few(units.total, cases.width) else -(-len(cases) // 4)
+    products = np.zeros((len(fit.coefs),) * 2)
+    for first in range(0, units.total, step):
+        kept = (units.numbers >= first) & (units.numbers < first + step)
+        numbers, own = units.numbers[kept] - first, None if weights is None else weights[kept]
+        sums = np.zeros((len(fit.coefs), min(step, units.total - first)))
+        for span, scores in cases.take(kept).blocks(partial(_scores, fit, own)):
+            at = numbers[span].astype(np.intp)
+            for total, row in zip(sums, scores, strict=True):
+                np.add.at(total, at, row)
+        with single_threaded_blas():
+            products += sums @ sums.T
+    return Scores(products, units.total)
 
-    def in_block(span: slice, values: Matrix) -> tuple[bool, Vector, Matrix, Vector]:
-        """Whether a unit starts here, the products of whole units, and the sums around them."""
-        errors = fit.residuals(values) * (1 if weights is None else weights[span])
-        scores = np.multiply(values[:-1], errors, out=values[:-1] if cases.values is None else None)
-        if starts is None:
-            none = np.zeros(len(scores))
-            return True, none, scores @ scores.T, none
-        own = starts[starts.searchsorted(span.start) : starts.searchsorted(span.stop)] - span.start
-        before = scores[:, : own[0] if len(own) else None].sum(axis=1)
-        sums = np.add.reduceat(scores, own, axis=1)
-        return len(own) > 0, before, sums[:, :-1] @ sums[:, :-1].T, sums[:, -1:].sum(axis=1)
 
-    # A respondent's rows may run on through several blocks.
-    products, running = np.zeros((len(fit.coefs),) * 2), np.zeros(len(fit.coefs))
-    for has_start, before, whole, after in cases.blocks(in_block):
-        running += before
-        if has_start:
-            products += np.outer(running, running) + whole
-            running = after
-    return Scores(products + np.outer(running, running), len(cases if starts is None else starts))
+def _scores(
+    fit: LinearFit, weights: Vector | None, span: slice, values: Matrix
+) -> tuple[slice, Matrix]:
+    return span, values[:-1] * (fit.residuals(values) * (1 if weights is None else weights[span]))
+
+
+def _products(fit: LinearFit, weights: Vector | None, span: slice, values: Matrix) -> Matrix:
+    scores = _scores(fit, weights, span, values)[1]
+    return scores @ scores.T
 
 
 def coefficients(fit: LinearFit, scores: Scores | None) -> Values:

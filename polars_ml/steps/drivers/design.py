@@ -52,16 +52,24 @@ class Design:
         return values
 
     def cases(
-        self, chosen: RowNumbers, read: Callable[[RowNumbers], tuple[Rows, RowNumbers | slice]]
+        self,
+        chosen: RowNumbers,
+        read: Callable[[RowNumbers], tuple[Rows, RowNumbers | slice]],
+        n_source: int,
     ) -> Cases:
-        """The chosen rows, standardized. `read` gives rows that include some, and their places."""
-        return Cases(
-            chosen, len(self.places) + 1, lambda some: partial(self.standardized, *read(some))
-        )
+        """The chosen rows of `n_source`. `read` gives rows that include some, and their places."""
+
+        def start(some: RowNumbers) -> Callable[[], Matrix]:
+            return partial(self.standardized, *read(some))
+
+        return Cases(chosen, len(self.places) + 1, start, n_source * (len(self.features) + 1))
 
     def scaled_weights(self, weights: Vector | None, chosen: RowNumbers) -> Vector | None:
         """The chosen rows' weights, scaled to mean 1 over the segment."""
-        return None if weights is None else weights[chosen] * (self.n_rows / self.total_weight)
+        if weights is None:
+            return None
+        own = weights[chosen]
+        return np.multiply(own, self.n_rows / self.total_weight, out=own)
 
 
 def designs_of(census: Census, features: Features, drivers: Drivers) -> list[Design]:

@@ -8,9 +8,9 @@ from typing import TypeAlias
 import numpy as np
 
 from polars_ml.errors import LimitError
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
+from polars_ml.kernels.arrays import Matrix, Vector
 from polars_ml.kernels.importance import shapley
-from polars_ml.kernels.importance.cases import Cases
+from polars_ml.kernels.importance.cases import Cases, Units
 from polars_ml.kernels.importance.pulse import Pulse
 from polars_ml.kernels.importance.regression import Regression, Runs
 from polars_ml.kernels.importance.resampling import Resamples, resampled_correlations
@@ -33,7 +33,7 @@ class Draw:
 
     cases: Cases  # As from `Design.standardized`.
     weights: Vector | None
-    starts: Indices | None  # Of each respondent's rows.
+    units: Units | None
     lmg: Vector | None  # The estimate from all rows.
 
     def anchored(self, rough: Matrix) -> Matrix:
@@ -110,7 +110,7 @@ class LinearFit:
 
     def resample(self, draw: Draw, count: int, rng: np.random.Generator, pulse: Pulse) -> Values:
         """Each method's values in some resamples."""
-        resamples = Resamples(count, len(draw.cases), draw.starts, rng, pulse)
+        resamples = Resamples(count, len(draw.cases), draw.units, rng, pulse)
         corr = resampled_correlations(draw.cases, draw.weights, resamples.tiles)
         out = dict(simple_values(self.design.regression(corr), self.methods))
         if draw.lmg is not None and _is_quick(self.design.drivers):

@@ -82,7 +82,7 @@ class LogisticFit(LinearFit):
             weights, rates = _merged_outcomes(self._numbers, len(cases), weights, rates)
         if not weights.all():
             kept = weights > 0
-            cases, weights, rates = cases.take(kept).held_if_few(), weights[kept], rates[kept]
+            cases, weights, rates = cases.take(kept).at_hand(), weights[kept], rates[kept]
         return Logit(cases, weights, rates, start)
 
     @property
@@ -146,7 +146,7 @@ class LogisticFit(LinearFit):
         """One resample's fit and correlations, or None if it has a single outcome."""
         n = len(draw.cases)
         times = np.empty((1, n), dtype=np.uint8)  # No row is ever drawn 256 times.
-        for rows, drawn in Resamples(1, n, draw.starts, rng, pulse).tiles(slice(0, n)):
+        for rows, drawn in Resamples(1, n, draw.units, rng, pulse).tiles(slice(0, n)):
             times[:, rows] = drawn
         if not (times.any(where=self._is_event) and times.any(where=~self._is_event)):
             return None
@@ -238,7 +238,7 @@ def _merged(cases: Cases) -> tuple[Cases, RowNumbers | None, int]:
         return cases, None, count
     numbers = is_first.cumsum(dtype=np.uint32)
     numbers -= 1
-    return cases.take(is_first).held_if_few(), numbers[firsts], count
+    return cases.take(is_first).at_hand(), numbers[firsts], count
 
 
 def _merged_outcomes(

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from polars_ml.data.features import Schema
-from polars_ml.kernels.arrays import Matrix
+from polars_ml.kernels.arrays import Matrix, Vector
 from polars_ml.steps.drivers import schemas
 from polars_ml.steps.drivers.design import Design
-from polars_ml.steps.drivers.linear import LinearFit, Values
+from polars_ml.steps.drivers.linear import Values
 from polars_ml.steps.drivers.scores import score
 from polars_ml.steps.tables import MODEL_METRICS, TEXT, table
 
@@ -24,7 +24,7 @@ class Segment:
 
     design: Design
     metrics: dict[str, float]
-    fit: LinearFit | None = None
+    slopes: Vector | None = None  # Of the standardized terms.
     values: Values = field(default_factory=dict)  # By method, and "lmg_error".
     intervals: dict[str, Values] = field(default_factory=dict)  # By method, then column.
     coefficients: Values = field(default_factory=dict)
@@ -96,9 +96,9 @@ def _stacked(rows: Sequence[Matrix | None], k: int) -> Matrix:
 
 
 def _directions(segment: Segment) -> Matrix | None:
-    if segment.fit is None:
+    if segment.slopes is None:
         return None
-    coefs = segment.fit.coefs[1:][segment.design.drivers.starts]
+    coefs = segment.slopes[segment.design.drivers.starts]
     return np.where(segment.design.is_numeric, np.sign(coefs) * (abs(coefs) > _NO_SIGN), np.nan)
 
 
