@@ -24,8 +24,13 @@ class Splits(NamedTuple):
     child: Indices  # which is its own child.
 
 
+_ONE_LEAF = Splits(np.zeros(1, np.int64), np.full(1, np.inf), np.zeros(1, np.int64))
+
+
 def choose_splits(rows: Strided, kept: Mask | None, factor: Vector, leaf_size: int) -> Splits:
     """Splits that leave about this many of the kept rows, at most, in a leaf."""
+    if rows.n <= 2 * leaf_size:  # Splitting so few would take longer than it saves.
+        return _ONE_LEAF
     picks = _spaced(rows.n, rows.n * _SAMPLED_PER_LEAF // leaf_size)
     picks = picks if kept is None else picks[kept[picks]]
     sample, most = np.empty((len(picks), len(factor))), 2 * len(picks) + 1

@@ -1,6 +1,7 @@
 """What a target column means, and how its type and classes are kept as text."""
 
 import json
+import re
 from typing import Any, cast
 
 import polars as pl
@@ -14,6 +15,7 @@ from polars_ml.steps.tables import REAL
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 MOST_WHOLE_CLASSES = 20  # With more distinct values, whole numbers and times are quantities.
+_CODE = r"(?i)^(-?\d+|true|false)$"
 
 
 def task_of_type(name: str, dtype: pl.DataType, asked: str | None) -> str | None:
@@ -56,10 +58,10 @@ def _has_few_values(target: pl.Series) -> bool:
 
 def _holds_codes(text: pl.Series) -> bool:
     """Whether the values would be classes even if they had been read as numbers."""
-    is_code = r"(?i)^(-?\d+|true|false)$"
-    return all(
-        part.str.contains(is_code).all() for part in (text.head(10), text)
-    ) and _has_few_values(text)
+    # The first few settle most targets, in less time than Polars takes to compile the pattern.
+    if not all(value is None or re.match(_CODE, value) for value in text.head(10).to_list()):
+        return False
+    return bool(text.str.contains(_CODE).all()) and _has_few_values(text)
 
 
 def prediction_type(dtype: pl.DataType, task: str) -> pl.DataType:
