@@ -75,9 +75,10 @@ def _block(series: pl.Series) -> NDArray[Any]:
 
 def complete_in_place(rows: "Strided", features: Features) -> Mask | None:
     """Which rows miss no value; None if all. Infinity is an error."""
-    kept, step = np.ones(rows.n, dtype=bool), batch_rows(len(features.names))
+    kept, step = None, batch_rows(len(features.names))
     for start in range(0, rows.n, step):
         part = slice(start, start + step)
         if not all(np.isfinite(block[:, part]).all() for block in rows.blocks):
+            kept = np.ones(rows.n, dtype=bool) if kept is None else kept
             kept[part] = complete_rows(rows.take(part), features.names)
-    return None if kept.all() else kept
+    return kept

@@ -56,9 +56,12 @@ def _lower_the_top(heap: Vector, value: float) -> None:
     """Put a value in place of the largest in a max-heap, if it is less."""
     size, hole = len(heap), 0
     if size <= _SHORT:  # In falling order, which takes no branch to keep.
-        for j in range(size - 1):
-            heap[j] = max(min(heap[j], value), heap[j + 1])
-        heap[size - 1] = min(heap[size - 1], value)
+        below = -np.inf
+        for j in range(size - 1, -1, -1):
+            heap[np.uint64(j)], below = (
+                max(min(heap[np.uint64(j)], value), below),
+                heap[np.uint64(j)],
+            )
     elif value < heap[0]:
         while 2 * hole + 1 < size:
             child = 2 * hole + 1

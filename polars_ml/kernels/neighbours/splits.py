@@ -108,6 +108,8 @@ def _split(sample: Matrix, factor: Vector, splits: Splits) -> int:
 
 def by_leaf(splits: Splits, rows: Strided, kept: Mask | None) -> tuple[Places, Indices]:
     """The kept rows in the order of their leaves, and where each node's start (nodes + 1)."""
+    if splits is _ONE_LEAF and kept is None:
+        return np.arange(rows.n, dtype=np.uint32), np.array([0, rows.n])
     nodes, leaves = len(splits.child), np.zeros(rows.n, dtype=np.uint32)
     layout = rows.layout.take(splits.feature, axis=0)
 

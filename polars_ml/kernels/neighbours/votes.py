@@ -5,7 +5,7 @@ Rows tied at the k-th distance share the votes that are left.
 
 import numpy as np
 
-from polars_ml.kernels.arrays import Indices, Matrix
+from polars_ml.kernels.arrays import Indices, Matrix, Places
 from polars_ml.kernels.jit import kernel
 from polars_ml.kernels.neighbours.ballots import Ballots, group_of
 from polars_ml.kernels.neighbours.inline import inlined
@@ -86,8 +86,13 @@ def _elect(
     out: Matrix,
 ) -> None:
     """Count one group of tied points at a time. tally (classes, 4) is zeroed room to do so."""
+    is_plain = len(ks) == 1 and len(ballots.groups) == 0
     for i in range(len(lists)):
         first = start = found.starts[lists[i]]
+        if is_plain and left_out[i] < 0 and found.ends[lists[i]] - first == ks[0]:
+            out[0, 0, i], out[1, 0, i] = _plurality(ballots, found.rows[first:][: ks[0]], tally)
+            if out[0, 0, i] >= 0:
+                continue
         own, j, inside, n_standing = _point_of(ballots, left_out[i]), 0, 0, 0
         while j < len(ks):
             end, tied = _tied(ballots, found, start, found.ends[lists[i]], own)
@@ -115,6 +120,20 @@ def _elect(
                 tally[c, _INSIDE] = tally[c, _INSIDE] + tally[c, _TIED] if j < len(ks) else 0.0
                 tally[c, _TIED] = 0.0
             start, inside = end, inside + tied
+
+
+@inlined
+def _plurality(ballots: Ballots, rows: Places, tally: Matrix) -> tuple[int, float]:
+    """The class with the most of these rows, or -1 if two have as many, and its share."""
+    winner, most, second = -1, 0.0, 0.0
+    for i in range(len(rows)):
+        c = np.uint32(ballots.codes[rows[i]])
+        tally[c, _INSIDE] = votes = tally[c, _INSIDE] + 1.0
+        second = votes if votes == most else second
+        winner, most = int(c) if votes > most else winner, max(most, votes)
+    for i in range(len(rows)):
+        tally[np.uint32(ballots.codes[rows[i]]), _INSIDE] = 0.0
+    return winner if most > second else -1, most / len(rows)
 
 
 @inlined
