@@ -118,7 +118,8 @@ def _pooled(
             raw = raw[np.sort(rng.choice(raw.height, count, replace=False))]
         given = stage.given(raw)
         groups = complete(stage, given).astype(int) - 1 if group is None else group(given)
-        pool.add(raw, threshold * rng.random(raw.height), groups)
+        keys = rng.random(raw.height)
+        pool.add(raw, np.multiply(keys, threshold, out=keys), groups)
     return pool
 
 
@@ -142,7 +143,9 @@ class _Pool:
         # Ranking every key would be slow. These bounds leave ample rows for the ranks in `draw`.
         overall = min(self.threshold, (2 * self._most + _FLOOR) / max(int(counts.sum()), 1))
         floors = 3 * _FLOOR / np.maximum(counts, 1)
-        new = np.flatnonzero(keys < np.append(np.maximum(floors, overall), 0.0)[groups])
+        bounds = np.append(np.maximum(floors, overall), 0.0)  # The last is that of group -1.
+        near = np.flatnonzero(keys < bounds.max())
+        new = near[keys[near] < bounds[groups[near]]]
         keys, groups = np.append(self._keys, keys[new]), np.append(self._groups, groups[new])
         if len(keys) >= self._most:
             self.threshold = float(np.partition(keys, self._most - 1)[self._most - 1])
