@@ -124,3 +124,19 @@ def test_a_fit_allocates_at_most_one_copy_of_its_columns(make, call):
         tracemalloc.stop()
 
     assert peak <= frame.estimated_size()
+
+
+@pytest.mark.parametrize("gap", [None, np.nan])
+def test_a_large_knn_keeps_just_its_usable_rows(gap):
+    frame = labelled(300_000, 3).with_columns(
+        pl.when(pl.col("x1") < 2).then("x0").otherwise(gap).alias("x0"),
+        pl.when(pl.col("x2") < 2).then(pl.col("y") / 2).alias("y"),
+    )
+
+    rows = frame.ml.fit(pml.KNN("y")).tables["knn_rows"]
+
+    wanted = frame.fill_nan(None).drop_nulls()
+    assert 0 < len(wanted) < len(frame)
+    assert_frame_equal(
+        rows["features", "value"], wanted.select(features=pl.concat_list("^x.$"), value="y")
+    )

@@ -1,6 +1,7 @@
 """From a dataset to a KNN's training rows."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
@@ -14,9 +15,11 @@ from polars_ml.kernels.moments import Spread, reciprocal
 from polars_ml.kernels.neighbours.ballots import class_sizes
 from polars_ml.kernels.neighbours.splits import copy_rows
 from polars_ml.kernels.strided import Strided
+from polars_ml.kernels.tasks import tracked_share_out
 from polars_ml.steps.in_place import (
     complete_in_place,
     holds_singles,
+    lies_in_place,
     measure_once,
     read_in_place,
     rows_in_place,
@@ -24,8 +27,9 @@ from polars_ml.steps.in_place import (
 from polars_ml.steps.knn import target
 from polars_ml.steps.knn.training import Training
 from polars_ml.steps.labels import as_labels, encode, recode, restricted
+from polars_ml.threads import kept_threads
 
-_BATCH_ROWS, _BATCH_VALUES = 1 << 15, 1 << 15
+_BATCH_VALUES = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -57,19 +61,21 @@ class Labelled:
 
     def copied(self, k: int) -> Training:
         """Training rows for a model: the frame may be a view of an array that changes later."""
-        (given_targets, distinct), features = self._targets(), self.data.features
-        n, at, start = self.data.moments().n_rows, 0, 0
-        dtype = np.float32 if holds_singles(self.frame, features) else np.float64
-        rows = np.empty((n, len(features.names)), dtype)
-        targets = np.empty(n) if distinct is None else given_targets[:n]
-        for batch in slices(self.frame, min(batch_rows(len(features.names)), _BATCH_ROWS)):
-            given = read_in_place(batch, features)
-            usable = self._usable(given, start)
-            places = np.arange(given.n) if usable is None else np.flatnonzero(usable)
-            copy_rows(given.layout, places, rows[at:])
-            targets[at : at + len(places)] = given_targets[start:][places]
-            at, start = at + len(places), start + given.n
-        return self._training(Strided([rows.T]), None, targets, distinct, k)
+        (targets, classes), features, frame = self._targets(), self.data.features, self.frame
+        dtype = np.float32 if holds_singles(frame, features) else np.float64
+        rows, kept = np.empty((self.data.moments().n_rows, len(features.names)), dtype), []
+        size = frame.height if lies_in_place(frame, features) else batch_rows(len(features.names))
+        at = 0
+        with kept_threads():
+            for number, batch in enumerate(slices(frame, size)):
+                given = read_in_place(batch, features)
+                kept.append(self._usable(given, number * size))
+                at += _copy(given, kept[-1], rows[at:])
+        if at < frame.height:
+            targets = targets[np.concatenate([part for part in kept if part is not None])]
+        elif classes is None:
+            targets = targets.copy()
+        return self._training(Strided([rows.T]), None, targets, classes, k)
 
     def _targets(self) -> tuple[NDArray[Any], pl.Series | None]:
         """Each row's quantity; or its code, and the classes that those stand for."""
@@ -105,6 +111,24 @@ class Labelled:
             recode(targets, places)
             classes = classes[pl.Series(order.astype(np.uint32))]
         return Training(rows, kept, factor, targets, classes, self.column.dtype, k)
+
+
+def _copy(rows: Strided, kept: Mask | None, out: NDArray[Any]) -> int:
+    """Write the kept rows to the start of out (any, d), on all threads, and count them."""
+    step = max(4 * _BATCH_VALUES // len(rows.layout), 256)
+    spans = [range(start, min(start + step, rows.n)) for start in range(0, rows.n, step)]
+    counts = [
+        len(span) if kept is None else int(kept[span.start : span.stop].sum()) for span in spans
+    ]
+
+    def copy(task: tuple[range, int]) -> None:
+        span, at = task
+        places = np.arange(span.start, span.stop)
+        places = places if kept is None else places[kept[span.start : span.stop]]
+        copy_rows(rows.layout, places, out[at:])
+
+    tracked_share_out(copy, list(zip(spans, accumulate(counts, initial=0), strict=False)), "KNN")
+    return sum(counts)
 
 
 def _ranked_classes(codes: Labels, count: int, rows: Strided, spread: Spread) -> Indices:
