@@ -96,9 +96,7 @@ def grow_forest(rows: Examples, rng: np.random.Generator, pulse: Pulse) -> Fores
 
     def shrink(each: _Grown) -> Trees:
         (effect,) = _effects(each.trees, mean, [shrinkage])
-        each.trees.value[:] = (
-            mean + stretch * effect
-        )  # In place, since nodes are most of a fit's memory.
+        each.trees.value[:] = mean + stretch * effect  # In place: nodes are most of the memory.
         return each.trees
 
     return Forest(list(parallel_map(shrink, grown)), np.sum([each.gains for each in grown], axis=0))
