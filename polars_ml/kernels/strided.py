@@ -59,9 +59,11 @@ class Strided:
         """A view of each feature."""
         return [column for block in self.blocks for column in block]
 
-    def take(self, rows: Indices | slice) -> Matrix:
-        """A copy (d, m) of some rows. It is Float32 if all the features are."""
-        return np.concatenate([block[:, rows] for block in self.blocks])
+    def take(self, rows: Indices) -> Matrix:
+        """A copy (d, m) of the listed rows. It is Float32 if all the features are."""
+        # `take` is the quicker, but would first copy a block that is not contiguous.
+        parts = [x.take(rows, axis=1) if x.flags.c_contiguous else x[:, rows] for x in self.blocks]
+        return np.ascontiguousarray(parts[0] if len(parts) == 1 else np.concatenate(parts))
 
 
 def _column_of(_: Any, layout: Any, j: Any) -> Any:

@@ -85,7 +85,8 @@ def complete_in_place(rows: "Strided", features: Features) -> Mask | None:
     kept, step = None, batch_rows(len(features.names))
     for start in range(0, rows.n, step):
         part = slice(start, start + step)
-        if not all(np.isfinite(block[:, part]).all() for block in rows.blocks):
+        values = [block[:, part] for block in rows.blocks]
+        if not all(np.isfinite(block).all() for block in values):
             kept = np.ones(rows.n, dtype=bool) if kept is None else kept
-            kept[part] = complete_rows(rows.take(part), features.names)
+            kept[part] = complete_rows(np.concatenate(values), features.names)
     return kept

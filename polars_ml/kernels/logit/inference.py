@@ -36,8 +36,9 @@ def whiten(sets: Sets) -> Basis:
         return Basis(scale, np.eye(d), np.zeros(d, dtype=bool))
 
     def products(span: tuple[int, int]) -> Matrix:
-        gaps = sets.of_span(span).gaps() / scale[:, None]
-        gaps /= np.maximum(1.0, np.abs(gaps).max(axis=0) / 100)
+        gaps = sets.of_span(span).gaps()
+        gaps /= scale[:, None]
+        gaps /= np.maximum(1.0, np.maximum(gaps.max(axis=0), -gaps.min(axis=0)) / 100)
         return gaps @ gaps.T
 
     cross = sum(parallel_map(products, sets.spans), np.zeros((d, d)))

@@ -10,6 +10,8 @@ from polars_ml.kernels.logit.sets import Sets
 from polars_ml.kernels.simd import DOUBLES
 from polars_ml.threads import parallel_map
 
+_TURNED_ROWS = 4096
+
 
 class Tiles(NamedTuple):
     """The occasions of a span of persons, in tiles of DOUBLES occasions of about one size."""
@@ -31,18 +33,28 @@ class Panel:
     @classmethod
     def of(cls, sets: Sets, turn: Matrix) -> Self:
         """Lay the sets out in these coordinates."""
-        tiles = parallel_map(lambda span: _tiled(sets.of_span(span), turn), sets.spans)
-        return cls(sets, turn, list(tiles))
+        # Made on this thread, tiles reuse the memory that sorting the choices has just freed.
+        blanks = (_blank(sets.of_span(span), len(turn)) for span in sets.spans)
+        return cls(sets, turn, list(parallel_map(lambda blank: _filled(*blank, turn), blanks)))
 
 
-def _tiled(sets: Sets, turn: Matrix) -> Tiles:
+def _blank(sets: Sets, d: int) -> tuple[Tiles, Sets, Indices]:
+    """Tiles that still lack their gaps, the sets, and the order of their occasions in the lanes."""
     sizes = sets.sizes - 1
     order = np.argsort(-sizes, kind="stable")
     starts = np.concatenate([[0], sizes[order[::DOUBLES]].cumsum()])
-    gaps, filled = np.zeros((starts[-1], len(turn), DOUBLES)), np.zeros((len(starts) - 1) * DOUBLES)
-    filled[: len(order)] = sizes[order]
-    tile, lane = np.divmod(np.argsort(order), DOUBLES)
-    slots = np.arange(sets.n_others) + (starts[tile] + sizes - sizes.cumsum()).repeat(sizes)
-    gaps[slots, :, lane.repeat(sizes)] = sets.gaps().T @ turn
     owners = np.arange(sets.n_persons, dtype=np.int32).repeat(np.diff(sets.persons))
-    return Tiles(gaps, starts, owners[order], filled)
+    filled = np.zeros((len(starts) - 1) * DOUBLES)
+    filled[: len(order)] = sizes[order]
+    return Tiles(np.empty((starts[-1], d, DOUBLES)), starts, owners[order], filled), sets, order
+
+
+def _filled(tiles: Tiles, sets: Sets, order: Indices, turn: Matrix) -> Tiles:
+    sizes, (tile, lane) = sets.sizes - 1, np.divmod(np.argsort(order), DOUBLES)
+    slots = np.arange(sets.n_others) + (tiles.starts[tile] + sizes - sizes.cumsum()).repeat(sizes)
+    tiles.gaps[:] = 0.0
+    gaps, lanes = sets.gaps().T, lane.repeat(sizes)
+    for start in range(0, len(slots), _TURNED_ROWS):
+        part = slice(start, start + _TURNED_ROWS)
+        tiles.gaps[slots[part], :, lanes[part]] = gaps[part] @ turn
+    return tiles
