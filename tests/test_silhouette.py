@@ -132,16 +132,13 @@ def test_threads_chunks_arrays_and_later_filters_change_nothing():
     assert frame.lazy().ml.silhouette("label").head(5).collect()["silhouette"].equals(result[:5])
 
 
-def test_a_weight_stands_for_copies_and_some_rows_can_be_scored_alone():
+def test_a_weight_stands_for_copies():
     rng = np.random.default_rng(0)
     points, labels = rng.normal(size=(200, 3)), rng.integers(4, size=200)
-    weights, some = rng.integers(1, 4, size=200), np.array([150, 3, 77])
+    weights = rng.integers(1, 4, size=200)
     copies = expected(points.repeat(weights, axis=0), labels.repeat(weights))[weights.cumsum() - 1]
 
     np.testing.assert_allclose(silhouettes(points.T, labels, weights), copies, atol=1e-12)
-    np.testing.assert_allclose(
-        silhouettes(points.T, labels, weights, some), copies[some], atol=1e-12
-    )
 
 
 def test_unscaled_columns_draw_a_warning(penguins):

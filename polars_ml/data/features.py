@@ -131,7 +131,7 @@ class Features:
             if width is None:
                 out[at] = as_floats(series)
             elif frame.height:
-                _transpose_into(_as_rows(series, width), out[at : at + width])
+                _transpose_into(array_rows(series, width), out[at : at + width])
             at += width or 1
         return out
 
@@ -153,10 +153,11 @@ def flags_as_bytes(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.cast({pl.Boolean: pl.UInt8}) if pl.Boolean in map(type, frame.dtypes) else frame
 
 
-def _as_rows(series: pl.Series, width: int) -> Matrix:
+def array_rows(series: pl.Series, width: int) -> Matrix:
+    """An Array column as (n, width), with NaN for null. Float32 stays as it is."""
     if series.dtype != pl.Array(pl.Float32, width):
         series = series.cast(pl.Array(pl.Float64, width))
-    return series.to_numpy()
+    return series.to_numpy().reshape(len(series), width)
 
 
 def _transpose_into(rows: Matrix, out: Matrix) -> None:

@@ -99,7 +99,7 @@ class Moments:
     def complete_weights(self, columns: ColumnViews, weights: Vector | None) -> Vector:
         """The weights of the rows that were measured: 0 if incomplete, and else of mean 1."""
         usable = _usable(columns, self.n_seen, weights, self.by_column.count < self.n_weighted)
-        return usable * (1.0 if weights is None else weights * self.weight_scale)
+        return np.where(usable, 1.0 if weights is None else weights * self.weight_scale, 0.0)
 
     def merge(self, other: "Moments") -> "Moments":
         """The moments of both sets of rows."""

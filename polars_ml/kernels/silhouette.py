@@ -57,10 +57,9 @@ def silhouettes(
     values: Matrix | list[NDArray[Any]],
     labels: Indices,
     weights: Vector | None = None,
-    scored: Indices | None = None,
     factor: Vector | None = None,
 ) -> Vector:
-    """The silhouette of each row of values (d, n), or of the `scored` rows, against all rows.
+    """The silhouette of each row of values (d, n).
 
     labels (n) count from 0; a row with a negative label takes no part and gets NaN, as do all
     rows if there is only one cluster. A weight (n, positive) is the number of rows that a row
@@ -73,10 +72,8 @@ def silhouettes(
         cluster = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
         rows, sizes = _gathered(values, order, factor), np.add.reduceat(weights, starts[:-1])
         clusters = _Clusters(rows, weights, cluster, starts, sizes)
-        wanted = np.arange(len(order)) if scored is None else np.flatnonzero(np.isin(order, scored))
-        own, nearest = _all_pairs(clusters) if scored is None else _some_rows(clusters, wanted)
-        result[order[wanted]] = _widths(own, nearest, sizes[cluster[wanted]])
-    return result if scored is None else result[scored]
+        result[order] = _widths(*_all_pairs(clusters), sizes[cluster])
+    return result
 
 
 def _by_cluster(labels: Indices) -> tuple[Indices, Indices]:
@@ -117,8 +114,9 @@ def _cut(rows: Indices, most: int) -> list[Indices]:
     return [rows[start : start + most] for start in range(0, len(rows), most)]
 
 
-def _some_rows(clusters: _Clusters, rows: Indices, first: int = 0) -> tuple[Vector, Vector]:
-    """Each row's summed distance within its cluster, and least mean distance to another."""
+def _among_last(clusters: _Clusters, first: int) -> tuple[Vector, Vector]:
+    """`_all_pairs` among the rows from `first` on, finding each distance from both ends."""
+    rows = np.arange(first, len(clusters.rows))
     tasks = [(stripe, first, False) for stripe in _cut(rows, clusters.stripe_rows)]
     parts = [np.stack(part[:2]) for part in _sweeps(clusters, tasks)]
     own, nearest = np.hstack([np.empty((2, 0)), *parts])
@@ -126,7 +124,10 @@ def _some_rows(clusters: _Clusters, rows: Indices, first: int = 0) -> tuple[Vect
 
 
 def _all_pairs(clusters: _Clusters) -> tuple[Vector, Vector]:
-    """`_some_rows` for all rows. A distance from a large cluster is found once for both ends."""
+    """Each row's summed distance within its cluster, and least mean distance to another.
+
+    A distance from a large cluster is found once for both ends.
+    """
     n, starts = len(clusters.rows), clusters.starts
     n_large = int((np.diff(starts) >= _LARGE_CLUSTER).sum())
     tasks = [
@@ -145,7 +146,7 @@ def _all_pairs(clusters: _Clusters) -> tuple[Vector, Vector]:
             np.minimum(nearest[end:], sums[end:] / clusters.sizes[c], out=nearest[end:])
             sums[end:] = 0.0
     small = int(starts[n_large])
-    own[small:], least = _some_rows(clusters, np.arange(small, n), small)
+    own[small:], least = _among_last(clusters, small)
     np.minimum(nearest[small:], least, out=nearest[small:])
     return own, nearest
 

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from polars_ml.data.features import Features, schema_of
+from polars_ml.data.labels import as_labels
 from polars_ml.kernels.arrays import Indices, Matrix
 from polars_ml.plots.canvas import Canvas, xy
 from polars_ml.plots.charts import Layers
@@ -13,7 +14,6 @@ from polars_ml.plots.spec import by_group, field, heading
 from polars_ml.plots.stage import Stage
 from polars_ml.plots.style import INK
 from polars_ml.plots.text import labels_for, shortened
-from polars_ml.steps.labels import as_labels
 
 _FINE_CELL, _COARSE_CELL = 2, 7  # In pixels.
 _FINE_MOST_VALUES = 200_000  # Of training rows times features. Each cell is a search among them.

@@ -9,11 +9,11 @@ import polars as pl
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema
+from polars_ml.data.in_place import columns_in_place
+from polars_ml.data.labels import encode, restricted
 from polars_ml.errors import LimitError, TooFewRowsError
 from polars_ml.kernels.moments import reciprocal
 from polars_ml.steps.base import Applier, Fitted, Transformer
-from polars_ml.steps.in_place import columns_in_place
-from polars_ml.steps.labels import encode, restricted
 from polars_ml.steps.tables import REAL, Tables
 
 MAX_ROWS = 2_000_000

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from polars_ml.data.blocks import read_weights, refuse_infinity
 from polars_ml.data.features import Features, as_floats
+from polars_ml.data.labels import as_labels
 from polars_ml.errors import LimitError
 from polars_ml.kernels.arrays import Indices, Matrix, Vector
 from polars_ml.kernels.importance.cases import RowNumbers
-from polars_ml.steps.labels import as_labels
 
 MAX_LEVELS = 100
 MAX_SEGMENTS = 10_000

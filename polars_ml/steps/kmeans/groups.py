@@ -10,12 +10,12 @@ import polars as pl
 from polars_ml.data import checks
 from polars_ml.data.blocks import spread_out, to_block
 from polars_ml.data.dataset import Dataset
+from polars_ml.data.in_place import measure_once
 from polars_ml.kernels.arrays import Indices, Labels, Mask
 from polars_ml.kernels.kmeans.fit import Settings, most_searched_whole
 from polars_ml.kernels.kmeans.groups import Groups, label_groups
 from polars_ml.kernels.kmeans.rows import Span
 from polars_ml.kernels.moments import centred_by_group, reciprocal
-from polars_ml.steps.in_place import measure_once
 from polars_ml.steps.kmeans.reading import Units, held
 
 

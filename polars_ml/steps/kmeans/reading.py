@@ -7,6 +7,7 @@ import numpy as np
 
 from polars_ml.data.blocks import Block, read_weights
 from polars_ml.data.dataset import Dataset
+from polars_ml.data.in_place import rows_in_place
 from polars_ml.kernels.arrays import Vector
 from polars_ml.kernels.kmeans.rows import Span
 from polars_ml.kernels.kmeans.streamed import (
@@ -16,7 +17,6 @@ from polars_ml.kernels.kmeans.streamed import (
     sample_size,
 )
 from polars_ml.kernels.moments import Moments, reciprocal
-from polars_ml.steps.in_place import rows_in_place
 
 S = TypeVar("S")
 

@@ -10,13 +10,7 @@ from numpy.typing import NDArray
 
 from polars_ml.data.blocks import batch_rows, slices
 from polars_ml.data.dataset import Dataset
-from polars_ml.kernels.arrays import Indices, Labels, Mask
-from polars_ml.kernels.moments import Spread, reciprocal
-from polars_ml.kernels.neighbours.ballots import class_sizes
-from polars_ml.kernels.neighbours.splits import copy_rows
-from polars_ml.kernels.strided import Strided
-from polars_ml.kernels.tasks import tracked_share_out
-from polars_ml.steps.in_place import (
+from polars_ml.data.in_place import (
     complete_in_place,
     holds_singles,
     lies_in_place,
@@ -24,9 +18,15 @@ from polars_ml.steps.in_place import (
     read_in_place,
     rows_in_place,
 )
+from polars_ml.data.labels import as_labels, encode, recode, restricted
+from polars_ml.kernels.arrays import Indices, Labels, Mask
+from polars_ml.kernels.moments import Spread, reciprocal
+from polars_ml.kernels.neighbours.ballots import class_sizes
+from polars_ml.kernels.neighbours.splits import copy_rows
+from polars_ml.kernels.strided import Strided
+from polars_ml.kernels.tasks import tracked_share_out
 from polars_ml.steps.knn import target
 from polars_ml.steps.knn.training import Training
-from polars_ml.steps.labels import as_labels, encode, recode, restricted
 from polars_ml.threads import kept_threads
 
 _BATCH_VALUES = 1 << 15

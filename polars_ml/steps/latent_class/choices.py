@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from polars_ml.data.blocks import refuse_infinity
 from polars_ml.data.features import Features, is_number
+from polars_ml.data.in_place import columns_in_place
+from polars_ml.data.labels import Codes, as_labels, encode
 from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError
 from polars_ml.kernels.arrays import Indices, Mask
 from polars_ml.kernels.logit.sets import Sets
-from polars_ml.steps.in_place import columns_in_place
-from polars_ml.steps.labels import Codes, as_labels, encode
 
 
 class Roles(NamedTuple):

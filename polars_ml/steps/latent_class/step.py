@@ -11,12 +11,12 @@ from polars_ml.data.arguments import whole_number, whole_numbers
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema, present
+from polars_ml.data.labels import restricted
 from polars_ml.errors import TooFewRowsError, warn
 from polars_ml.kernels.arrays import Matrix, Vector
 from polars_ml.kernels.logit.sets import Sets
 from polars_ml.progress import track
 from polars_ml.steps.base import Applier, Fitted, Transformer
-from polars_ml.steps.labels import restricted
 from polars_ml.steps.latent_class import tables
 from polars_ml.steps.latent_class.choices import Roles, read_choices
 from polars_ml.steps.latent_class.estimation import solve

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from polars_ml.data.blocks import batch_rows, complete_rows
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, as_floats
+from polars_ml.data.features import Features, array_rows, as_floats
 from polars_ml.kernels.arrays import Mask
 
 if TYPE_CHECKING:
@@ -75,9 +75,7 @@ def _block(series: pl.Series) -> NDArray[Any]:
     dtype = series.dtype
     if not isinstance(dtype, pl.Array):
         return (series.to_numpy() if dtype == pl.Float32 else as_floats(series))[None]
-    if dtype.inner != pl.Float32:
-        series = series.cast(pl.Array(pl.Float64, dtype.size))
-    return series.to_numpy().reshape(len(series), dtype.size).T
+    return array_rows(series, dtype.size).T
 
 
 def complete_in_place(rows: "Strided", features: Features) -> Mask | None:
