@@ -226,22 +226,21 @@ def centred(columns: ColumnViews, n: int, centre: Vector) -> Matrix:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def centred_by_group(columns: ColumnViews, bounds: Indices) -> tuple[Matrix, Spread]:
-    """The columns less their groups' means (d, n), and the groups' stacked spreads (g, d).
+def spread_by_group(columns: ColumnViews, bounds: Indices) -> Spread:
+    """The stacked spreads (g, d) of groups of unweighted rows, where NaN is missing.
 
     Group i is the rows from `bounds[i]` up to `bounds[i + 1]`, and has at least one.
     """
     starts, sizes = bounds[:-1], np.diff(bounds)
-    out = np.empty((len(columns), bounds[-1]))
     count, origin, offset, squares = np.empty((4, len(columns), len(sizes)))
-    for j, (column, row) in enumerate(zip(columns, out, strict=True)):
+    for j, column in enumerate(columns):
         present, origin[j] = column == column, np.fmin.reduceat(column, starts)
         count[j] = np.add.reduceat(present, starts)
-        np.subtract(column, origin[j].repeat(sizes), out=row)
+        row = column - origin[j].repeat(sizes)
         offset[j] = _ratio(np.add.reduceat(np.where(present, row, 0.0), starts), count[j])
         row -= offset[j].repeat(sizes)
         squares[j] = np.add.reduceat(np.where(present, row * row, 0.0), starts)
-    return out, Spread(count.T, count.T, origin.T, offset.T, squares.T)
+    return Spread(count.T, count.T, origin.T, offset.T, squares.T)
 
 
 def _ratio(top: Vector | float, bottom: Vector) -> Vector:

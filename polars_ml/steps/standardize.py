@@ -14,7 +14,7 @@ from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema, flags_as_bytes
 from polars_ml.errors import TooFewRowsError, quoted, warn
 from polars_ml.kernels.arrays import Indices, Mask, Matrix, Vector
-from polars_ml.kernels.moments import Moments, Spread, centred_by_group, reciprocal
+from polars_ml.kernels.moments import Moments, Spread, reciprocal, spread_by_group
 from polars_ml.steps.base import Applier, Fitted, GroupOutputs, Transformer
 from polars_ml.steps.tables import FEATURE_SCALING, REAL, Tables, metrics_table, scaling_table
 from polars_ml.threads import parallel_map
@@ -88,10 +88,11 @@ class Standardize(Transformer):
 
         @np.errstate(over="ignore", invalid="ignore")
         def score(run: Indices) -> Mask:
-            rows = slice(run[0], run[-1])
-            centred, spread = centred_by_group([x[rows] for x in columns], run - run[0])
-            factors = reciprocal(spread.std(self.ddof)).T.repeat(np.diff(run), axis=1)
-            np.multiply(centred, factors, out=z[:, rows])
+            rows, sizes = slice(run[0], run[-1]), np.diff(run)
+            spread = spread_by_group([x[rows] for x in columns], run - run[0])
+            factors = reciprocal(spread.std(self.ddof))
+            for x, mean, factor, out in zip(columns, spread.mean.T, factors.T, z, strict=True):
+                np.multiply(x[rows] - mean.repeat(sizes), factor.repeat(sizes), out=out[rows])
             is_enough = (spread.count > 0) & ((spread.count > self.ddof) | (spread.squares == 0))
             return np.asarray((is_enough & ~checks.may_refuse(spread)).all(axis=1))
 

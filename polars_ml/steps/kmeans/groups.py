@@ -15,7 +15,7 @@ from polars_ml.kernels.arrays import Indices, Labels, Mask
 from polars_ml.kernels.kmeans.fit import Settings, most_searched_whole
 from polars_ml.kernels.kmeans.groups import Groups, label_groups
 from polars_ml.kernels.kmeans.rows import Span
-from polars_ml.kernels.moments import centred_by_group, reciprocal
+from polars_ml.kernels.moments import reciprocal, spread_by_group
 from polars_ml.steps.kmeans.reading import Units, held
 
 
@@ -50,7 +50,7 @@ def labels_of_many(
     if not len(filled):
         return None
     starts, sizes = bounds[filled], np.diff(bounds)[filled]
-    spread = centred_by_group(columns, np.append(starts, bounds[-1]))[1]
+    spread = spread_by_group(columns, np.append(starts, bounds[-1]))
     is_plain = (k < sizes) & (sizes <= most) & ~checks.may_refuse(spread).any(axis=1)
     factors = reciprocal(spread.std()) if standardize else np.ones(spread.squares.shape)
     if not standardize:  # Leave one group to give the warning.
