@@ -15,7 +15,7 @@ from polars_ml.kernels.arrays import Labels, Matrix, Vector
 from polars_ml.kernels.kmeans.rows import Rows, Span
 
 _COMPARED_ROWS = 4096
-_NOISES = 2.5  # Standard errors.
+_NOISES = 5.0  # Standard errors. The first has been fitted to the noise, so its lead flatters it.
 _NEAR_COPY = 0.1  # The rows' losses differ by less than this share of the inertia.
 
 
