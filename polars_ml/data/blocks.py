@@ -42,6 +42,12 @@ def batch_rows(n_features: int, *, lean: bool = False) -> int:
     return max(rows, min(4 * rows, 4 * _BATCH_MIN_ROWS), _BATCH_MIN_ROWS)
 
 
+def scoring_rows(n_rows: int, n_features: int) -> int:
+    """The rows in a batch to score. A little more than one batch is not worth starting threads."""
+    rows = batch_rows(n_features)
+    return max(rows, n_rows) if n_rows < 1.5 * rows else rows
+
+
 def slices(frame: pl.DataFrame, rows: int) -> Iterator[pl.DataFrame]:
     """Cut a frame into batches. A frame without rows is one empty batch."""
     if frame.height <= rows:
@@ -126,7 +132,7 @@ def score_rows(
         empty = [np.empty(0)] * len(outputs)
         return score(block.values) if block.values.shape[1] else empty, block.kept
 
-    rows = batch_rows(len(features.names))
+    rows = scoring_rows(frame.height, len(features.names))
     batches = map(features.read, slices(features.select(frame), rows))
     parts = [
         [

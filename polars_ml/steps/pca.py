@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_ml.data.blocks import batch_rows, refuse_infinity, slices
+from polars_ml.data.blocks import refuse_infinity, scoring_rows, slices
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema
@@ -229,7 +229,8 @@ class PCA(Transformer):
         centre, factor, shift, axes = projection
         names = list(self._schema(len(axes)))
         out = [np.empty(frame.height) for _ in names]
-        rows, scaled_axes, base = batch_rows(len(centre)), axes * factor, -(axes @ shift)
+        rows = scoring_rows(frame.height, len(centre))
+        scaled_axes, base = axes * factor, -(axes @ shift)
 
         def score(batch: tuple[int, ColumnViews]) -> bool:
             number, columns = batch
