@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -55,6 +55,7 @@ class Dataset:
     guessed: bool = False  # Whether the features were chosen by default.
     cross_wanted: bool = False  # Whether the next step will reuse the cross-products.
     known: Moments | None = None
+    _whole: tuple[ColumnViews, Vector | None] | None = field(default=None, init=False)
 
     @property
     def in_memory(self) -> bool:
@@ -71,11 +72,14 @@ class Dataset:
         """The model's inputs: the features themselves, unless earlier steps made them."""
         return self.features if self.upstream is None else self.upstream.inputs
 
-    @cached_property
+    @property
     def whole(self) -> tuple[ColumnViews, Vector | None]:
         """All rows of the numeric features and of the weights, for a source in memory."""
-        frame = self.frame()
-        return self.features.read(frame), read_weights(frame, self.weights)
+        # Not a cached property: in Python 3.11, Polars' threads would queue on its one lock.
+        if self._whole is None:
+            frame = self.frame()
+            self._whole = self.features.read(frame), read_weights(frame, self.weights)
+        return self._whole
 
     def moments(self, *, cross: bool = False, whole: bool = False) -> Moments:
         """The numeric features' moments, read once and checked.
