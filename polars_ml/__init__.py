@@ -15,16 +15,16 @@ from polars_ml.errors import (
     StoreError,
     TooFewRowsError,
 )
-from polars_ml.fitting import fit_distributed
 from polars_ml.model import Model
+from polars_ml.model.fitting import fit_distributed
 from polars_ml.namespace import ml
-from polars_ml.steps.choose_k import ChooseK
 from polars_ml.steps.drivers import KeyDrivers
 from polars_ml.steps.kmeans import KMeans
+from polars_ml.steps.kmeans.choose_k import ChooseK
 from polars_ml.steps.knn import KNN
 from polars_ml.steps.latent_class import LatentClass
-from polars_ml.steps.pca import PCA
-from polars_ml.steps.standardize import Standardize
+from polars_ml.steps.pca.step import PCA
+from polars_ml.steps.prepare.standardize import Standardize
 from polars_ml.version import __version__
 
 if TYPE_CHECKING:

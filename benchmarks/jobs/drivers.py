@@ -13,7 +13,7 @@ import polars as pl
 import polars_ml as pml
 from benchmarks.harness import Contest, Job
 from benchmarks.synthetic import AWKWARD, frame_of, label
-from polars_ml.kernels.importance.training import folds_of
+from polars_ml.steps.drivers.kernels.training import folds_of
 from tests import reference
 
 warnings.simplefilter("ignore", pml.PolarsMLWarning)

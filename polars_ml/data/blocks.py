@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from polars_ml.data.features import Features, as_floats
 from polars_ml.errors import InputError, quoted
-from polars_ml.kernels.arrays import ColumnViews, Mask, Matrix, Vector
+from polars_ml.numerics.arrays import ColumnViews, Mask, Matrix, Vector
 from polars_ml.progress import track
 from polars_ml.threads import parallel_map
 

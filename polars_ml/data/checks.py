@@ -10,8 +10,8 @@ from polars_ml.data.blocks import refuse_infinity
 from polars_ml.data.choice import is_component
 from polars_ml.data.features import Features, Schema, unique
 from polars_ml.errors import InputError, TooFewRowsError, quoted, warn
-from polars_ml.kernels.arrays import ColumnViews, Mask, Vector
-from polars_ml.kernels.moments import Moments, Spread, measure
+from polars_ml.numerics.arrays import ColumnViews, Mask, Vector
+from polars_ml.numerics.moments import Moments, Spread, measure
 
 _UNSCALED_RATIO = 100
 _Z_TOLERANCE = 1e-6  # Wide enough for z-scores kept as Float32, or made from large offsets.

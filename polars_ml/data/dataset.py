@@ -20,8 +20,8 @@ from polars_ml.data.blocks import (
 )
 from polars_ml.data.features import Features, Schema, unique
 from polars_ml.data.sources import FrameSource, Pass, Source
-from polars_ml.kernels.arrays import ColumnViews, Vector
-from polars_ml.kernels.moments import Moments
+from polars_ml.numerics.arrays import ColumnViews, Vector
+from polars_ml.numerics.moments import Moments
 from polars_ml.threads import parallel_map
 
 S = TypeVar("S")

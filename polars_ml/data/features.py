@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from polars_ml.errors import InputError, quoted
-from polars_ml.kernels.arrays import ColumnViews, Matrix, Vector
+from polars_ml.numerics.arrays import ColumnViews, Matrix, Vector
 
 Schema: TypeAlias = Mapping[str, pl.DataType]
 

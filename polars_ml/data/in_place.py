@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from polars_ml.data.blocks import batch_rows, complete_rows
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, array_rows, as_floats
-from polars_ml.kernels.arrays import Mask
+from polars_ml.numerics.arrays import Mask
 
 if TYPE_CHECKING:
-    from polars_ml.kernels.strided import Strided
+    from polars_ml.numerics.strided import Strided
 
 _SMALL_VALUES = 1 << 13
 _NUMPY_WHOLES = (pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32)
@@ -29,7 +29,7 @@ def columns_in_place(frame: pl.DataFrame, features: Features) -> list[NDArray[An
 
 def read_in_place(frame: pl.DataFrame, features: Features) -> "Strided":
     """The features, with NaN for null. Floats in one chunk and without nulls are not copied."""
-    from polars_ml.kernels.strided import Strided
+    from polars_ml.numerics.strided import Strided
 
     if not features.widths and pl.Float32 not in map(type, frame.dtypes):
         return Strided.of(features.read(frame))
@@ -43,7 +43,7 @@ def measure_once(data: Dataset) -> None:
 
 def rows_in_place(data: Dataset) -> "Strided":
     """`read_in_place` for a dataset in memory."""
-    from polars_ml.kernels.strided import Strided
+    from polars_ml.numerics.strided import Strided
 
     if _is_small(data):
         return Strided.of(data.whole[0])

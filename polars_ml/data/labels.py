@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.sources import FrameSource
 from polars_ml.errors import InputError, TooFewRowsError
-from polars_ml.kernels.arrays import Mask
+from polars_ml.numerics.arrays import Mask
 
 Codes: TypeAlias = NDArray[Any]  # Integers of either width.
 

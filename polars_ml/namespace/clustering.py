@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from polars_ml.data.choice import Columns
 from polars_ml.model import FrameT, Model
 from polars_ml.namespace.verbs import Verbs
-from polars_ml.steps.choose_k import ChooseK
+from polars_ml.steps.kmeans.choose_k import ChooseK
 from polars_ml.steps.kmeans.step import Init, KMeans
 
 

@@ -2,14 +2,14 @@
 
 import polars as pl
 
+from polars_ml.core.step import Transformer
 from polars_ml.data.features import is_number
 from polars_ml.model import Model
 from polars_ml.namespace.grouped import GroupFit
 from polars_ml.namespace.zscore import z_score
-from polars_ml.steps.base import Transformer
 from polars_ml.steps.kmeans.step import Init, KMeans
-from polars_ml.steps.pca import PCA
-from polars_ml.steps.standardize import Standardize
+from polars_ml.steps.pca.step import PCA
+from polars_ml.steps.prepare.standardize import Standardize
 
 
 class ExprNamespace:

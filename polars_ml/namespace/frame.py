@@ -1,15 +1,15 @@
 """`frame.ml`: `fit`, the verbs that rescale and project, and all the others by inheritance."""
 
+from polars_ml.core.step import Step
 from polars_ml.data.choice import Columns
-from polars_ml.fitting import fit
 from polars_ml.model import FrameT, Model
+from polars_ml.model.fitting import fit
 from polars_ml.namespace.choice import ChoiceVerbs
 from polars_ml.namespace.clustering import ClusteringVerbs
 from polars_ml.namespace.drivers import DriverVerbs
 from polars_ml.namespace.neighbours import NeighbourVerbs
-from polars_ml.steps.base import Step
-from polars_ml.steps.pca import PCA
-from polars_ml.steps.standardize import Standardize
+from polars_ml.steps.pca.step import PCA
+from polars_ml.steps.prepare.standardize import Standardize
 
 
 class FrameNamespace(

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from polars_ml.core.planning import plan
+from polars_ml.core.step import Transformer
 from polars_ml.data.features import Schema, frame_of
 from polars_ml.errors import TooFewRowsError, each_warning_once, warn
-from polars_ml.kernels.arrays import Indices
+from polars_ml.numerics.arrays import Indices
 from polars_ml.progress import track
-from polars_ml.steps.base import Transformer
-from polars_ml.steps.planning import plan
 from polars_ml.threads import single_threaded_blas
 
 _SMALL_GROUP_VALUES = 8192

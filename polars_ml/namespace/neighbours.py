@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from polars_ml.core.chain import attach_lazily
+from polars_ml.core.planning import plan
 from polars_ml.data.choice import Columns, check_same_shape
 from polars_ml.data.features import present, schema_of
 from polars_ml.data.sources import FrameSource
 from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError
-from polars_ml.fitting import fit
 from polars_ml.model import FrameT
+from polars_ml.model.fitting import fit
 from polars_ml.namespace.verbs import Verbs
-from polars_ml.steps.chain import attach_lazily
+from polars_ml.steps.kmeans.silhouette import Silhouette
 from polars_ml.steps.knn import KNN
-from polars_ml.steps.planning import plan
-from polars_ml.steps.silhouette import Silhouette
 from polars_ml.threads import single_threaded_blas
 
 

@@ -6,13 +6,13 @@ from typing import Generic, TypeVar
 import polars as pl
 import polars.selectors as cs
 
+from polars_ml.core.chain import attach_lazily
+from polars_ml.core.planning import Plan, plan
+from polars_ml.core.step import Analysis, Step, Transformer
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import schema_of, unique
 from polars_ml.data.sources import FrameSource
 from polars_ml.model import FrameT
-from polars_ml.steps.base import Analysis, Step, Transformer
-from polars_ml.steps.chain import attach_lazily
-from polars_ml.steps.planning import Plan, plan
 from polars_ml.threads import single_threaded_blas
 
 R = TypeVar("R")

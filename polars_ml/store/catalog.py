@@ -6,7 +6,7 @@ from pathlib import Path
 from string import Template
 
 from polars_ml.errors import StoreError
-from polars_ml.scoring_sql.text import folded, identifier, literal
+from polars_ml.model.sql.text import folded, identifier, literal
 from polars_ml.store.frames import Connection, rows_of, value_of
 
 _PACKAGE = Path(__file__).parents[1]

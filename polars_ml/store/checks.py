@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from polars_ml.core.step import Step
 from polars_ml.errors import InputError, StoreError, warn
 from polars_ml.model import Model
-from polars_ml.scoring_sql import has_sql
-from polars_ml.scoring_sql.text import folded
-from polars_ml.steps.base import Step
+from polars_ml.model.sql import has_sql
+from polars_ml.model.sql.text import folded
 from polars_ml.store import migrations
 from polars_ml.store.rows import clustering_of
 from polars_ml.store.runs import Run

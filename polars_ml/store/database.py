@@ -11,7 +11,7 @@ from typing import Literal
 from weakref import WeakValueDictionary
 
 from polars_ml.errors import StoreError
-from polars_ml.scoring_sql.text import literal
+from polars_ml.model.sql.text import literal
 from polars_ml.store import files
 from polars_ml.store.frames import Connection, value_of
 

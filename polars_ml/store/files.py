@@ -10,7 +10,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from polars_ml.errors import StoreError
-from polars_ml.scoring_sql.text import identifier, literal
+from polars_ml.model.sql.text import identifier, literal
 from polars_ml.store.frames import Connection, run_long, value_of
 
 # The oldest DuckDB that must open a file. Clients in BI tools lag behind.

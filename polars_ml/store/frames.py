@@ -9,7 +9,7 @@ from uuid import uuid4
 import polars as pl
 
 from polars_ml.errors import InputError, StoreError
-from polars_ml.scoring_sql.text import folded, identifier
+from polars_ml.model.sql.text import folded, identifier
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation

@@ -8,8 +8,8 @@ from uuid import uuid4
 import polars as pl
 
 from polars_ml.errors import InputError
+from polars_ml.model.sql.text import identifier, literal, literals
 from polars_ml.progress import Progress
-from polars_ml.scoring_sql.text import identifier, literal, literals
 from polars_ml.store.frames import Connection, as_query, run_long, value_of
 from polars_ml.store.repeats import repeat_in_table
 from polars_ml.store.rows import Rows

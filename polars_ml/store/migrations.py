@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from polars_ml.errors import StoreError
-from polars_ml.scoring_sql.text import literal
+from polars_ml.model.sql.text import literal
 from polars_ml.store.catalog import SQL, Catalog
 from polars_ml.store.database import transaction
 from polars_ml.store.frames import Connection, value_of

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_ml.scoring_sql.text import identifier
+from polars_ml.model.sql.text import identifier
 from polars_ml.store.frames import Connection, fetch
 
 Key = tuple[object, ...]

@@ -9,14 +9,14 @@ from typing import Any
 import polars as pl
 import polars.selectors as cs
 
+from polars_ml.core.step import Fitted, Transformer
 from polars_ml.data.blocks import slices
 from polars_ml.data.features import Schema, present, require_columns, schema_of, unique
 from polars_ml.data.files import naming_bad_files
 from polars_ml.data.streaming import LazySource
 from polars_ml.errors import InputError, quoted
 from polars_ml.model import Model
-from polars_ml.scoring_sql.text import identifier, refuse_same_names
-from polars_ml.steps.base import Fitted, Transformer
+from polars_ml.model.sql.text import identifier, refuse_same_names
 from polars_ml.steps.kmeans import KMeans
 from polars_ml.steps.latent_class import LatentClass
 from polars_ml.store.repeats import Key, Proof, repeat_in_frame

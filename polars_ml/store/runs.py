@@ -9,10 +9,10 @@ from functools import partial
 
 import polars as pl
 
+from polars_ml.core.step import Fitted, Step
 from polars_ml.errors import InputError, StoreError, quoted
 from polars_ml.model import Model
-from polars_ml.scoring_sql.text import identifier, literal, literals
-from polars_ml.steps.base import Fitted, Step
+from polars_ml.model.sql.text import identifier, literal, literals
 from polars_ml.store.frames import Connection, insert, interruptible, rows_of, value_of
 from polars_ml.version import __version__
 

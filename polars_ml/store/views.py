@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from polars_ml.errors import InputError
 from polars_ml.model import Model
-from polars_ml.scoring_sql import has_sql, query_over
-from polars_ml.scoring_sql.text import identifier, literal
+from polars_ml.model.sql import has_sql, query_over
+from polars_ml.model.sql.text import identifier, literal
 from polars_ml.store.catalog import Catalog
 from polars_ml.store.frames import Connection, rows_of
 from polars_ml.store.runs import Run, all_runs, step_tables

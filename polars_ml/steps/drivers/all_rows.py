@@ -10,8 +10,8 @@ from polars_ml.data.blocks import batch_rows, slices
 from polars_ml.data.features import as_floats
 from polars_ml.data.labels import as_labels, encode
 from polars_ml.errors import InputError
-from polars_ml.kernels.importance.cases import RowNumbers, Units, are_few
 from polars_ml.steps.drivers.census import Census
+from polars_ml.steps.drivers.kernels.cases import RowNumbers, Units, are_few
 from polars_ml.steps.drivers.rows import Reader, Rows
 
 

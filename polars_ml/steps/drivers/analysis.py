@@ -11,7 +11,7 @@ import polars as pl
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Schema
 from polars_ml.errors import LimitError, quoted
-from polars_ml.kernels.arrays import Vector
+from polars_ml.numerics.arrays import Vector
 from polars_ml.progress import track
 from polars_ml.steps.drivers import bootstrap, cautions, learned, report
 from polars_ml.steps.drivers.all_rows import AllRows

@@ -3,9 +3,9 @@
 import numpy as np
 
 from polars_ml.errors import LimitError
-from polars_ml.kernels.arrays import Matrix
-from polars_ml.kernels.importance.pulse import pulse_of
+from polars_ml.numerics.arrays import Matrix
 from polars_ml.progress import Progress
+from polars_ml.steps.drivers.kernels.pulse import pulse_of
 from polars_ml.steps.drivers.linear import Draw, LinearFit, Values
 from polars_ml.steps.drivers.scores import score
 

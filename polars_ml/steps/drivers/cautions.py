@@ -6,9 +6,9 @@ from itertools import compress
 import numpy as np
 
 from polars_ml.errors import InputError, TooFewRowsError, quoted, warn
-from polars_ml.kernels.importance.cases import Units
 from polars_ml.steps.drivers.census import Census
 from polars_ml.steps.drivers.design import Design
+from polars_ml.steps.drivers.kernels.cases import Units
 from polars_ml.steps.drivers.linear import LinearFit
 from polars_ml.steps.drivers.logistic import LogisticFit
 from polars_ml.steps.drivers.rows import Reader

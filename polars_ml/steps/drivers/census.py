@@ -9,8 +9,8 @@ import numpy as np
 from polars_ml.data import checks
 from polars_ml.data.dataset import Dataset
 from polars_ml.errors import LimitError
-from polars_ml.kernels.arrays import Indices, Matrix
-from polars_ml.kernels.moments import Moments, Spread
+from polars_ml.numerics.arrays import Indices, Matrix
+from polars_ml.numerics.moments import Moments, Spread
 from polars_ml.steps.drivers.rows import Labels, Reader, Rows, places_of, refuse_many_labels
 
 MAX_TERMS = 2_500
@@ -60,7 +60,7 @@ def _summarize(reader: Reader, rows: Rows) -> Census:
                 squares = float(used @ used)
         tallies = np.array([[len(rows), moments.n_weighted, squares]])
         return Census(moments, rows.labels, _indexed(moments.complete, None), tallies, rows.gaps)
-    from polars_ml.kernels.importance.segments import spread_by_segment
+    from polars_ml.steps.drivers.kernels.segments import spread_by_segment
 
     codes = [np.zeros(len(rows), np.int16) if own is None else own for own in rows.codes]
     with np.errstate(over="ignore", invalid="ignore"):

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from polars_ml.kernels.arrays import Matrix, Vector
-from polars_ml.kernels.importance.cases import Cases, Units, are_few
-from polars_ml.kernels.moments import reciprocal
+from polars_ml.numerics.arrays import Matrix, Vector
+from polars_ml.numerics.moments import reciprocal
+from polars_ml.steps.drivers.kernels.cases import Cases, Units, are_few
 from polars_ml.steps.drivers.linear import LinearFit, Values
 from polars_ml.threads import single_threaded_blas
 

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from polars_ml.data.features import Features
-from polars_ml.kernels.arrays import Indices, Mask, Matrix, Vector
-from polars_ml.kernels.importance.cases import Cases, RowNumbers
-from polars_ml.kernels.importance.regression import Regression, Runs, correlations
-from polars_ml.kernels.moments import reciprocal
+from polars_ml.numerics.arrays import Indices, Mask, Matrix, Vector
+from polars_ml.numerics.moments import reciprocal
 from polars_ml.steps.drivers.census import Census
+from polars_ml.steps.drivers.kernels.cases import Cases, RowNumbers
+from polars_ml.steps.drivers.kernels.regression import Regression, Runs, correlations
 from polars_ml.steps.drivers.rows import Rows
 from polars_ml.steps.drivers.schemas import Drivers
 

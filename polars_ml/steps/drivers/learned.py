@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
-from polars_ml.kernels.importance.cases import RowNumbers
-from polars_ml.kernels.importance.pulse import Pulse, pulse_of
-from polars_ml.kernels.importance.repeats import originals
-from polars_ml.kernels.importance.training import Examples, folds_of
-from polars_ml.kernels.moments import reciprocal
+from polars_ml.numerics.arrays import Indices, Matrix, Vector
+from polars_ml.numerics.moments import reciprocal
 from polars_ml.progress import Progress
 from polars_ml.steps.drivers.design import Design
+from polars_ml.steps.drivers.kernels.cases import RowNumbers
+from polars_ml.steps.drivers.kernels.pulse import Pulse, pulse_of
+from polars_ml.steps.drivers.kernels.repeats import originals
+from polars_ml.steps.drivers.kernels.training import Examples, folds_of
 from polars_ml.steps.drivers.models import Trained, train_built_in, train_estimator
 from polars_ml.steps.drivers.rows import Rows
 from polars_ml.steps.drivers.schemas import MODELS

@@ -8,13 +8,13 @@ from typing import TypeAlias
 import numpy as np
 
 from polars_ml.errors import LimitError
-from polars_ml.kernels.arrays import Matrix, Vector
-from polars_ml.kernels.importance import shapley
-from polars_ml.kernels.importance.cases import Cases, Units
-from polars_ml.kernels.importance.pulse import Pulse
-from polars_ml.kernels.importance.regression import Regression, Runs
-from polars_ml.kernels.importance.resampling import Resamples, resampled_correlations
+from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.steps.drivers.design import Design
+from polars_ml.steps.drivers.kernels import shapley
+from polars_ml.steps.drivers.kernels.cases import Cases, Units
+from polars_ml.steps.drivers.kernels.pulse import Pulse
+from polars_ml.steps.drivers.kernels.regression import Regression, Runs
+from polars_ml.steps.drivers.kernels.resampling import Resamples, resampled_correlations
 from polars_ml.steps.drivers.schemas import MAX_EXACT_DRIVERS
 
 MAX_EXACT_WORK = 3e12

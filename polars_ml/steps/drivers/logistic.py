@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_ml.errors import LimitError
-from polars_ml.kernels.arrays import Indices, Mask, Matrix, Vector
-from polars_ml.kernels.importance import shapley
-from polars_ml.kernels.importance.cases import Cases, RowNumbers
-from polars_ml.kernels.importance.logit import BATCH, Logit, probability
-from polars_ml.kernels.importance.pulse import Pulse, pulse_of
-from polars_ml.kernels.importance.repeats import first_equal_rows
-from polars_ml.kernels.importance.resampling import Resamples, resampled_correlations
+from polars_ml.numerics.arrays import Indices, Mask, Matrix, Vector
 from polars_ml.progress import Progress
 from polars_ml.steps.drivers import linear
 from polars_ml.steps.drivers.design import Design
+from polars_ml.steps.drivers.kernels import shapley
+from polars_ml.steps.drivers.kernels.cases import Cases, RowNumbers
+from polars_ml.steps.drivers.kernels.logit import BATCH, Logit, probability
+from polars_ml.steps.drivers.kernels.pulse import Pulse, pulse_of
+from polars_ml.steps.drivers.kernels.repeats import first_equal_rows
+from polars_ml.steps.drivers.kernels.resampling import Resamples, resampled_correlations
 from polars_ml.steps.drivers.linear import Draw, LinearFit, Values
 from polars_ml.steps.drivers.schemas import ALWAYS_EXACT_LOGISTIC
 

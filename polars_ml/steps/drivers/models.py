@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_ml import config
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
-from polars_ml.kernels.importance.pulse import Pulse
-from polars_ml.kernels.importance.training import Examples
+from polars_ml.numerics.arrays import Indices, Matrix, Vector
+from polars_ml.steps.drivers.kernels.pulse import Pulse
+from polars_ml.steps.drivers.kernels.training import Examples
 
 Terms: TypeAlias = NDArray[np.floating]  # (p, n)
 
@@ -44,15 +44,15 @@ class Trained:
 def train_built_in(model: str, rows: Examples, rng: np.random.Generator, pulse: Pulse) -> Trained:
     """Train one of our own on standardized float32 terms."""
     if model == "nn":
-        from polars_ml.kernels.importance.network import train_network
+        from polars_ml.steps.drivers.kernels.network import train_network
 
         return Trained(train_network(rows, rng, pulse).predict)
     if model == "xgboost":
-        from polars_ml.kernels.importance.boosting import boost, booster_gains
+        from polars_ml.steps.drivers.kernels.boosting import boost, booster_gains
 
         booster = boost(rows, rng, pulse)
         return Trained(lambda x: booster.inplace_predict(x.T), partial(booster_gains, booster))
-    from polars_ml.kernels.importance.forest import grow_forest
+    from polars_ml.steps.drivers.kernels.forest import grow_forest
 
     forest = grow_forest(rows, rng, pulse)
     return Trained(forest.average, forest.gains, forest.swapped_averages)
@@ -103,14 +103,14 @@ def _is_forest(estimator: Any) -> bool:
 
 def _estimator_gains(estimator: Any, rows: Examples, held_out: bool) -> Vector | None:
     if hasattr(estimator, "get_booster"):
-        from polars_ml.kernels.importance.boosting import booster_gains
+        from polars_ml.steps.drivers.kernels.boosting import booster_gains
 
         return booster_gains(estimator.get_booster(), rows, held_out)
     if not held_out:
         return getattr(estimator, "feature_importances_", None)
     if not (_is_forest(estimator) or hasattr(estimator, "tree_")):
         return None
-    from polars_ml.kernels.importance.trees import Trees
+    from polars_ml.steps.drivers.kernels.trees import Trees
 
     members = getattr(estimator, "estimators_", [estimator])
     return Trees.join([_tree_arrays(each.tree_) for each in members]).forest_gains(rows)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from polars_ml.core.tables import MODEL_METRICS, TEXT, table
 from polars_ml.data.features import Schema
-from polars_ml.kernels.arrays import Matrix, Vector
+from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.steps.drivers import schemas
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.linear import Values
 from polars_ml.steps.drivers.scores import score
-from polars_ml.steps.tables import MODEL_METRICS, TEXT, table
 
 _NO_SIGN = 1e-12
 

@@ -12,8 +12,8 @@ from polars_ml.data.blocks import read_weights, refuse_infinity
 from polars_ml.data.features import Features, as_floats
 from polars_ml.data.labels import as_labels
 from polars_ml.errors import LimitError
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
-from polars_ml.kernels.importance.cases import RowNumbers
+from polars_ml.numerics.arrays import Indices, Matrix, Vector
+from polars_ml.steps.drivers.kernels.cases import RowNumbers
 
 MAX_LEVELS = 100
 MAX_SEGMENTS = 10_000

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
+from polars_ml.core.tables import COUNT, INDEX, REAL, TEXT, Table
 from polars_ml.data.features import Features, Schema
 from polars_ml.errors import InputError
-from polars_ml.steps.tables import COUNT, INDEX, REAL, TEXT
 
 LINEAR = ("pearson", "std_coef", "usefulness", "lmg", "johnson")
 LEARNED = ("rf_gini", "permutation", "xgboost", "nn_permutation")
@@ -27,40 +27,63 @@ INTERVALS: Schema = {
     "rank_high": INDEX,
     "first_share": REAL,
 }
-DRIVER_RANKINGS: Schema = {
-    "segment": TEXT,
-    "rank": INDEX,
-    "driver": TEXT,
-    "share": REAL,
-    "direction": INDEX,
-    **dict.fromkeys(METHODS, REAL),
-    "lmg_error": REAL,
-    **INTERVALS,
-    "mean": REAL,
-    "r2": REAL,
-    "n_rows": COUNT,
-}
-DRIVER_IMPORTANCE: Schema = {
-    "segment": TEXT,
-    "driver": TEXT,
-    "method": TEXT,
-    "value": REAL,
-    "share": REAL,
-    "rank": INDEX,
-    "low": REAL,
-    "high": REAL,
-    **INTERVALS,
-}
-DRIVER_COEFFICIENTS: Schema = {
-    "segment": TEXT,
-    "term": TEXT,
-    "driver": TEXT,
-    "coef": REAL,
-    "per_sd": REAL,
-    "se": REAL,
-    "p_value": REAL,
-    "vif": REAL,
-}
+DRIVER_RANKINGS = Table(
+    "driver_rankings",
+    "One row per segment and driver. A method that was not run is NULL.",
+    segment=(TEXT, "The value of the `by` column, as text. NULL without `by`."),
+    rank=(INDEX, "The place by share, from 1."),
+    driver=(TEXT, "A column, or the name of a group of columns."),
+    share=(REAL, "Its fraction of the importance by lmg, or else by the first method."),
+    direction=(INDEX, "The sign of its coefficient, 1 or -1. NULL for a group or a category."),
+    pearson=(REAL, "The correlation with the target."),
+    std_coef=(REAL, "The coefficient with driver and target both standardized."),
+    usefulness=(REAL, "The R² lost when the driver is left out."),
+    lmg=(REAL, "Its Shapley share of R². These sum to r2."),
+    johnson=(REAL, "Its relative weight by Johnson (2000). These sum to r2."),
+    rf_gini=(REAL, "Random forest: its share of the decrease in impurity."),
+    permutation=(REAL, "Random forest: the R² lost when the driver is shuffled."),
+    xgboost=(REAL, "Boosted trees: its share of the total gain."),
+    nn_permutation=(REAL, "Neural network: the R² lost when the driver is shuffled."),
+    beta_squared=(REAL, "The square of std_coef, as a share."),
+    lmg_error=(REAL, "The sampling error of lmg, where it is not exact."),
+    share_low=(REAL, "The lower end of the 95% bootstrap interval of share."),
+    share_high=(REAL, "The upper end of the 95% bootstrap interval of share."),
+    rank_low=(INDEX, "The better end of the 95% bootstrap interval of rank."),
+    rank_high=(INDEX, "The worse end of the 95% bootstrap interval of rank."),
+    first_share=(REAL, "The fraction of bootstrap resamples in which the driver ranks first."),
+    mean=(REAL, "The mean of the driver. NULL for a group or a category."),
+    r2=(REAL, "The R² of the regression on all drivers."),
+    n_rows=(COUNT, "The rows used in the segment, unweighted."),
+)
+DRIVER_IMPORTANCE = Table(
+    "driver_importance",
+    "One row per segment, driver and method.",
+    segment=(TEXT, "The value of the `by` column, as text. NULL without `by`."),
+    driver=(TEXT, "A column, or the name of a group of columns."),
+    method=(TEXT, "The method, named as its column in driver_rankings."),
+    value=(REAL, "The importance, in the units of the method."),
+    share=(REAL, "Its fraction of the importance by this method."),
+    rank=(INDEX, "The place by this method, from 1."),
+    low=(REAL, "The lower end of the 95% bootstrap interval of value."),
+    high=(REAL, "The upper end of the 95% bootstrap interval of value."),
+    share_low=(REAL, "The lower end of the 95% bootstrap interval of share."),
+    share_high=(REAL, "The upper end of the 95% bootstrap interval of share."),
+    rank_low=(INDEX, "The better end of the 95% bootstrap interval of rank."),
+    rank_high=(INDEX, "The worse end of the 95% bootstrap interval of rank."),
+    first_share=(REAL, "The fraction of bootstrap resamples in which the driver ranks first."),
+)
+DRIVER_COEFFICIENTS = Table(
+    "driver_coefficients",
+    "One row per segment and term of the regression on all drivers.",
+    segment=(TEXT, "The value of the `by` column, as text. NULL without `by`."),
+    term=(TEXT, "The intercept, a column, or one level of a categorical column."),
+    driver=(TEXT, "The driver that the term belongs to. NULL for the intercept."),
+    coef=(REAL, "The coefficient."),
+    per_sd=(REAL, "The coefficient times the standard deviation of the term."),
+    se=(REAL, "The standard error of coef."),
+    p_value=(REAL, "The two-sided p-value for a coefficient of 0."),
+    vif=(REAL, "The variance inflation factor."),
+)
 
 # Each driver's features: numeric ones and categorical columns.
 Drivers: TypeAlias = dict[str, list[str]]

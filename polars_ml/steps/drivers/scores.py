@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polars_ml.kernels.arrays import Matrix
+from polars_ml.numerics.arrays import Matrix
 
 _SIGNED = ("pearson", "std_coef")
 _REPORTED_AS_SHARES = ("rf_gini", "xgboost", "beta_squared")

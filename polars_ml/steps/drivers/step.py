@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import polars as pl
 
+from polars_ml.core.step import Analysis, Fitted
+from polars_ml.core.tables import Tables
 from polars_ml.data.arguments import one_of, whole_number
 from polars_ml.data.choice import Columns, is_key, named_columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema, is_category, is_number, unique
 from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError, LimitError, quoted
-from polars_ml.steps.base import Analysis, Fitted
 from polars_ml.steps.drivers import schemas
 from polars_ml.steps.drivers.schemas import LEARNED, LINEAR, METHODS, MODELS
-from polars_ml.steps.tables import Tables
 
 if TYPE_CHECKING:
     from polars_ml.steps.drivers.analysis import Run
@@ -47,11 +47,11 @@ class KeyDrivers(Analysis):
     estimators: Mapping[str, Any] | None = None
     seed: int = 0
 
-    TABLES: ClassVar = {
-        "driver_rankings": schemas.DRIVER_RANKINGS,
-        "driver_importance": schemas.DRIVER_IMPORTANCE,
-        "driver_coefficients": schemas.DRIVER_COEFFICIENTS,
-    }
+    TABLES: ClassVar = (
+        schemas.DRIVER_RANKINGS,
+        schemas.DRIVER_IMPORTANCE,
+        schemas.DRIVER_COEFFICIENTS,
+    )
     ROLES: ClassVar = ("target", "weights", "by", "respondent")
     TAKES_CATEGORIES: ClassVar = True
 

@@ -11,11 +11,11 @@ from polars_ml.data import checks
 from polars_ml.data.blocks import spread_out, to_block
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.in_place import measure_once
-from polars_ml.kernels.arrays import Indices, Labels, Mask
-from polars_ml.kernels.kmeans.fit import Settings, most_searched_whole
-from polars_ml.kernels.kmeans.groups import Groups, label_groups
-from polars_ml.kernels.kmeans.rows import Span
-from polars_ml.kernels.moments import reciprocal, spread_by_group
+from polars_ml.numerics.arrays import Indices, Labels, Mask
+from polars_ml.numerics.moments import reciprocal, spread_by_group
+from polars_ml.steps.kmeans.kernels.fit import Settings, most_searched_whole
+from polars_ml.steps.kmeans.kernels.groups import Groups, label_groups
+from polars_ml.steps.kmeans.kernels.rows import Span
 from polars_ml.steps.kmeans.reading import Units, held
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from polars_ml.errors import InputError, quoted
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
-from polars_ml.kernels.kmeans.order import pair_up
-from polars_ml.kernels.moments import reciprocal
+from polars_ml.numerics.arrays import Indices, Matrix, Vector
+from polars_ml.numerics.moments import reciprocal
+from polars_ml.steps.kmeans.kernels.order import pair_up
 
 
 @runtime_checkable

@@ -8,15 +8,15 @@ import numpy as np
 from polars_ml.data.blocks import Block, read_weights
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.in_place import rows_in_place
-from polars_ml.kernels.arrays import Vector
-from polars_ml.kernels.kmeans.rows import Span
-from polars_ml.kernels.kmeans.streamed import (
+from polars_ml.numerics.arrays import Vector
+from polars_ml.numerics.moments import Moments, reciprocal
+from polars_ml.steps.kmeans.kernels.rows import Span
+from polars_ml.steps.kmeans.kernels.streamed import (
     SAMPLE_ROWS_PER_CLUSTER,
     StreamedRows,
     first_sample,
     sample_size,
 )
-from polars_ml.kernels.moments import Moments, reciprocal
 
 S = TypeVar("S")
 

@@ -6,24 +6,39 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from polars_ml.data.features import Schema
-from polars_ml.kernels.arrays import Indices
-from polars_ml.kernels.kmeans.tally import DISTANCE, INERTIA
-from polars_ml.kernels.moments import reciprocal
-from polars_ml.steps.tables import CLUSTER_SUMMARY, INDEX, REAL, TEXT, metrics_table, table
+from polars_ml.core.tables import CLUSTER_SUMMARY, INDEX, REAL, TEXT, Table, metrics_table, table
+from polars_ml.numerics.arrays import Indices
+from polars_ml.numerics.moments import reciprocal
+from polars_ml.steps.kmeans.kernels.tally import DISTANCE, INERTIA
 
 if TYPE_CHECKING:
     from polars_ml.steps.kmeans.solving import Solution
 
-CLUSTER_CENTROIDS: Schema = {"cluster": INDEX, "feature": TEXT, "value": REAL}
-CLUSTER_PROFILES: Schema = {
-    "cluster": INDEX,
-    "feature": TEXT,
-    "mean": REAL,
-    "overall_mean": REAL,
-    "z": REAL,
-}
-KMEANS_STEPS: Schema = {"iteration": INDEX, **CLUSTER_CENTROIDS, "inertia": REAL}
+CLUSTER_CENTROIDS = Table(
+    "cluster_centroids",
+    "One row per cluster and feature.",
+    cluster=(INDEX, "The cluster, numbered from 0."),
+    feature=(TEXT, "A column, or one element of an Array column, as in embedding[3]."),
+    value=(REAL, "The centroid, in the units that the step was given."),
+)
+CLUSTER_PROFILES = Table(
+    "cluster_profiles",
+    "One row per cluster and model input, in original units even after PCA.",
+    cluster=(INDEX, "The cluster, numbered from 0."),
+    feature=(TEXT, "A column, or one element of an Array column, as in embedding[3]."),
+    mean=(REAL, "The mean in the cluster."),
+    overall_mean=(REAL, "The mean over all clusters."),
+    z=(REAL, "The difference of the two, in overall standard deviations."),
+)
+KMEANS_STEPS = Table(
+    "kmeans_steps",
+    "One row per Lloyd iteration, cluster and feature, with history=True.",
+    iteration=(INDEX, "The iteration of the winning run. 0 is its start."),
+    cluster=(INDEX, "The cluster, numbered from 0."),
+    feature=(TEXT, "A column, or one element of an Array column, as in embedding[3]."),
+    value=(REAL, "The centroid at that iteration."),
+    inertia=(REAL, "The total inertia at that iteration."),
+)
 
 
 def tables_of(solution: "Solution") -> dict[str, pl.DataFrame]:

@@ -6,13 +6,13 @@ import numpy as np
 
 from polars_ml.data.dataset import Dataset
 from polars_ml.errors import warn
-from polars_ml.kernels.arrays import Indices, Labels, Matrix, Vector
-from polars_ml.kernels.kmeans.fit import LARGE_TOL, Settings, Starter, finish
-from polars_ml.kernels.kmeans.lloyd import Run, lloyd
-from polars_ml.kernels.kmeans.order import by_size, pair_up
-from polars_ml.kernels.kmeans.profile import pooled
-from polars_ml.kernels.kmeans.rows import HeldRows, Rows
-from polars_ml.kernels.kmeans.streamed import STREAMED_TOL, checked
+from polars_ml.numerics.arrays import Indices, Labels, Matrix, Vector
+from polars_ml.steps.kmeans.kernels.fit import LARGE_TOL, Settings, Starter, finish
+from polars_ml.steps.kmeans.kernels.lloyd import Run, lloyd
+from polars_ml.steps.kmeans.kernels.order import by_size, pair_up
+from polars_ml.steps.kmeans.kernels.profile import pooled
+from polars_ml.steps.kmeans.kernels.rows import HeldRows, Rows
+from polars_ml.steps.kmeans.kernels.streamed import STREAMED_TOL, checked
 from polars_ml.steps.kmeans.matching import Earlier
 from polars_ml.steps.kmeans.reading import Units, holds_all, rows_in_memory, streamed
 

@@ -10,15 +10,23 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from polars_ml.core.step import Applier, Fitted, GroupOutputs, Transformer
+from polars_ml.core.tables import (
+    CLUSTER_SUMMARY,
+    FEATURE_SCALING,
+    INDEX,
+    REAL,
+    Tables,
+    scaling_table,
+)
 from polars_ml.data.arguments import one_of, whole_number
 from polars_ml.data.blocks import score_rows
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema
 from polars_ml.errors import InputError, LimitError, quoted
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
-from polars_ml.kernels.moments import Moments
-from polars_ml.steps.base import Applier, Fitted, GroupOutputs, Transformer
+from polars_ml.numerics.arrays import Indices, Matrix, Vector
+from polars_ml.numerics.moments import Moments
 from polars_ml.steps.kmeans.matching import Earlier, HasTables
 from polars_ml.steps.kmeans.results import (
     CLUSTER_CENTROIDS,
@@ -27,19 +35,11 @@ from polars_ml.steps.kmeans.results import (
     steps_table,
     tables_of,
 )
-from polars_ml.steps.standardize import scaling_of
-from polars_ml.steps.tables import (
-    CLUSTER_SUMMARY,
-    FEATURE_SCALING,
-    INDEX,
-    REAL,
-    Tables,
-    scaling_table,
-)
+from polars_ml.steps.prepare.standardize import scaling_of
 from polars_ml.threads import kept_threads
 
 if TYPE_CHECKING:
-    from polars_ml.kernels.kmeans.fit import Settings
+    from polars_ml.steps.kmeans.kernels.fit import Settings
     from polars_ml.steps.kmeans.solving import Solution
 
 MAX_CLUSTERS = 20_000
@@ -75,13 +75,13 @@ class KMeans(Transformer):
     seed: int = 0
     prefix: str = ""
 
-    TABLES: ClassVar = {
-        "feature_scaling": FEATURE_SCALING,
-        "cluster_summary": CLUSTER_SUMMARY,
-        "cluster_centroids": CLUSTER_CENTROIDS,
-        "cluster_profiles": CLUSTER_PROFILES,
-        "kmeans_steps": KMEANS_STEPS,
-    }
+    TABLES: ClassVar = (
+        FEATURE_SCALING,
+        CLUSTER_SUMMARY,
+        CLUSTER_CENTROIDS,
+        CLUSTER_PROFILES,
+        KMEANS_STEPS,
+    )
     ROLES: ClassVar = ("weights",)
     USES_SAMPLE: ClassVar = True
 
@@ -140,7 +140,7 @@ class KMeans(Transformer):
 
     @cached_property
     def _settings(self) -> "Settings":
-        from polars_ml.kernels.kmeans.fit import Settings
+        from polars_ml.steps.kmeans.kernels.fit import Settings
 
         return Settings(
             greedy=not isinstance(self.init, str) or self.init == "k-means++",
@@ -188,7 +188,7 @@ class KMeans(Transformer):
         factor: Vector,
         numbers: Indices,
     ) -> list[pl.Series]:
-        from polars_ml.kernels.kmeans.rows import Span
+        from polars_ml.steps.kmeans.kernels.rows import Span
 
         renumbered = None if numbers[-1] == len(numbers) - 1 else numbers.astype(np.int32)
 

@@ -19,13 +19,13 @@ from polars_ml.data.in_place import (
     rows_in_place,
 )
 from polars_ml.data.labels import as_labels, encode, recode, restricted
-from polars_ml.kernels.arrays import Indices, Labels, Mask
-from polars_ml.kernels.moments import Spread, reciprocal
-from polars_ml.kernels.neighbours.ballots import class_sizes
-from polars_ml.kernels.neighbours.splits import copy_rows
-from polars_ml.kernels.strided import Strided
-from polars_ml.kernels.tasks import tracked_share_out
+from polars_ml.numerics.arrays import Indices, Labels, Mask
+from polars_ml.numerics.moments import Spread, reciprocal
+from polars_ml.numerics.strided import Strided
+from polars_ml.numerics.tasks import tracked_share_out
 from polars_ml.steps.knn import target
+from polars_ml.steps.knn.kernels.ballots import class_sizes
+from polars_ml.steps.knn.kernels.splits import copy_rows
 from polars_ml.steps.knn.training import Training
 from polars_ml.threads import kept_threads
 

@@ -7,16 +7,8 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 import polars as pl
 
-from polars_ml.data.arguments import one_of, whole_numbers
-from polars_ml.data.choice import Columns
-from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema
-from polars_ml.errors import InputError
-from polars_ml.kernels.arrays import Matrix
-from polars_ml.steps.base import Applier, Fitted, Transformer
-from polars_ml.steps.knn import target
-from polars_ml.steps.knn.tables import KNN_CLASSES, KNN_ROWS, KNN_SELECTION, KNN_TARGET
-from polars_ml.steps.tables import (
+from polars_ml.core.step import Applier, Fitted, Transformer
+from polars_ml.core.tables import (
     FEATURE_SCALING,
     REAL,
     features_table,
@@ -24,6 +16,14 @@ from polars_ml.steps.tables import (
     scaling_table,
     table,
 )
+from polars_ml.data.arguments import one_of, whole_numbers
+from polars_ml.data.choice import Columns
+from polars_ml.data.dataset import Dataset
+from polars_ml.data.features import Features, Schema
+from polars_ml.errors import InputError
+from polars_ml.numerics.arrays import Matrix
+from polars_ml.steps.knn import target
+from polars_ml.steps.knn.tables import KNN_CLASSES, KNN_ROWS, KNN_SELECTION, KNN_TARGET
 from polars_ml.threads import kept_threads
 
 if TYPE_CHECKING:
@@ -49,13 +49,7 @@ class KNN(Transformer):
     task: str | None = None
     prefix: str = ""
 
-    TABLES: ClassVar = {
-        "feature_scaling": FEATURE_SCALING,
-        "knn_selection": KNN_SELECTION,
-        "knn_target": KNN_TARGET,
-        "knn_classes": KNN_CLASSES,
-        "knn_rows": KNN_ROWS,
-    }
+    TABLES: ClassVar = (FEATURE_SCALING, KNN_SELECTION, KNN_TARGET, KNN_CLASSES, KNN_ROWS)
     ROLES: ClassVar = ("target",)
 
     def __post_init__(self) -> None:
@@ -81,7 +75,7 @@ class KNN(Transformer):
         selects, ks = not isinstance(self.k, int), self._ks
         labelled = self._read(data, leave_one_out=selects)
         moments, k, figures = labelled.data.moments(), ks[0], {}
-        tables = {name: table(schema) for name, schema in self.TABLES.items()}
+        tables = {each.name: table(each) for each in self.TABLES}
         if selects:
             k, scores, _ = labelled.in_place(ks[-1]).leave_one_out(ks, predict=False)
             figures[_SCORES[labelled.task]] = scores[ks.index(k)]

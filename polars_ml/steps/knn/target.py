@@ -6,12 +6,12 @@ from typing import Any, cast
 
 import polars as pl
 
+from polars_ml.core.tables import REAL
 from polars_ml.data.blocks import refuse_infinity
 from polars_ml.data.features import as_floats, is_category
 from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError
-from polars_ml.kernels.arrays import Vector
-from polars_ml.steps.tables import REAL
+from polars_ml.numerics.arrays import Vector
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 MOST_WHOLE_CLASSES = 20  # With more distinct values, whole numbers and times are quantities.

@@ -9,17 +9,17 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from polars_ml.core.step import Fitted
+from polars_ml.core.tables import INDEX, REAL, Tables, table
 from polars_ml.data.features import Features
 from polars_ml.data.in_place import complete_in_place, read_in_place
-from polars_ml.kernels.arrays import Mask, Matrix, Vector
-from polars_ml.kernels.neighbours.ballots import class_sizes
-from polars_ml.kernels.neighbours.predictor import Predictor
-from polars_ml.kernels.strided import Strided
-from polars_ml.steps.base import Fitted
+from polars_ml.numerics.arrays import Mask, Matrix, Vector
+from polars_ml.numerics.strided import Strided
 from polars_ml.steps.knn import target
+from polars_ml.steps.knn.kernels.ballots import class_sizes
+from polars_ml.steps.knn.kernels.predictor import Predictor
 from polars_ml.steps.knn.tables import KNN_CLASSES, KNN_ROWS, KNN_TARGET
-from polars_ml.steps.standardize import scaling_of
-from polars_ml.steps.tables import INDEX, REAL, Tables, table
+from polars_ml.steps.prepare.standardize import scaling_of
 from polars_ml.threads import kept_threads
 
 

@@ -15,8 +15,8 @@ from polars_ml.data.in_place import columns_in_place
 from polars_ml.data.labels import Codes, as_labels, encode
 from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError
-from polars_ml.kernels.arrays import Indices, Mask
-from polars_ml.kernels.logit.sets import Sets
+from polars_ml.numerics.arrays import Indices, Mask
+from polars_ml.steps.latent_class.kernels.sets import Sets
 
 
 class Roles(NamedTuple):

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from polars_ml.errors import InputError, LimitError, TooFewRowsError, quoted
-from polars_ml.kernels.arrays import Indices, Matrix, Vector
-from polars_ml.kernels.logit.sets import Sets
+from polars_ml.numerics.arrays import Indices, Matrix, Vector
 from polars_ml.progress import Progress
+from polars_ml.steps.latent_class.kernels.sets import Sets
 
 if TYPE_CHECKING:
-    from polars_ml.kernels.logit.inference import Basis, Errors
-    from polars_ml.kernels.logit.likelihood import Point
-    from polars_ml.kernels.logit.panel import Panel
+    from polars_ml.steps.latent_class.kernels.inference import Basis, Errors
+    from polars_ml.steps.latent_class.kernels.likelihood import Point
+    from polars_ml.steps.latent_class.kernels.panel import Panel
 
 MAX_PARAMETERS = 1_000
 
@@ -71,10 +71,10 @@ def solve(
     sets: Sets, names: list[str], counts: list[int], n_init: int, seed: int
 ) -> list[Solution]:
     """The best solution found for each count of classes."""
-    from polars_ml.kernels.logit.climb import finish
-    from polars_ml.kernels.logit.inference import whiten
-    from polars_ml.kernels.logit.panel import Panel
-    from polars_ml.kernels.logit.starts import best_mixture
+    from polars_ml.steps.latent_class.kernels.climb import finish
+    from polars_ml.steps.latent_class.kernels.inference import whiten
+    from polars_ml.steps.latent_class.kernels.panel import Panel
+    from polars_ml.steps.latent_class.kernels.starts import best_mixture
 
     _refuse_too_many(counts[-1], len(names), sets.n_persons)
     basis = whiten(sets)
@@ -101,8 +101,8 @@ def solve(
 
 
 def _solution(panel: "Panel", basis: "Basis", point: "Point", finished: bool) -> Solution:
-    from polars_ml.kernels.logit.inference import standard_errors
-    from polars_ml.kernels.logit.likelihood import log_posteriors
+    from polars_ml.steps.latent_class.kernels.inference import standard_errors
+    from polars_ml.steps.latent_class.kernels.likelihood import log_posteriors
 
     coefficients = basis.coefficients(point.parameters)
     order = np.lexsort((coefficients[:, 0], -point.shares.round(8)))

@@ -7,20 +7,8 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from polars_ml.data.arguments import whole_number, whole_numbers
-from polars_ml.data.choice import Columns
-from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema, present
-from polars_ml.data.labels import restricted
-from polars_ml.errors import TooFewRowsError, warn
-from polars_ml.kernels.arrays import Matrix, Vector
-from polars_ml.kernels.logit.sets import Sets
-from polars_ml.progress import track
-from polars_ml.steps.base import Applier, Fitted, Transformer
-from polars_ml.steps.latent_class import tables
-from polars_ml.steps.latent_class.choices import Roles, read_choices
-from polars_ml.steps.latent_class.estimation import solve
-from polars_ml.steps.tables import (
+from polars_ml.core.step import Applier, Fitted, Transformer
+from polars_ml.core.tables import (
     CLUSTER_SUMMARY,
     INDEX,
     REAL,
@@ -28,6 +16,18 @@ from polars_ml.steps.tables import (
     features_table,
     metrics_table,
 )
+from polars_ml.data.arguments import whole_number, whole_numbers
+from polars_ml.data.choice import Columns
+from polars_ml.data.dataset import Dataset
+from polars_ml.data.features import Features, Schema, present
+from polars_ml.data.labels import restricted
+from polars_ml.errors import TooFewRowsError, warn
+from polars_ml.numerics.arrays import Matrix, Vector
+from polars_ml.progress import track
+from polars_ml.steps.latent_class import tables
+from polars_ml.steps.latent_class.choices import Roles, read_choices
+from polars_ml.steps.latent_class.estimation import solve
+from polars_ml.steps.latent_class.kernels.sets import Sets
 from polars_ml.threads import parallel_map
 
 
@@ -46,12 +46,12 @@ class LatentClass(Transformer):
     seed: int = 0
     prefix: str = ""
 
-    TABLES: ClassVar = {
-        "cluster_summary": CLUSTER_SUMMARY,
-        "class_coefficients": tables.CLASS_COEFFICIENTS,
-        "class_shares": tables.CLASS_SHARES,
-        "class_selection": tables.CLASS_SELECTION,
-    }
+    TABLES: ClassVar = (
+        CLUSTER_SUMMARY,
+        tables.CLASS_COEFFICIENTS,
+        tables.CLASS_SHARES,
+        tables.CLASS_SELECTION,
+    )
     ROLES: ClassVar = ("chosen", "occasion", "person")
     ROW_WISE: ClassVar = False
 

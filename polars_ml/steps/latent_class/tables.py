@@ -4,33 +4,38 @@ import math
 
 import numpy as np
 
-from polars_ml.data.features import Schema
+from polars_ml.core.tables import CLUSTER_SUMMARY, FLAG, INDEX, REAL, TEXT, Table, Tables, table
 from polars_ml.steps.latent_class.estimation import Solution
-from polars_ml.steps.tables import CLUSTER_SUMMARY, FLAG, INDEX, REAL, TEXT, Tables, table
 
-CLASS_COEFFICIENTS: Schema = {
-    "cluster": INDEX,
-    "feature": TEXT,
-    "coef": REAL,
-    "se": REAL,
-    "p_value": REAL,
-}
-CLASS_SHARES: Schema = {
-    "cluster": INDEX,
-    "share": REAL,
-    "se": REAL,
-    "logit": REAL,
-    "logit_se": REAL,
-}
-CLASS_SELECTION: Schema = {
-    "n_classes": INDEX,
-    "loglik": REAL,
-    "aic": REAL,
-    "bic": REAL,
-    "n_params": INDEX,
-    "converged": FLAG,
-    "is_best": FLAG,
-}
+CLASS_COEFFICIENTS = Table(
+    "class_coefficients",
+    "One row per latent class and feature.",
+    cluster=(INDEX, "The cluster, numbered from 0."),
+    feature=(TEXT, "A column, or one element of an Array column, as in embedding[3]."),
+    coef=(REAL, "The utility of one more unit of the feature."),
+    se=(REAL, "The standard error of coef, from the full likelihood."),
+    p_value=(REAL, "The two-sided p-value for a coefficient of 0."),
+)
+CLASS_SHARES = Table(
+    "class_shares",
+    "One row per latent class.",
+    cluster=(INDEX, "The cluster, numbered from 0."),
+    share=(REAL, "Its estimated fraction of the population."),
+    se=(REAL, "The standard error of share."),
+    logit=(REAL, "The log of its share over that of the reference class."),
+    logit_se=(REAL, "The standard error of logit."),
+)
+CLASS_SELECTION = Table(
+    "class_selection",
+    "One row per number of latent classes that was tried.",
+    n_classes=(INDEX, "The number of classes."),
+    loglik=(REAL, "The best log-likelihood found."),
+    aic=(REAL, "The Akaike information criterion."),
+    bic=(REAL, "The Bayesian information criterion, counted by persons."),
+    n_params=(INDEX, "The number of free parameters."),
+    converged=(FLAG, "Whether the fit converged."),
+    is_best=(FLAG, "Whether the model keeps this number of classes."),
+)
 
 
 def of_solutions(solutions: list[Solution], best: Solution, names: list[str]) -> Tables:

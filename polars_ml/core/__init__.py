@@ -1,0 +1,1 @@
+"""What every analysis builds on: the step contract, tables and formulas."""

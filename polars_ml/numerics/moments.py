@@ -1,0 +1,252 @@
+"""Counts, means and centred cross-products that merge across blocks without losing precision."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from polars_ml.numerics.arrays import ColumnViews, Indices, Mask, Matrix, Vector
+
+# Below this many values NumPy finishes before numba would have loaded.
+FUSED_MIN_VALUES = 1 << 17
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The weighted mean and squared deviations of d columns; each vector is (d).
+
+    The mean is kept as `origin + offset`, where the origin is a value from the data. So a
+    large offset costs no digits, and a constant column has a spread of exactly 0. Leading axes
+    may stack several sets of rows.
+    """
+
+    count: Vector
+    weight: Vector
+    origin: Vector
+    offset: Vector
+    squares: Vector
+    cross: Matrix | None = None
+
+    @property
+    def mean(self) -> Vector:
+        """The weighted means; NaN for a column with no values."""
+        return np.where(self.count > 0, self.origin + self.offset, np.nan)
+
+    def variance(self, ddof: int = 1) -> Vector:
+        """The variances, with weights scaled to mean 1; 0 for a single value."""
+        return self.squares * self._per_degree_of_freedom(ddof)
+
+    def std(self, ddof: int = 1) -> Vector:
+        """The standard deviations."""
+        return np.sqrt(self.variance(ddof))
+
+    def covariance(self, ddof: int = 1) -> Matrix:
+        """The covariance matrix, of a spread that was measured with cross-products."""
+        if self.cross is None:
+            raise ValueError("cross-products were not measured")
+        return self.cross * self._per_degree_of_freedom(ddof)[..., None]
+
+    def _per_degree_of_freedom(self, ddof: int) -> Vector:
+        return _ratio(self.count, self.weight * np.maximum(self.count - ddof, 0))
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def merge(self, other: "Spread") -> "Spread":
+        """The spread of both sets of rows (Chan, Golub and LeVeque's update)."""
+        weight = self.weight + other.weight
+        share = _ratio(other.weight, weight)
+        origin = np.where(self.count > 0, self.origin, other.origin)
+        gap = (other.origin - origin) + (other.offset - self.offset)
+        pull = gap * self.weight * share
+        cross = None
+        if self.cross is not None and other.cross is not None:
+            cross = pull[..., :, None] * gap[..., None, :]
+            cross += self.cross
+            cross += other.cross
+        squares = self.squares + other.squares + pull * gap
+        return Spread(
+            self.count + other.count, weight, origin, self.offset + gap * share, squares, cross
+        )
+
+    def rescaled(self, centre: Vector, factor: Vector) -> "Spread":
+        """The spread of `(x - centre) * factor`."""
+        return replace(
+            self,
+            origin=np.zeros_like(centre),
+            offset=np.nan_to_num((self.origin - centre + self.offset) * factor),
+            squares=self.squares * factor * factor,
+            cross=None if self.cross is None else self.cross * factor * factor[:, None],
+        )
+
+
+@dataclass(frozen=True)
+class Moments:
+    """What one pass learns of d columns. A row with a weight of 0 counts in `n_seen` alone."""
+
+    n_seen: int
+    n_weighted: int
+    by_column: Spread  # Each column over its own present values.
+    complete: Spread  # Over the rows that have every value.
+
+    @property
+    def n_rows(self) -> int:
+        """The number of complete rows."""
+        return int(self.complete.count[0]) if len(self.complete.count) else self.n_weighted
+
+    @property
+    def weight_scale(self) -> float:
+        """The factor that brings the complete rows' weights to mean 1."""
+        return self.n_rows / float(self.complete.weight[0])
+
+    def complete_weights(self, columns: ColumnViews, weights: Vector | None) -> Vector:
+        """The weights of the rows that were measured: 0 if incomplete, and else of mean 1."""
+        usable = _usable(columns, self.n_seen, weights, self.by_column.count < self.n_weighted)
+        return np.where(usable, 1.0 if weights is None else weights * self.weight_scale, 0.0)
+
+    def merge(self, other: "Moments") -> "Moments":
+        """The moments of both sets of rows."""
+        complete = self.complete.merge(other.complete)
+        same = self.by_column is self.complete and other.by_column is other.complete
+        by_column = complete if same else self.by_column.merge(other.by_column)
+        return Moments(
+            self.n_seen + other.n_seen, self.n_weighted + other.n_weighted, by_column, complete
+        )
+
+    def rescaled(self, centre: Vector, factor: Vector) -> "Moments":
+        """The moments of `(x - centre) * factor`."""
+        return replace(
+            self,
+            by_column=self.by_column.rescaled(centre, factor),
+            complete=self.complete.rescaled(centre, factor),
+        )
+
+    def uncorrelated(self, variances: Vector) -> "Moments":
+        """The moments of centred, uncorrelated scores that only the complete rows have."""
+        zeros, weight = np.zeros(len(variances)), self.complete.weight[0]
+        squares = variances * weight * (self.n_rows - 1) / self.n_rows
+        spread = Spread(
+            zeros + self.n_rows, zeros + weight, zeros, zeros, squares, np.diag(squares)
+        )
+        return replace(self, by_column=spread, complete=spread)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def measure(columns: ColumnViews, n: int, weights: Vector | None, *, cross: bool) -> Moments:
+    """Summarize d columns of n rows, where NaN is missing and weights are finite and >= 0.
+
+    Infinity in a column makes its `by_column.squares` infinite or NaN.
+    """
+    n_weighted = n if weights is None else int(np.count_nonzero(weights))
+    origin = _first_values(columns, None if weights is None else weights > 0)
+    gaps_seen = bool(np.isnan(origin).any()) or (cross and _starts_with_gaps(columns))
+    by_column = _spread(columns, n, _fill_origin(origin, columns, weights), weights,
+                        cross=cross and not gaps_seen)  # fmt: skip
+    if not gaps_seen and (by_column.count == n_weighted).all():
+        return Moments(n, n_weighted, by_column, by_column)
+    usable = _usable(columns, n, weights, by_column.count < n_weighted)
+    weights = usable.astype(np.float64) if weights is None else weights * usable
+    origin = np.nan_to_num(_first_values(columns, usable))
+    complete = _spread(columns, n, origin, weights, cross=cross)
+    return Moments(n, n_weighted, replace(by_column, cross=None), complete)
+
+
+def _usable(columns: ColumnViews, n: int, weights: Vector | None, has_gaps: Mask) -> Mask:
+    usable = np.ones(n, dtype=bool) if weights is None else weights > 0
+    for j in np.flatnonzero(has_gaps):
+        usable &= columns[j] == columns[j]
+    return usable
+
+
+def _starts_with_gaps(columns: ColumnViews) -> bool:
+    """Whether missing values show early, which saves forming products that must be redone."""
+    return isinstance(columns, list) and bool(np.isnan([x[:64] for x in columns[:32]]).any())
+
+
+def _first_values(columns: ColumnViews, usable: Mask | None) -> Vector:
+    if not len(columns) or not len(columns[0]):
+        return np.zeros(len(columns))
+    row = 0 if usable is None else int(usable.argmax())
+    if isinstance(columns, np.ndarray):
+        return columns[:, row].copy()
+    return np.array([column[row] for column in columns])
+
+
+def _fill_origin(origin: Vector, columns: ColumnViews, weights: Vector | None) -> Vector:
+    """Replace each missing origin by the first value that its column does have."""
+    for j in (~np.isfinite(origin)).nonzero()[0]:
+        present = np.isfinite(columns[j])
+        if weights is not None:
+            present &= weights > 0
+        origin[j] = columns[j][present.argmax()] if present.any() else 0.0
+    return origin
+
+
+def _spread(
+    columns: ColumnViews, n: int, origin: Vector, weights: Vector | None, *, cross: bool
+) -> Spread:
+    if n * len(columns) >= FUSED_MIN_VALUES:
+        from polars_ml.numerics.tall import deviation_sums
+
+        sums, products = deviation_sums(columns, n, origin, weights, cross)
+    else:
+        sums, products = _few_deviation_sums(columns, n, origin, weights, cross)
+    count, weight, total, squares = sums
+    offset = _ratio(total, weight)
+    if products is not None:
+        products -= np.outer(total, offset)
+    return Spread(count, weight, origin, offset, np.maximum(squares - total * offset, 0), products)
+
+
+def _few_deviation_sums(
+    columns: ColumnViews, n: int, origin: Vector, weights: Vector | None, cross: bool
+) -> tuple[Matrix, Matrix | None]:
+    """`tall.deviation_sums` for a small block, so that small jobs never wait for the compiler."""
+    deviations = centred(columns, n, origin)
+    root = np.ones(n) if weights is None else np.sqrt(weights)
+    if weights is not None:
+        deviations[:, weights == 0] = 0.0
+        deviations *= root
+    sums = np.empty((4, len(columns)))
+    sums[0], sums[1], sums[2] = np.count_nonzero(root), root @ root, deviations @ root
+    if np.isnan(sums[2]).any():
+        present = ~np.isnan(deviations)
+        deviations[~present] = 0.0
+        sums[:3] = (present & (root > 0)).sum(axis=1), present @ (root * root), deviations @ root
+    products = deviations @ deviations.T if cross else None
+    sums[3] = np.vecdot(deviations, deviations) if products is None else products.diagonal()
+    return sums, products
+
+
+def centred(columns: ColumnViews, n: int, centre: Vector) -> Matrix:
+    """A new (d, n) array of the columns less their centre (d)."""
+    out = np.empty((len(columns), n))
+    if isinstance(columns, np.ndarray):
+        return np.subtract(columns, centre[:, None], out=out)
+    for column, shift, row in zip(columns, centre, out, strict=True):
+        np.subtract(column, shift, out=row)
+    return out
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def spread_by_group(columns: ColumnViews, bounds: Indices) -> Spread:
+    """The stacked spreads (g, d) of groups of unweighted rows, where NaN is missing.
+
+    Group i is the rows from `bounds[i]` up to `bounds[i + 1]`, and has at least one.
+    """
+    starts, sizes = bounds[:-1], np.diff(bounds)
+    count, origin, offset, squares = np.empty((4, len(columns), len(sizes)))
+    for j, column in enumerate(columns):
+        present, origin[j] = column == column, np.fmin.reduceat(column, starts)
+        count[j] = np.add.reduceat(present, starts)
+        row = column - origin[j].repeat(sizes)
+        offset[j] = _ratio(np.add.reduceat(np.where(present, row, 0.0), starts), count[j])
+        row -= offset[j].repeat(sizes)
+        squares[j] = np.add.reduceat(np.where(present, row * row, 0.0), starts)
+    return Spread(count.T, count.T, origin.T, offset.T, squares.T)
+
+
+def _ratio(top: Vector | float, bottom: Vector) -> Vector:
+    return np.divide(top, bottom, out=np.zeros(bottom.shape), where=bottom > 0)
+
+
+def reciprocal(std: Vector) -> Vector:
+    """The factors that standardize: 1 / std, and 0 for a constant column."""
+    return _ratio(1.0, std)

@@ -1,0 +1,198 @@
+"""Vectors of numbers for numba kernels, for loops whose running sums must stay in registers.
+
+LLVM vectorizes an innermost loop well, but never an outer one. A `Lanes` value is a generic
+LLVM vector a few registers long, which compiles on any processor. It supports `+ - * /`.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, models, overload, register_model
+
+from polars_ml.numerics.emitter import I32, Emitter, unpacked
+
+# Six such vectors and their operands fill the register file. Numba keys its cache on the same
+# list of features, so cached code never meets another width.
+VECTOR_BYTES = 256 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 64
+DOUBLES, SINGLES = VECTOR_BYTES // 8, VECTOR_BYTES // 4
+
+# Two parts of log 2. The first has few bits, so n times it is exact.
+_LOG_TWO = (0.693145751953125, 1.4286068203094173e-06)
+
+
+class Lanes(types.Type):  # type: ignore[misc]
+    """The numba type of `DOUBLES` float64 values, or `SINGLES` float32 values."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype, self.count = dtype, 8 * VECTOR_BYTES // dtype.bitwidth
+        super().__init__(f"Lanes({dtype}, {self.count})")
+
+
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
+
+
+register_model(Lanes)(_Model)
+
+
+def _operation(typer: Callable[..., Any]) -> Callable[..., Any]:
+    operation: Callable[..., Any] = intrinsic(typer)
+    return operation
+
+
+def _on_values(lanes: Lanes, emit: Callable[..., Any]) -> Callable[..., Any]:
+    """A code generator that calls `emit` with an Emitter and the arguments."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        emitter = Emitter(builder, lanes.dtype.bitwidth, lanes.count)
+        return emit(emitter, *unpacked(context, builder, signature, arguments))
+
+    return generate
+
+
+@_operation
+def load(_: Any, array: Any, at: Any) -> Any:
+    """The values from a flat position of a contiguous array on. They must all exist."""
+    lanes = Lanes(array.dtype)
+    return lanes(array, types.intp), _on_values(lanes, lambda v, array, at: v.load(array.data, at))
+
+
+@_operation
+def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
+    """Write the lanes from a flat position of a contiguous array on."""
+    signature = types.void(array, types.intp, Lanes(array.dtype))
+    return signature, _on_values(lanes, lambda v, array, at, x: v.store(x, array.data, at))
+
+
+@_operation
+def repeat(_: Any, array: Any, at: Any) -> Any:
+    """The value at a flat position of a contiguous array, in every lane."""
+    lanes = Lanes(array.dtype)
+
+    def emit(v: Emitter, array: Any, at: Any) -> Any:
+        return v.repeat(v.builder.load(v.builder.gep(array.data, [at], inbounds=True)))
+
+    return lanes(array, types.intp), _on_values(lanes, emit)
+
+
+@_operation
+def splat(_: Any, value: Any) -> Any:
+    """A float in every lane."""
+    return Lanes(value)(value), _on_values(Lanes(value), Emitter.repeat)
+
+
+@_operation
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, in one instruction where the processor has it."""
+    return a(a, a, a), _on_values(a, lambda v, *values: v.call("fmuladd", values))
+
+
+@_operation
+def sqrt(_: Any, a: Any) -> Any:
+    """The square roots, correctly rounded."""
+    return a(a), _on_values(a, lambda v, x: v.call("sqrt", [x]))
+
+
+@_operation
+def exp(_: Any, a: Any) -> Any:
+    """The exponentials of float64 lanes between -700 and 700, to about the last digit."""
+
+    def emit(v: Emitter, x: Any) -> Any:
+        # x = n log 2 + r. The added constant rounds n, and leaves 2**n's exponent in the low bits.
+        b, rounder = v.builder, v.each(1.5 * 2.0**52 + 1023)
+        shifted = v.call("fmuladd", [x, v.each(1 / math.log(2)), rounder])
+        n, rest = b.fsub(shifted, rounder), x
+        for part in _LOG_TWO:
+            rest = v.call("fmuladd", [n, v.each(-part), rest])
+        series = v.each(1 / math.factorial(13))
+        for power in range(12, -1, -1):
+            series = v.call("fmuladd", [series, rest, v.each(1 / math.factorial(power))])
+        bits = b.shl(b.bitcast(shifted, v.integers), v.each(52))
+        return b.fmul(series, b.bitcast(bits, v.floats))
+
+    return a(a), _on_values(a, emit)
+
+
+@_operation
+def total(_: Any, a: Any) -> Any:
+    """The sum of the lanes."""
+
+    def emit(v: Emitter, x: Any) -> Any:
+        return v.call("vector.reduce.fadd", [v.float(-0.0), x], fastmath=("reassoc",))
+
+    return a.dtype(a), _on_values(a, emit)
+
+
+@_operation
+def not_above(_: Any, a: Any, b: Any) -> Any:
+    """An int64 whose bit i is set unless lane i of a is above that of b. NaN sets it."""
+    return types.int64(a, a), _on_values(a, Emitter.not_above)
+
+
+@_operation
+def bit_count(_: Any, bits: Any) -> Any:
+    """How many bits of an integer are set."""
+    return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
+@_operation
+def larger(_: Any, a: Any, b: Any) -> Any:
+    """The larger of each pair of lanes; b's if either is NaN."""
+    return a(a, a), _on_values(a, lambda v, a, b: v.pick(">", a, b))
+
+
+@_operation
+def smaller(_: Any, a: Any, b: Any) -> Any:
+    """The smaller of each pair of lanes; b's if either is NaN."""
+    return a(a, a), _on_values(a, lambda v, a, b: v.pick("<", a, b))
+
+
+@_operation
+def rank_bound(_: Any, a: Any, k: Any) -> Any:
+    """A value that k of the float32 lanes do not exceed, or a few more. Infinite for k above 16."""
+
+    def emit(v: Emitter, x: Any, k: Any) -> Any:
+        # The k-th smallest of the minima of 16 sets of lanes, by counting.
+        b, few = v.builder, Emitter(v.builder, v.bits, 16)
+        parts = [few.vector(I32)(list(range(at, at + 16))) for at in range(0, v.count, 16)]
+        least = reduce(partial(few.pick, "<"), [b.shuffle_vector(x, x, part) for part in parts])
+        ranks = few.each(0)
+        for lane in range(16):
+            reached = b.fcmp_ordered("<=", few.repeat(b.extract_element(least, I32(lane))), least)
+            ranks = b.add(ranks, b.zext(reached, few.integers))
+        is_enough = b.icmp_signed(">=", ranks, few.repeat(b.trunc(k, few.integer)))
+        return few.call(
+            "vector.reduce.fmin",
+            [b.select(is_enough, least, few.each(math.inf))],
+            fastmath=("nnan",),
+        )
+
+    return a.dtype(a, types.int64), _on_values(a, emit)
+
+
+def _define(symbol: Any, instruction: str) -> None:
+    @_operation
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        return a(a, a), lambda _, builder, __, values: getattr(builder, instruction)(*values)
+
+    def applied(a: Any, b: Any) -> Any:
+        return apply(a, b)
+
+    def for_lanes(a: Any, b: Any) -> Any:
+        return applied if isinstance(a, Lanes) and a == b else None
+
+    overload(symbol)(for_lanes)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

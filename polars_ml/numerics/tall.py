@@ -1,0 +1,163 @@
+"""Fused passes over long columns, read where Polars holds them.
+
+BLAS needs a centred copy first, and is slow on a product only a few columns wide.
+Columns are passed by address, since numba would compile anew for each length of tuple.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import carray, types
+from numba.extending import intrinsic
+
+from polars_ml.numerics.arrays import ColumnViews, Indices, Matrix, Vector
+from polars_ml.numerics.jit import kernel
+
+# Rows at a time: enough for the prefetcher to run, and few enough to stay in cache.
+_TILE = 2048
+_PRODUCTS_MAX_COLUMNS = 64  # From here on BLAS is faster than `_add_products`.
+
+
+def addresses_of(columns: ColumnViews) -> Indices:
+    """Where each column starts. The caller keeps the columns alive while a kernel runs."""
+    if isinstance(columns, np.ndarray):
+        return columns.ctypes.data + columns.strides[0] * np.arange(len(columns), dtype=np.int64)
+    return np.array([column.ctypes.data for column in columns], dtype=np.int64)
+
+
+def _pointer_at(_: Any, address: Any) -> Any:
+    pointer = types.CPointer(types.float64)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(pointer))
+
+    return pointer(address), generate
+
+
+pointer_at = intrinsic(_pointer_at)
+
+
+def deviation_sums(
+    columns: ColumnViews, n: int, origin: Vector, weights: Vector | None, cross: bool
+) -> tuple[Matrix, Matrix | None]:
+    """Weighted sums of deviations from origin (d), skipping NaN and weights of 0.
+
+    Returns count, weight, deviation and squared deviation (4, d), and products (d, d).
+    """
+    d, addresses = len(columns), addresses_of(columns)
+    root = np.empty(0) if weights is None else np.sqrt(weights)
+    sums, products = np.zeros((4, d)), np.zeros((d, d) if cross else (0, 0))
+    # Spare rows let the product loop run without a remainder; spare columns keep the rows
+    # from competing for the same cache sets.
+    tile = np.zeros((d + 3 if cross else 1, _TILE + 8))
+    if not cross or d <= _PRODUCTS_MAX_COLUMNS:
+        _add_sums(addresses, 0, n, origin, root, sums, tile, products)
+        return sums, products + np.tril(products, -1).T if cross else None
+    for start in range(0, n, _TILE):
+        stop = min(start + _TILE, n)
+        _add_sums(addresses, start, stop, origin, root, sums, tile, np.zeros((0, 0)))
+        deviations = tile[:d, : stop - start]
+        products += deviations @ deviations.T
+    return sums, products
+
+
+@kernel(fastmath={"reassoc", "contract"})
+def _add_sums(
+    addresses: Indices,
+    first: int,
+    stop: int,
+    origin: Vector,
+    root: Vector,
+    sums: Matrix,
+    tile: Matrix,
+    products: Matrix,
+) -> None:
+    """Add rows first to stop. The tile is left with the last deviations times root weights."""
+    for start in range(first, stop, _TILE):
+        m = min(_TILE, stop - start)
+        for j in range(len(addresses)):
+            column = carray(pointer_at(addresses[j] + 8 * start), m)
+            out, shift = tile[min(j, len(tile) - 1)], origin[j]
+            count = weight = float(m)
+            total = squares = 0.0
+            if len(root) == 0:
+                for i in range(m):
+                    deviation = column[i] - shift
+                    if len(tile) > 1:  # Storing what no product will read slows the pass by half.
+                        out[i] = deviation
+                    total += deviation
+                    squares += deviation * deviation
+            if len(root) or squares != squares:  # The same, with weights and missing values.
+                count = weight = total = squares = 0.0
+                for i in range(m):
+                    r = root[np.uint64(start + i)] if len(root) else 1.0
+                    deviation = column[i] - shift
+                    used = (deviation == deviation) & (r > 0.0)
+                    r = r if used else 0.0
+                    deviation = deviation * r if used else 0.0
+                    out[i] = deviation
+                    count += 1.0 if used else 0.0
+                    weight += r * r
+                    total += deviation * r
+                    squares += deviation * deviation
+            sums[0, j] += count
+            sums[1, j] += weight
+            sums[2, j] += total
+            sums[3, j] += squares
+        _add_products(tile, m, products)
+
+
+@kernel(fastmath={"reassoc", "contract"})
+def _add_products(tile: Matrix, m: int, products: Matrix) -> None:
+    """Add the products of the tile's rows, over m columns, to the lower triangle."""
+    d = len(products)
+    for j in range(0, d, 4):
+        a0, a1, a2, a3 = tile[j], tile[j + 1], tile[j + 2], tile[j + 3]
+        for k in range(0, j + 4, 4):
+            b0, b1, b2, b3 = tile[k], tile[k + 1], tile[k + 2], tile[k + 3]
+            # Sixteen products from eight loads: one at a time would wait on memory.
+            s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = 0.0
+            s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = 0.0
+            for i in range(m):
+                p, q, r, s = b0[i], b1[i], b2[i], b3[i]
+                x = a0[i]
+                s00, s01, s02, s03 = s00 + x * p, s01 + x * q, s02 + x * r, s03 + x * s
+                x = a1[i]
+                s10, s11, s12, s13 = s10 + x * p, s11 + x * q, s12 + x * r, s13 + x * s
+                x = a2[i]
+                s20, s21, s22, s23 = s20 + x * p, s21 + x * q, s22 + x * r, s23 + x * s
+                x = a3[i]
+                s30, s31, s32, s33 = s30 + x * p, s31 + x * q, s32 + x * r, s33 + x * s
+            found = (s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33)
+            for place in range(16):
+                row, column = j + place // 4, k + place % 4
+                if column <= row < d:
+                    products[row, column] += found[place]
+
+
+@kernel(fastmath={"contract"})
+def project(
+    addresses: Indices, n: int, centre: Vector, axes: Matrix, base: Vector, outputs: Indices
+) -> None:
+    """Write to each of the c output columns base (c) plus the coordinates along axes (c, d)."""
+    last = len(addresses) - 1
+    for start in range(0, n, _TILE):
+        m = min(_TILE, n - start)
+        # Four columns at a time. Past the last, it stands in again with a loading of 0.
+        for j in range(0, last + 1, 4):
+            j1, j2, j3 = min(j + 1, last), min(j + 2, last), min(j + 3, last)
+            x0 = carray(pointer_at(addresses[j] + 8 * start), m)
+            x1 = carray(pointer_at(addresses[j1] + 8 * start), m)
+            x2 = carray(pointer_at(addresses[j2] + 8 * start), m)
+            x3 = carray(pointer_at(addresses[j3] + 8 * start), m)
+            m0, m1, m2, m3 = centre[j], centre[j1], centre[j2], centre[j3]
+            for c in range(len(axes)):
+                out = carray(pointer_at(outputs[c] + 8 * start), m)
+                first = base[c]
+                w0, w1 = axes[c, j], axes[c, j1] if j1 > j else 0.0
+                w2, w3 = axes[c, j2] if j2 > j1 else 0.0, axes[c, j3] if j3 > j2 else 0.0
+                for i in range(m):
+                    total = w0 * (x0[i] - m0) + (out[i] if j else first)
+                    total += w1 * (x1[i] - m1)
+                    total += w2 * (x2[i] - m2)
+                    out[i] = total + w3 * (x3[i] - m3)

@@ -1,0 +1,117 @@
+"""What a KNN predicts over a plane, under the rows."""
+
+import numpy as np
+import polars as pl
+
+from polars_ml.data.features import Features, schema_of
+from polars_ml.data.labels import as_labels
+from polars_ml.numerics.arrays import Indices, Matrix
+from polars_ml.plotting.canvas import Canvas, xy
+from polars_ml.plotting.charts import Layers
+from polars_ml.plotting.plane import Plane, plane_of
+from polars_ml.plotting.sampling import Frame, Sample, complete, sample_rows
+from polars_ml.plotting.spec import by_group, field, heading
+from polars_ml.plotting.stage import Stage
+from polars_ml.plotting.style import INK
+from polars_ml.plotting.text import labels_for, shortened
+
+_FINE_CELL, _COARSE_CELL = 2, 7  # In pixels.
+_FINE_MOST_VALUES = 200_000  # Of training rows times features. Each cell is a search among them.
+_MOST_CELLS = 5000  # Altair's limit on rows, which holds in charts that users combine with ours.
+
+
+def boundary(stage: Stage, frame: Frame, x: str | None, y: str | None, max_points: int) -> Layers:
+    """The predictions on a grid, and the frame's rows coloured by their own target."""
+    target = stage.table("knn_target")["column_name"][0]
+    classes = stage.table("knn_classes")
+    sample, known = _sample(stage, frame, target, max_points)
+    plane = plane_of(stage, sample, x, y)
+    rows = plane.scatter(sample.values)
+    # A whole number of cells of either size, or seams would show between them.
+    canvas = Canvas.around(rows, plane.titles, width=518, height=378 if plane.titles[1] else 160)
+    given = stage.given(sample.raw)
+    values = as_labels(given[target] if known else stage.fitted.compute(given)[0])
+    name = shortened(target, 30)
+    if classes.height:
+        is_small = stage.table("knn_rows").height * len(plane.centre) <= _FINE_MOST_VALUES
+        cells = _cells(stage, plane, canvas, _FINE_CELL if is_small else _COARSE_CELL)
+        if cells.height > _MOST_CELLS:
+            cells = _cells(stage, plane, canvas, _COARSE_CELL)
+        values = _as_text(values, cells["prediction"].dtype)
+        labels = labels_for([*classes["label"], *values.unique().sort()], 30)
+        text = pl.col("prediction").cast(pl.String).replace_strict(labels)
+        cells, values = cells.with_columns(text), values.replace_strict(labels)
+        looks = by_group("prediction", name, list(labels.values()), range(len(labels)))
+    else:
+        cells, values = _cells(stage, plane, canvas, _COARSE_CELL), values.cast(pl.Float64)
+        colour = field("prediction:Q", scale={"scheme": "viridis"}, title=name)
+        looks = {"color": colour, "stroke": {"value": INK}, "strokeWidth": {"value": 0.5}}
+    regions = {"x2": field("x2"), "y2": field("y2"), "color": looks["color"]}
+    layers = [
+        canvas.layer("rect", cells, regions, aria=False, opacity=0.2 if classes.height else 0.6),
+        canvas.dots(xy(rows, prediction=values), looks),
+    ]
+    title = heading(
+        f"What KNN predicts for {name}",
+        f"Shading is the prediction; points show their {'actual' if known else 'predicted'} value.",
+        sample.note,
+        plane.note,
+        "Directions not shown are held at their means." * (len(plane.centre) > 2),
+        width=canvas.width,
+    )
+    return Layers.of(canvas.panel(layers), title)
+
+
+def _sample(stage: Stage, frame: Frame, target: str, most: int) -> tuple[Sample, bool]:
+    """Rows that keep the rare classes, and whether the frame has the target."""
+    if target not in schema_of(frame):
+        return sample_rows(stage, frame, most), False
+    is_class = stage.table("knn_classes").height > 0
+    numbers: dict[object, int] = {}  # The frame may hold classes that the model never saw.
+
+    def group(given: pl.DataFrame) -> Indices:
+        labels = as_labels(given[target])
+        if is_class:
+            found = labels.unique().drop_nulls()
+            own = [numbers.setdefault(label, len(numbers)) for label in found]
+            groups = labels.replace_strict(found, own, default=-1, return_dtype=pl.Int64)
+        else:
+            groups = -labels.is_null().cast(pl.Int64)
+        return np.where(complete(stage, given), groups.to_numpy(), -1)
+
+    return sample_rows(stage, frame, most, group, [target]), True
+
+
+def _as_text(values: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Classes as text, with 1 and 1.0 spelled as the model spells them."""
+    if values.dtype.is_numeric() and dtype.is_numeric():
+        same = values.cast(dtype, strict=False)
+        values = same if same.eq_missing(values).all() else values
+    return values.cast(pl.String)
+
+
+def _cells(stage: Stage, plane: Plane, canvas: Canvas, pixels: int) -> pl.DataFrame:
+    """Rectangles with their `prediction`. Neighbours in a row that agree are one rectangle."""
+    xs = np.linspace(*canvas.limits[0], canvas.width // pixels + 1)
+    ys = np.linspace(*canvas.limits[1], canvas.height // pixels + 1 if plane.titles[1] else 2)
+    low, high = (np.array(np.meshgrid(xs[s], ys[s])).reshape(2, -1) for s in np.s_[:-1, 1:])
+    step = max(1, (1 << 23) // len(plane.centre))  # Bounds the memory of a wide model's grid.
+    middles = np.split((low + high) / 2, range(step, low.shape[1], step), axis=1)
+    frames = (_frame_of(stage.fitted.features, plane.lift(part)) for part in middles)
+    predictions = pl.concat(stage.fitted.compute(frame)[0] for frame in frames)
+    return (
+        xy(low, x2=high[0], y2=high[1], prediction=predictions)
+        .group_by(pl.struct("y", "prediction").rle_id().alias("run"), maintain_order=True)
+        .agg(pl.col("x", "y", "y2", "prediction").first(), pl.col("x2").last())
+        .drop("run")
+    )
+
+
+def _frame_of(features: Features, values: Matrix) -> pl.DataFrame:
+    """The frame from which `features.read` would give these values (d, n)."""
+    columns, at = {}, 0
+    for name in features.columns:
+        width = features.widths.get(name)
+        columns[name] = pl.Series(values[at] if width is None else values[at : at + width].T)
+        at += width or 1
+    return pl.DataFrame(columns)

@@ -1,0 +1,132 @@
+"""The iterations of k-means, as panels or as the frames of a GIF."""
+
+from dataclasses import replace
+from io import BytesIO
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from polars_ml.numerics.arrays import Indices, Matrix
+from polars_ml.plotting.canvas import Canvas, xy
+from polars_ml.plotting.charts import Layers, Panels
+from polars_ml.plotting.clusters import centres_of
+from polars_ml.plotting.plane import plane_of
+from polars_ml.plotting.sampling import Frame, sample_clusters
+from polars_ml.plotting.spec import Spec, by_group, captioned, field, grid, heading
+from polars_ml.plotting.stage import Stage
+from polars_ml.plotting.style import INK
+from polars_ml.plotting.text import cut_note, figure
+from polars_ml.progress import track
+
+_COLUMNS = 3
+_LAST_FRAME_HOLD = 4
+
+
+class _History:
+    """A sample of rows and the centroids of every iteration, on one set of axes."""
+
+    def __init__(self, stage: Stage, frame: Frame, max_points: int, **size: int) -> None:
+        self._stage, self.sample = stage, sample_clusters(stage, frame, max_points)
+        self.plane = plane_of(stage, self.sample)
+        steps = stage.table("kmeans_steps").partition_by("iteration")
+        self.iterations = [(part["iteration"][0], part["inertia"][0]) for part in steps]
+        self._centres = [centres_of(part) for part in steps]
+        self._paths = [self.plane.project(centres) for centres in self._centres]
+        self._points = self.plane.scatter(self.sample.values)
+        self.canvas = Canvas.around(
+            np.hstack([self._points, *self._paths]), self.plane.titles, **size
+        )
+
+    def spaced(self, most: int) -> list[int]:
+        """At most so many places in the history, with both ends, and closer where it moves most."""
+        count = len(self.iterations)
+        if count <= most:
+            return list(range(count))
+        places = np.geomspace(1, count - most + 1, most) - 1 + np.arange(most)
+        return [round(place) for place in places]
+
+    def caption(self, place: int) -> tuple[str, str]:
+        """The name of an iteration, and its inertia."""
+        iteration, inertia = self.iterations[place]
+        style = ",.1f" if 10 <= inertia < 1e4 else ",.0f" if 1e4 <= inertia < 1e12 else ".4g"
+        return (
+            f"Iteration {iteration}" if iteration else "Start",
+            f"Inertia {figure(inertia, style)}",
+        )
+
+    def panel(self, place: int, has_titles: tuple[bool, bool] = (True, True)) -> Spec:
+        """One iteration, with the centroids' paths up to it."""
+        canvas = replace(self.canvas, has_titles=has_titles)
+        numbers = np.array(self._stage.clusters)
+        looks = by_group("cluster", "Cluster", numbers.tolist())
+        points = xy(self._points, cluster=numbers[self._nearest(self._centres[place])])
+        paths = xy(
+            np.hstack(self._paths[: place + 1]),
+            cluster=np.tile(numbers, place + 1),
+            iteration=np.repeat(
+                [number for number, _ in self.iterations[: place + 1]], len(numbers)
+            ),
+        )
+        trail = {"detail": field("cluster:N"), "order": field("iteration:Q")}
+        line = {"color": INK, "strokeWidth": 1.3, "strokeJoin": "round", "aria": False}
+        layers = [
+            canvas.dots(points, looks),
+            canvas.layer("line", paths, trail, **line),
+            canvas.centroids(paths.tail(len(numbers)), looks),
+        ]
+        return canvas.panel(layers)
+
+    def _nearest(self, centres: Matrix) -> Indices:
+        rows, centres = self._stage.scaled(self.sample.values), self._stage.scaled(centres)
+        return np.asarray(((centres**2).sum(axis=0) - 2 * rows.T @ centres).argmin(axis=1))
+
+
+def convergence(stage: Stage, frame: Frame, max_panels: int, max_points: int) -> Panels:
+    """One panel for each iteration."""
+    history = _History(stage, frame, max_points, width=250, height=190)
+    places = history.spaced(max_panels)
+    columns = 2 if len(places) == 4 else _COLUMNS
+    panels = [
+        captioned(
+            history.panel(place, (n >= len(places) - columns, n % columns == 0)),
+            *history.caption(place),
+        )
+        for n, place in enumerate(places)
+    ]
+    title = heading(
+        "K-means, step by step",
+        "Lines are the centroids' paths.",
+        cut_note(len(places), len(history.iterations), "{} steps"),
+        history.sample.note,
+        history.plane.note,
+        width=min(columns, len(places)) * history.canvas.width,
+    )
+    return Panels.of(grid(panels, columns, 18), title)
+
+
+def animate(
+    stage: Stage,
+    frame: Frame,
+    path: str | PathLike[str],
+    seconds: float,
+    max_frames: int,
+    max_points: int,
+) -> Path:
+    """Write the iterations as a GIF that loops."""
+    from PIL import Image
+
+    history = _History(stage, frame, max_points, width=480, height=340)
+    places, images = history.spaced(max_frames), []
+    for place in track(places, "animate", len(places)):
+        caption = "K-means: {}, {}".format(*history.caption(place)).capitalize()
+        title = heading(caption, history.sample.note, history.plane.note, width=480)
+        png = BytesIO()
+        Layers.of(history.panel(place), title).save(png, "png")
+        images.append(Image.open(png).convert("RGB"))
+    # One palette for all frames, so that colours do not flicker.
+    palette = images[-1].quantize(255, Image.Quantize.FASTOCTREE)
+    first, *rest = (image.quantize(palette=palette, dither=Image.Dither.NONE) for image in images)
+    durations = [1000 * seconds] * len(rest) + [1000 * seconds * _LAST_FRAME_HOLD]
+    first.save(path, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
+    return Path(path)

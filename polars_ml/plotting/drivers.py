@@ -1,0 +1,114 @@
+"""The shares of a key-driver analysis, as ranked bars and as a table of methods."""
+
+import numpy as np
+import polars as pl
+
+from polars_ml.plotting.charts import Chart
+from polars_ml.plotting.heatmap import rising_scale, shaded_table
+from polars_ml.plotting.rankings import METHOD_TITLES, Rankings
+from polars_ml.plotting.spec import (
+    Spec,
+    columns_for,
+    field,
+    fields,
+    heading,
+    layer,
+    panel,
+    row_axis,
+)
+from polars_ml.plotting.stage import Stage
+from polars_ml.plotting.style import INK
+from polars_ml.plotting.text import figure
+
+_MODELS = {"forest": "forest", "xgboost": "XGBoost", "nn": "neural network"}
+_BAR_HEIGHT = 24
+
+
+def bars(stage: Stage, method: str | None, segment: object, top: int) -> Chart:
+    """Drivers ranked by share, one panel for each segment."""
+    found = Rankings.of(stage, method, segment, top)
+    rows = found.rows.with_columns(end=pl.max_horizontal("share", "share_high"))
+    count = len(found.segments)
+    columns = columns_for(count)
+    width = 420 if count == 1 else 260 if count == 2 else 200
+    furthest = float(np.nanmax(rows["end"].to_numpy(), initial=0.0)) or 1.0
+    has_intervals = rows["share_low"].null_count() < rows.height
+    along = {
+        "title": "Share of importance",
+        "scale": {"domain": [0, furthest * width / (width - 46)], "nice": False},
+        "axis": {"format": "%", "tickCount": 4, "grid": False},
+        "stack": None,  # Vega's stacking fails on a name like "constructor".
+    }
+
+    def draw(place: int, part: pl.DataFrame) -> Spec:
+        part = part.drop_nulls("share")
+        row = {
+            "y": row_axis("label", found.labels, shown=place % columns == 0),
+            "tooltip": found.tooltip(*["share_low:Q", "share_high:Q"] * has_intervals),
+        }
+        bar = {"x": field("share:Q", **along), "color": found.colour()}
+        text = {"x": field("end:Q", **along), "text": field("share:Q", format=".1%")}
+        layers = [
+            layer("bar", part, row | bar, height={"band": 0.78}),
+            layer("text", part, row | text, align="left", dx=5),
+        ]
+        if has_intervals:
+            whisker = {"x": field("share_low:Q", **along), "x2": field("share_high")}
+            layers.append(layer("rule", part, row | whisker, color=INK, strokeWidth=1.5))
+        return panel(layers, width, _BAR_HEIGHT * len(found.labels))
+
+    title = heading(
+        f"Key drivers of {found.target}",
+        found.method_note,
+        "Lines are 95% bootstrap intervals." * has_intervals,
+        *found.notes,
+        width=width * columns + found.label_width,
+    )
+    return found.arranged(rows, draw, title, columns)
+
+
+def table(stage: Stage, segment: object, top: int) -> Chart:
+    """Drivers by methods, as percentages, one table for each segment."""
+    found = Rankings.of(stage, None, segment, top)
+    importance = stage.table("driver_importance").select("segment", "driver", "method", "share")
+    cells = found.rows.drop("share").join(
+        importance,
+        on=["segment", "driver"],
+        nulls_equal=True,
+        maintain_order="left_right",
+    )
+    is_lower = pl.col("direction") < 0
+    cells = cells.with_columns(
+        row="label",
+        column=pl.col("method").replace_strict(METHOD_TITLES),
+        text=pl.Series([figure(share, ".1%") for share in cells["share"]]),
+        shade=pl.col("share").fill_null(0.0),
+    )
+    scale = rising_scale(float(cells["shade"].to_numpy().max()) or 1.0)
+
+    def draw(_: int, part: pl.DataFrame) -> Spec:
+        return shaded_table(
+            part.with_columns(row=pl.when(is_lower).then(pl.col("row") + " (−)").otherwise("row")),
+            field("shade:Q", scale=scale, legend=None),
+            [*fields("driver:N", "method:N"), field("share:Q", format=".2%")],
+        )
+
+    width = 80 * cells["method"].n_unique() + found.label_width
+    title = heading(
+        f"Key drivers of {found.target}",
+        "Each driver's share of importance, by method.",
+        "(−) marks a driver that lowers it." * cells.select(is_lower.any()).item(),
+        *found.notes,
+        _held_out(stage, found.segments[0]) if len(found.segments) == 1 else "",
+        width=width,
+    )
+    return found.arranged(cells, draw, title, 1 if width > 600 else 2)
+
+
+def _held_out(stage: Stage, segment: str | None) -> str:
+    scores = [
+        f"{title} {figure(score, '.2f')}"
+        for model, title in _MODELS.items()
+        if (score := stage.fitted.metric(f"holdout_r2_{model}", segment)) is not None
+    ]
+    return f"Held-out R²: {', '.join(scores)}." if scores else ""

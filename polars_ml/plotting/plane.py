@@ -1,0 +1,117 @@
+"""The flat view of a step's features in which rows, centres and boundaries are drawn."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polars_ml.core.step import Fitted
+from polars_ml.errors import InputError, quoted
+from polars_ml.numerics.arrays import Matrix, Vector
+from polars_ml.numerics.components import axes_of, with_fixed_signs
+from polars_ml.numerics.moments import reciprocal
+from polars_ml.plotting.sampling import Sample
+from polars_ml.plotting.stage import Stage
+from polars_ml.plotting.text import shortened
+from polars_ml.steps.pca.step import PCA
+from polars_ml.steps.prepare.standardize import scaling_of
+
+
+@dataclass(frozen=True)
+class Plane:
+    """An affine map between a step's d features and a chart's x and y."""
+
+    titles: tuple[str, str]  # The second is empty if there is only one feature.
+    centre: Vector  # (d): the point of the features that...
+    origin: Vector  # (2): ...lies here on the chart.
+    forward: Matrix  # (2, d)
+    backward: Matrix  # (2, d)
+    note: str = ""
+
+    def project(self, values: Matrix) -> Matrix:
+        """Where rows (d, n) lie on the chart (2, n)."""
+        return np.asarray(self.origin[:, None] + self.forward @ (values - self.centre[:, None]))
+
+    def scatter(self, values: Matrix) -> Matrix:
+        """As `project`, but rows of a single feature are spread out so that they can be seen."""
+        points = self.project(values)
+        if not self.titles[1]:
+            points[1] = np.random.default_rng(0).uniform(-1, 1, points.shape[1])
+        return points
+
+    def lift(self, points: Matrix) -> Matrix:
+        """The rows (d, n) at these points (2, n), at their means in every direction not shown."""
+        return np.asarray(self.centre[:, None] + self.backward.T @ (points - self.origin[:, None]))
+
+
+def plane_of(stage: Stage, sample: Sample, x: str | None = None, y: str | None = None) -> Plane:
+    """The features asked for, or the only two, or the first two principal components."""
+    names = stage.features
+    if x is not None or y is not None:
+        return _of_features(stage, places_of(x, y, names))
+    if len(names) <= 2 or names[:2] == _leading_components(stage):
+        return _of_features(stage, list(range(len(names)))[:2])
+    return _of_components(stage.fitted, sample)
+
+
+def places_of(x: str | None, y: str | None, names: list[str]) -> list[int]:
+    """Where the two features that the caller chose are among these names."""
+    if x not in names or y not in names or x == y:
+        raise InputError(
+            f"`x` and `y` must name two different features, got {x!r} and {y!r}",
+            f"the features are {quoted(names, 30)}.",
+        )
+    return [names.index(x), names.index(y)]
+
+
+def component_title(name: str, share: float) -> str:
+    """The title of a principal component's axis."""
+    return f"{name} ({share:.0%} of variance)"
+
+
+def _leading_components(stage: Stage) -> list[str]:
+    """The first two outputs of the last PCA before the step, if there is one."""
+    earlier = [fitted for fitted in stage.before if isinstance(fitted.step, PCA)]
+    return list(earlier[-1].outputs)[:2] if earlier else []
+
+
+def _of_features(stage: Stage, places: list[int]) -> Plane:
+    centre = stage.fitted.vector("model_features", "mean")
+    forward, origin, titles = np.zeros((2, len(centre))), np.zeros(2), ["", ""]
+    for side, place in enumerate(places):
+        name = stage.features[place]
+        titles[side] = _title_of(stage, name)
+        origin[side], forward[side, place] = stage.unscaled(name, centre[place])
+    return Plane((titles[0], titles[1]), centre, origin, forward, reciprocal(forward))
+
+
+def _title_of(stage: Stage, name: str) -> str:
+    for fitted in reversed(stage.before):
+        if isinstance(fitted.step, PCA):
+            shares = dict(zip(fitted.outputs, fitted.tables["pca_variance"]["share"], strict=False))
+            if name in shares:
+                return component_title(shortened(name, 30), shares[name])
+    return shortened(name)
+
+
+def _of_components(fitted: Fitted, sample: Sample) -> Plane:
+    """The sample's principal components, in the units in which the step measures distance."""
+    centre, factor = fitted.vector("model_features", "mean"), scaling_of(fitted)[1]
+    mean, root = np.average(sample.values, axis=1, weights=sample.weights), np.sqrt(sample.weights)
+    rows = (sample.values - mean[:, None]) * factor[:, None] * root
+    if rows.shape[1] < 2:
+        variances, axes = np.zeros(2), np.eye(2, len(rows))
+    elif len(rows) > rows.shape[1]:
+        from polars_ml.numerics.wide import wide_axes
+
+        variances, axes = wide_axes(sample.values, mean, factor, root, 2)
+    else:
+        variances, axes = axes_of(rows @ rows.T, 2)
+    axes, shares = with_fixed_signs(axes), variances / (np.vdot(rows, rows) or 1.0)
+    return Plane(
+        (component_title("pc1", shares[0]), component_title("pc2", shares[1])),
+        centre,
+        np.zeros(2),
+        axes * factor,
+        axes * reciprocal(factor),
+        f"The axes are principal components of the {len(centre):,} features.",
+    )

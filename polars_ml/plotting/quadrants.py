@@ -1,0 +1,108 @@
+"""The importance-performance map of a key-driver analysis."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from polars_ml.errors import InputError
+from polars_ml.numerics.arrays import Vector
+from polars_ml.plotting.canvas import Canvas, limits_of
+from polars_ml.plotting.charts import Chart
+from polars_ml.plotting.rankings import Rankings
+from polars_ml.plotting.spec import Spec, field, heading, layer
+from polars_ml.plotting.stage import Stage
+from polars_ml.plotting.style import FAINT, MUTED
+
+_CAPTION_HEIGHT = 20
+_MOST_NAMED = 15  # With more drivers, or longer names, the map has numbers and a key.
+_LONGEST_NAME = 26
+_KEY_LINE = 16
+
+
+def importance_performance(stage: Stage, method: str | None, segment: object, top: int) -> Chart:
+    """Each driver's share against its mean, cut into quadrants at the averages of both."""
+    found = Rankings.of(stage, method, segment, top)
+    rows = found.rows.drop_nulls(["mean", "share"]).with_columns(x="mean", y="share")
+    if not rows.height:
+        raise InputError(
+            "no driver has a mean to stand for its performance: all are groups or categories",
+            "fit numeric drivers without `groups`, or use `drivers()`.",
+        )
+    left_out = len(found.labels) - rows["label"].n_unique()
+    found = replace(found, rows=rows)  # So that the legend has only the directions that are drawn.
+    n_drivers, several = rows["label"].n_unique(), len(found.segments) > 1
+    height = max(320 if several else 400, _KEY_LINE * n_drivers)
+    canvas = Canvas(
+        ("Performance (the driver's mean)", "Share of importance"),
+        (_performance_limits(rows["x"].to_numpy()), limits_of(rows["y"].to_numpy(), 0.13)),
+        width=440 if several else 580,
+        height=height,
+        y_format="%",
+    )
+    parts = rows.partition_by("segment")
+    named = n_drivers <= _MOST_NAMED and max(map(len, rows["label"])) <= _LONGEST_NAME
+    named = named and not any(_place(canvas, part)["dx"].null_count() for part in parts)
+    key = pl.DataFrame({"name": rows["label"].unique(maintain_order=True)}).with_row_index("n", 1)
+    if not named:
+        rows = rows.with_columns(
+            pl.col("label").replace_strict(key["name"], key["n"].cast(pl.String))
+        )
+    columns = min(2, len(found.segments))
+
+    def draw(place: int, part: pl.DataFrame) -> Spec:
+        channels = {"color": found.colour(), "shape": found.shape(), "tooltip": found.tooltip()}
+        look = {"filled": True, "size": 110, "opacity": 1, "stroke": "white", "strokeWidth": 0.7}
+        layers = [
+            *_quadrants(canvas, part),
+            *canvas.labels(_place(canvas, part)),
+            canvas.layer("point", part, channels, **look),
+        ]
+        if not named and place == columns - 1:
+            layers.append(_key(key))
+        return canvas.panel(layers)
+
+    title = heading(
+        f"Importance and performance for {found.target}",
+        found.method_note,
+        *found.notes,
+        "Dashed lines are the drivers' averages.",
+        f"Left out for want of a mean: {left_out} grouped or categorical." * bool(left_out),
+        width=canvas.width * columns + 50,
+    )
+    return found.arranged(rows, draw, title, columns)
+
+
+def _performance_limits(values: Vector) -> tuple[float, float]:
+    """An axis with room on both sides of the average, for the quadrants' captions."""
+    middle, reach = values.mean(), 0.45 * np.ptp(values)
+    return limits_of(np.r_[values, middle - reach, middle + reach], 0.1)
+
+
+def _place(canvas: Canvas, part: pl.DataFrame) -> pl.DataFrame:
+    return canvas.place(part, inset=_CAPTION_HEIGHT)
+
+
+def _quadrants(canvas: Canvas, part: pl.DataFrame) -> list[Spec]:
+    (left, right), (bottom, top) = canvas.limits
+    x, y = part.select(pl.col("x", "y").mean()).row(0)
+    lines = pl.DataFrame({"x": [x, left], "y": [bottom, y], "x2": [x, right], "y2": [top, y]})
+    ends = {"x2": field("x2"), "y2": field("y2")}
+    layers = [canvas.layer("rule", lines, ends, color=FAINT, strokeDash=[5, 4], aria=False)]
+    inset = (top - bottom) * _CAPTION_HEIGHT / canvas.height / 2
+    for score, side, align, dx in (("low", left, "left", 8), ("high", right, "right", -2)):
+        captions = {
+            "x": side,
+            "y": [top - inset, bottom + inset],
+            "caption": [f"Important, scores {score}", f"Minor, scores {score}"],
+        }
+        style = {"align": align, "dx": dx, "color": MUTED, "fontStyle": "italic"}
+        text = {"text": field("caption:N")}
+        layers.append(canvas.layer("text", pl.DataFrame(captions), text, **style))
+    return layers
+
+
+def _key(key: pl.DataFrame) -> Spec:
+    lines = key.select(line=pl.format("{}. {}", "n", "name"), top=(pl.col("n") - 0.5) * _KEY_LINE)
+    at = {"x": {"value": "width"}, "y": {"value": {"expr": "datum.top"}}}
+    return layer("text", lines, {**at, "text": field("line:N")}, align="left", dx=20)

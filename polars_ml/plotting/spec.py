@@ -1,0 +1,88 @@
+"""The parts of a chart, as Vega-Lite's own dicts with a Polars frame for `data`."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from polars_ml.plotting.style import MOST_IN_LEGEND, colour_of, shape_of
+from polars_ml.plotting.text import wrapped
+
+Spec: TypeAlias = dict[str, Any]
+
+_TYPES = {"Q": "quantitative", "N": "nominal", "O": "ordinal"}
+
+
+def field(shorthand: str, **options: Any) -> Spec:
+    """A channel that shows one of our own columns. As in Altair, `share:Q` also gives its type."""
+    name, _, kind = shorthand.partition(":")
+    return {"field": name, **({"type": _TYPES[kind]} if kind else {}), **options}
+
+
+def fields(*shorthands: str, **options: Any) -> list[Spec]:
+    """Several fields with the same options, for a tooltip."""
+    return [field(shorthand, **options) for shorthand in shorthands]
+
+
+def layer(mark: str, data: pl.DataFrame, encoding: Spec, **style: Any) -> Spec:
+    """One kind of mark, drawn for each row."""
+    return {"data": data, "mark": {"type": mark, **style}, "encoding": encoding}
+
+
+def panel(layers: Sequence[Spec], width: int, height: int) -> Spec:
+    """Layers on the same axes. Data that they all share moves up, where Altair would put it."""
+    data, size = layers[0]["data"], {"width": width, "height": height}
+    if any(part["data"] is not data for part in layers):
+        return {"layer": list(layers), **size}
+    bare = [{key: value for key, value in part.items() if key != "data"} for part in layers]
+    return {"data": data, "layer": bare, **size}
+
+
+def grid(panels: Sequence[Spec], columns: int, spacing: int, **options: Any) -> Spec:
+    """Panels in rows."""
+    return {"concat": list(panels), "columns": columns, "spacing": spacing, **options}
+
+
+def columns_for(panels: int) -> int:
+    """How many narrow panels go in a row, so that the last row is nearly full."""
+    return 3 if panels in (5, 6, 9) else min(panels, 4)
+
+
+def heading(title: str, *notes: str, width: float) -> Spec:
+    """A title, with the notes that are not empty as sentences below it."""
+    subtitle = wrapped(filter(None, notes), max(width, 420) + 100)
+    return {"text": title, "subtitle": subtitle} if subtitle else {"text": title}
+
+
+def captioned(part: Spec, title: str, note: str) -> Spec:
+    """One panel among several, under its own small title."""
+    look = {"anchor": "start", "frame": "group", "fontSize": 13, "offset": 6, "subtitlePadding": 3}
+    return {**part, "title": {"text": title, "subtitle": note, **look}}
+
+
+def by_group(
+    name: str,
+    title: str,
+    values: Sequence[Any],
+    numbers: Sequence[int] | None = None,
+    *,
+    legend: bool = True,
+) -> Spec:
+    """The colour and shape channels for clusters, or for other values with these numbers."""
+    numbers = values if numbers is None else numbers
+    key = {"symbolOpacity": 1, "symbolSize": 90, "labelLimit": 0, "titleLimit": 0}
+    return {
+        channel: field(
+            f"{name}:N",
+            title=title,
+            scale={"domain": list(values), "range": list(map(look, numbers))},
+            legend=key if legend and len(values) <= MOST_IN_LEGEND else None,
+        )
+        for channel, look in (("color", colour_of), ("shape", shape_of))
+    }
+
+
+def row_axis(name: str, labels: Sequence[str], *, shown: bool = True) -> Spec:
+    """A y axis of names, in this order and at their full length."""
+    axis = {"labelLimit": 0, "ticks": False, "domain": False, "labelPadding": 8} if shown else None
+    return field(f"{name}:N", scale={"domain": list(labels)}, axis=axis, title=None)

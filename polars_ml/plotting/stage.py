@@ -1,0 +1,81 @@
+"""The step that a chart is about, and how a frame's columns reach it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from polars_ml.core.chain import apply_steps, inputs_of
+from polars_ml.core.step import Fitted, Transformer
+from polars_ml.data.features import Features
+from polars_ml.errors import InputError
+from polars_ml.numerics.arrays import Matrix
+from polars_ml.steps.prepare.standardize import Standardize, scaling_of
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One fitted step of a model, with the steps before it."""
+
+    before: tuple[Fitted, ...]
+    fitted: Fitted
+
+    @property
+    def features(self) -> list[str]:
+        """The names of the step's own features."""
+        return self.fitted.features.names
+
+    @cached_property
+    def inputs(self) -> Features:
+        """The columns that these steps take from a frame."""
+        users = inputs_of([*self.before, self.fitted])
+        widths = {n: f.features.widths[n] for n, f in users.items() if n in f.features.widths}
+        return Features(tuple(users), widths)
+
+    def table(self, name: str) -> pl.DataFrame:
+        """One of the step's own tables."""
+        return self.fitted.tables[name]
+
+    @property
+    def clusters(self) -> list[int]:
+        """The numbers of the step's clusters."""
+        return sorted(self.table("cluster_summary")["cluster"].to_list())
+
+    def scaled(self, values: Matrix) -> Matrix:
+        """Values of the features (d, n), centred and in the units of the step's distances."""
+        centre, factor = scaling_of(self.fitted)
+        return (values - centre[:, None]) * factor[:, None]
+
+    def unscaled(self, name: str, value: float) -> tuple[float, float]:
+        """A value of a feature, and one unit of it, as they were before any Standardize."""
+        unit = 1.0
+        for fitted in reversed(self.before):
+            if isinstance(fitted.step, Standardize) and name in fitted.features.names:
+                scaling = fitted.tables["feature_scaling"]
+                _, mean, std = scaling.row(fitted.features.names.index(name))
+                value, unit = mean + value * std, unit * std
+            elif name in fitted.outputs:  # Before this step, the name meant another column.
+                break
+        return value, unit
+
+    def given(self, raw: pl.DataFrame) -> pl.DataFrame:
+        """A frame as the step sees it."""
+        return apply_steps(self._feeders, raw)
+
+    @cached_property
+    def _feeders(self) -> list[Fitted]:
+        """The earlier steps whose outputs reach this one."""
+        wanted = {*self.fitted.features.columns, *self.fitted.step.roles().values()}
+        feeders: list[Fitted] = []
+        for fitted in reversed(self.before):
+            if wanted.isdisjoint(fitted.outputs):
+                continue
+            if isinstance(fitted.step, Transformer) and not fitted.step.ROW_WISE:
+                raise InputError(
+                    f"the outputs of {type(fitted.step).__name__} depend on several rows, so "
+                    "they cannot be computed for a sample",
+                    "`transform` the frame with it, then fit and plot the later steps alone.",
+                )
+            wanted.update(fitted.features.columns)
+            feeders.insert(0, fitted)
+        return feeders

@@ -1,0 +1,108 @@
+"""Make users' text fit a chart, and keep it text."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import cache
+
+import numpy as np
+import polars as pl
+
+from polars_ml.plotting.style import TEXT_SIZE
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+_ENDS_SCRIPT = re.compile(r"<(?=[/!])")
+_NARROW, _WIDE = set(" !'(),./:;I[]fijlrt|-\"\\"), set("%@MWmw…")
+
+
+def inert(text: str) -> str:
+    """The same text to the eye, but harmless in SVG and in a page's script.
+
+    Altair pastes a chart's JSON into a script element as it is, where `</script>` would end
+    it. A word joiner after the `<` is invisible, and survives however the chart is combined.
+    """
+    return _ENDS_SCRIPT.sub("<\u2060", _UNPRINTABLE.sub(" ", text))
+
+
+def inert_column(name: str, texts: Iterable[str | None]) -> pl.Series:
+    """A column of users' text, for a chart's data."""
+    return pl.Series(name, [text and inert(text) for text in texts], pl.String)
+
+
+def width_of(text: str) -> float:
+    """About how many pixels the text takes in a sans-serif font, erring on the wide side."""
+    return TEXT_SIZE * sum(map(_ems, text))
+
+
+@cache
+def _ems(character: str) -> float:
+    if character in _NARROW:
+        return 0.35
+    if character in _WIDE or unicodedata.east_asian_width(character) in "WF":
+        return 1.0
+    return 0.73 if character.isupper() else 0.6
+
+
+def shortened(text: str, most: int = 60) -> str:
+    """Inert text of at most so many characters. Names often differ last, so the middle goes."""
+    if len(text) > most:
+        head, tail = text[: most * 2 // 5], text[most * 2 // 5 + 1 - most :]
+        stub = rf"\S{{0,{most // 6}}}"  # What is left of a word goes too, if it is short.
+        text = re.sub(rf"\.? {stub}$", "", head) + "…" + re.sub(rf"^{stub} ", "", tail)
+    return inert(text) if text.strip() else "(blank)"
+
+
+def labels_for(names: Iterable[str], most: int = 60) -> dict[str, str]:
+    """A short label for each name. No two are alike, or their marks would merge."""
+    labels: dict[str, str] = {}
+    taken: set[str] = set()
+    for name in dict.fromkeys(names):
+        label = short = shortened(name, most)
+        copy = 1
+        while label in taken:
+            copy += 1
+            label = f"{short} ({copy})"
+        labels[name] = label
+        taken.add(label)
+    return labels
+
+
+def widest(texts: Iterable[str]) -> float:
+    """The width of the widest of these texts."""
+    return max(map(width_of, texts), default=0.0)
+
+
+def wrapped(sentences: Iterable[str], width: float) -> list[str]:
+    """Lines of about this many pixels. Only a sentence too long for one is broken."""
+    lines: list[str] = []
+    for sentence in sentences:
+        for piece in [sentence] if width_of(sentence) <= width else sentence.split():
+            if lines and width_of(f"{lines[-1]} {piece}") <= width:
+                lines[-1] += f" {piece}"
+            else:
+                lines.append(piece)
+    return lines
+
+
+def cut_note(shown: int, total: int, which: str) -> str:
+    """Say that a chart leaves some things out, if it does. `which` has a `{}` for the count."""
+    return "" if shown >= total else f"Showing {which.format(f'{shown:,} of {total:,}')}."
+
+
+def common_style(numbers: pl.Series) -> str:
+    """One format for numbers that are read together, with enough digits to tell them apart."""
+    values = numbers.drop_nulls().to_numpy()
+    size = np.abs(values).max(initial=0.0)
+    if not 1e-4 < size < 1e12:
+        return ".3g"
+    span = np.ptp(values)
+    step = min(size / 100, span / 10 if span > size * 1e-12 else size)
+    return f",.{max(0, -int(np.floor(np.log10(step))))}f"
+
+
+def figure(value: float | None, style: str) -> str:
+    """A number in this format, with a true minus sign and no negative zero."""
+    if value is None:
+        return "–"
+    text = format(value, style)
+    return text.replace("-", "−") if text.strip("-0.%") else text.lstrip("-")

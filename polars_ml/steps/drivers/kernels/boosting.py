@@ -1,0 +1,83 @@
+"""Gradient-boosted trees from XGBoost, stopped early, and any booster read into flat trees."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from polars_ml.numerics.arrays import Vector
+from polars_ml.steps.drivers.kernels.pulse import Pulse
+from polars_ml.steps.drivers.kernels.training import Examples
+from polars_ml.steps.drivers.kernels.trees import Trees
+
+_MOST_ROUNDS = 400
+_PATIENCE = 20
+_LEAST_PROGRESS = 2e-4  # In R².
+
+
+def boost(rows: Examples, rng: np.random.Generator, pulse: Pulse) -> Any:
+    """A booster, cut back to the round that did best on rows set aside."""
+    train, check = rows.with_validation(rng)
+    n, variance = len(train.target), rows.squared_error(rows.mean) / rows.weights.sum()
+    curvature = variance if rows.is_binary else 1.0  # What one row adds to a leaf's weight.
+    options = {
+        "objective": "binary:logistic" if rows.is_binary else "reg:squarederror",
+        "base_score": rows.mean,
+        "max_depth": int(np.clip(np.log2(n) / 1.5 - 3, 3, 6)),
+        "eta": 0.15,
+        "min_child_weight": curvature * np.clip(n / 100, 2, 10),
+        "lambda": curvature * 10,
+        "seed": int(rng.integers(1 << 31)),
+        "nthread": 1,  # Its threads would change the order of sums. Ours run models side by side.
+    }
+    data = xgboost.QuantileDMatrix(train.values.T, train.target, weight=train.weights, nthread=1)
+    aside = xgboost.DMatrix(check.values.T, nthread=1)
+    booster = xgboost.Booster(options, [data, aside])
+    best, lowest, progressed, mark = 0, np.inf, 0, np.inf
+    for number in range(_MOST_ROUNDS):
+        pulse()
+        booster.update(data, number)
+        if number % 4 < 3:
+            continue
+        error = check.squared_error(booster.predict(aside)) / (check.weights.sum() * variance)
+        if error < lowest:
+            best, lowest = number, error
+        if error < mark - _LEAST_PROGRESS:
+            progressed, mark = number, error
+        if number - progressed >= _PATIENCE:
+            break
+    return booster[: best + 1]
+
+
+def booster_gains(booster: Any, rows: Examples, held_out: bool) -> Vector | None:
+    """Each term's total gain, in training or on these rows; None for a booster without trees."""
+    learner = json.loads(booster.save_raw("json"))["learner"]
+    model = learner["gradient_booster"]
+    if model["name"] != "gbtree":
+        return None
+    if not held_out:
+        gains = booster.get_score(importance_type="total_gain")
+        return np.array([gains.get(f"f{term}", 0.0) for term in range(len(rows.values))])
+    trees = Trees.join([_arrays(tree) for tree in model["model"]["trees"]])
+    # Only leaves have values, so a split's is the mean of the leaves under it.
+    covered = trees.weight * (trees.children[:, 0] == trees.children[:, 1])
+    means = trees.sums_up(covered * trees.value) / np.maximum(trees.sums_up(covered), 1e-300)
+    trees = replace(trees, value=np.where(covered > 0, trees.value, means))
+    first = rows.values[:, :1]
+    margin = booster.inplace_predict(first.T, predict_type="margin")[0]
+    base = float(margin - trees.total(first)[0])
+    return trees.boosting_gains(rows, base, "logistic" in learner["objective"]["name"])
+
+
+def _arrays(tree: dict[str, Any]) -> list[Any]:
+    condition = np.array(tree["split_conditions"], dtype=np.float32)
+    return [
+        np.array(tree["split_indices"]),
+        np.nextafter(condition, -np.inf),  # XGBoost sends a row at the threshold to the right.
+        np.array(tree["left_children"]),
+        np.array(tree["right_children"]),
+        np.array(tree["sum_hessian"]),
+        condition,
+    ]

@@ -1,0 +1,102 @@
+"""Rows that a fit passes over many times, without a copy of them all if they are many."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polars_ml.numerics.arrays import Mask, Matrix
+from polars_ml.threads import parallel_map
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+RowNumbers: TypeAlias = NDArray[np.integer]  # Mostly 32 bits wide, since there is one for each row.
+
+_HELD_VALUES = 1 << 20
+_COPIED_SHARE = 0.4
+_BLOCK_VALUES = 1 << 18
+_LEAST_BLOCK_ROWS = 2048
+
+
+def are_few(n: int, width: int) -> bool:
+    """Whether a copy of so many rows takes too little memory to matter."""
+    return n * width <= _HELD_VALUES
+
+
+class Units(NamedTuple):
+    """The respondents of some rows."""
+
+    numbers: RowNumbers  # Each row's, from 0.
+    total: int
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Some rows of a source, as values (width, n): held in one array, or read on every pass.
+
+    `read` takes row numbers, on the thread that passes over them. The function that it returns
+    makes their values, on any thread.
+    """
+
+    rows: RowNumbers
+    width: int
+    read: Callable[[RowNumbers], Callable[[], Matrix]]
+    source_size: int  # In values.
+    values: Matrix | None = None
+
+    @classmethod
+    def of(cls, values: Matrix) -> "Cases":
+        """The rows of an array."""
+        rows = np.arange(values.shape[1], dtype=np.uint32)
+        return cls(
+            rows, len(values), lambda some: lambda: values.take(some, axis=1), values.size, values
+        )
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def at_hand(self) -> "Cases":
+        """The same rows, made quick to pass over if that takes little memory.
+
+        Few rows are held. Those that are a small part of their source are copied together,
+        since reading scattered rows costs more than a pass over them.
+        """
+        if self.values is not None:
+            return self
+        if are_few(len(self), self.width):
+            return replace(self, values=self.read(self.rows)())
+        if len(self) * self.width > _COPIED_SHARE * self.source_size:
+            return self
+        return replace(Cases.of(self.copy()), values=None)
+
+    def copy(self, terms: slice = slice(None)) -> Matrix:
+        """Some of the values of all the rows, as a new array."""
+        out = np.empty((len(range(self.width)[terms]), len(self)))
+        list(self.blocks(lambda span, values: np.copyto(out[:, span], values[terms])))
+        return out
+
+    def take(self, places: RowNumbers | Mask) -> "Cases":
+        """Some of the rows, by place or by mask."""
+        values = None if self.values is None else np.ascontiguousarray(self.values[:, places])
+        return replace(self, rows=self.rows[places], values=values)
+
+    def blocks(self, function: Callable[[slice, Matrix], R]) -> Iterator[R]:
+        """One pass: the function of each block's places and values, in order."""
+        if self.values is not None:
+            return iter([function(slice(0, len(self)), self.values)])
+        step = max(_BLOCK_VALUES // self.width, _LEAST_BLOCK_ROWS)
+        count = 1 if len(self) <= step else 2 * -(-len(self) // (2 * step))  # Even, to share well.
+        spans = (slice(i * len(self) // count, (i + 1) * len(self) // count) for i in range(count))
+        started = ((span, self.read(self.rows[span])) for span in spans)
+        return parallel_map(lambda block: function(block[0], block[1]()), started)
+
+    def total(self, function: Callable[[slice, Matrix], Matrix]) -> Matrix:
+        """The sum of the function over the blocks."""
+        return np.asarray(sum(self.blocks(function)))
+
+    def map(self, task: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Run tasks that each make passes: side by side if held, and else sharing out each pass."""
+        return map(task, items) if self.values is None else parallel_map(task, items)

@@ -1,0 +1,161 @@
+"""Logistic regressions on many subsets of the same terms, fitted side by side."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polars_ml.numerics.arrays import Mask, Matrix, Vector
+from polars_ml.steps.drivers.kernels.cases import Cases
+from polars_ml.steps.drivers.kernels.pulse import Pulse
+from polars_ml.steps.drivers.kernels.regression import SINGULAR, weighted_products
+from polars_ml.threads import stop_if_cancelled
+
+BATCH = 128  # Subsets at a time.
+_TILE_VALUES = 1 << 15
+_MOST_STEPS = 100
+_PILOT_STRIDE, _LEAST_PILOT_ROWS = 16, 2048
+_LARGEST_LOGIT = 500.0
+
+
+def probability(logits: NDArray[Any]) -> NDArray[Any]:
+    """The logistic function."""
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * logits))
+
+
+class Logit:
+    """The model of all terms, fitted when made.
+
+    It takes standardized cases, a row of ones first and a target last, which it ignores. Each has
+    a weight, and the share of that weight which had the event. Both outcomes occur. `start`
+    is a guess at the coefficients.
+    """
+
+    def __init__(
+        self, cases: Cases, weights: NDArray[Any], rates: NDArray[Any], start: Vector | None = None
+    ) -> None:
+        self.cases, self._weights, self._rates = cases, weights, rates
+        self._per_weight = 1 / weights.sum(dtype=np.float64)
+        rate = np.einsum("i,i", weights, rates, dtype=np.float64) * self._per_weight
+        used = np.ones((1, cases.width - 1), dtype=bool)
+        self._empty = np.append(np.log(rate / (1 - rate)), np.zeros(cases.width - 2))
+        self.loglik_null = float(rate * np.log(rate) + (1 - rate) * np.log1p(-rate))
+        self._pilot = _pilot_of(cases, weights, rates)
+        if start is None:
+            start = self._empty if self._pilot is None else self._pilot.coefs
+        coefs, loglik = self._maximize(used, start[None].copy(), 1e-15, stop_if_cancelled)
+        self.coefs: Vector = coefs[0]
+        self.r2 = max(0.0, 1 - float(loglik[0]) / self.loglik_null)  # McFadden's.
+        _, self._gradient, information = self._derivatives(coefs, stop_if_cancelled)
+        self.information: Matrix = information[0]
+
+    def is_separated(self) -> bool:
+        """Whether the likelihood still rises as some coefficient grows without bound."""
+        used = np.ones(self._gradient.shape, dtype=bool)
+        step = _solve(self.information[None], self._gradient, used)[0]
+        return any(self.cases.blocks(lambda _, values: np.abs(step @ values[:-1]).max() > 1e-3))
+
+    def variances(self) -> Vector:
+        """The terms' weighted variances."""
+
+        def sums(span: slice, values: Matrix) -> Matrix:
+            terms, total = values[1:-1], self._weights[span] * self._per_weight
+            return np.array([terms @ total, np.einsum("ji,ji,i->j", terms, terms, total)])
+
+        means, squares = self.cases.total(sums)
+        return np.asarray(np.maximum(squares - means**2, 0))
+
+    def r2_of(self, subsets: Mask, pulse: Pulse) -> Vector:
+        """McFadden's R² for each subset (S, p) of the terms."""
+        out = np.empty(len(subsets))
+        step = int(np.clip((1 << 20) // len(self.coefs) ** 2, 1, BATCH))
+        for start in range(0, len(subsets), step):
+            part = subsets[start : start + step]
+            used = np.column_stack([np.ones(len(part), dtype=bool), part])
+            _, loglik = self._fit(used, pulse)
+            out[start : start + step] = 1 - loglik / self.loglik_null
+        return out
+
+    def _fit(self, used: Mask, pulse: Pulse) -> tuple[Matrix, Vector]:
+        if self._pilot is not None:
+            guess = self._pilot._fit(used, pulse)[0]
+        else:  # The best point of the full model's quadratic approximation.
+            guess = _solve(self.information[None], (self.information @ self.coefs)[None], used)
+        return self._maximize(used, guess, 1e-8, pulse)
+
+    def _maximize(
+        self, used: Mask, coefs: Matrix, tolerance: float, pulse: Pulse
+    ) -> tuple[Matrix, Vector]:
+        """Newton's method, halving any step that lowers the likelihood."""
+        best = np.tile(self._empty, (len(used), 1))
+        reached = np.full(len(used), self.loglik_null)
+        expected, active = reached.copy(), np.arange(len(used))
+        for number in range(_MOST_STEPS):
+            loglik, gradient, information = self._derivatives(coefs[active], pulse)
+            is_better = loglik >= reached[active] - 1e-13
+            worse, better = active[~is_better], active[is_better]
+            # Halving a poor first guess would never end if the empty model is the best there is.
+            coefs[worse] = (coefs[worse] + best[worse]) / 2 if number else self._empty
+            step = _solve(information[is_better], gradient[is_better], used[better])
+            rise = (step * gradient[is_better]).sum(axis=1) / 2
+            best[better], reached[better] = coefs[better], loglik[is_better]
+            # Counting the rise that the last step predicts saves an evaluation.
+            expected[better] = np.minimum(loglik[is_better] + rise, 0.0)
+            coefs[better] += step
+            active = np.concatenate([worse, better[rise > tolerance * -self.loglik_null]])
+            if not len(active):
+                break
+        return coefs, expected
+
+    def _derivatives(self, coefs: Matrix, pulse: Pulse) -> tuple[Vector, Matrix, Matrix]:
+        """The log-likelihood (S), its gradient (S, 1 + p) and the information (S, 1 + p, 1 + p)."""
+
+        def in_block(span: slice, values: Matrix) -> tuple[Vector, Matrix, Matrix]:
+            total = self._weights[span] * self._per_weight
+            return _derivatives(coefs, values[:-1], total, total * self._rates[span], pulse)
+
+        return reduce(
+            lambda a, b: (a[0] + b[0], a[1] + b[1], a[2] + b[2]), self.cases.blocks(in_block)
+        )
+
+
+def _pilot_of(cases: Cases, weights: NDArray[Any], rates: NDArray[Any]) -> Logit | None:
+    """The model of a part of many rows. Its fits are cheap, and halve the passes that ours take."""
+    if len(cases) < _PILOT_STRIDE * _LEAST_PILOT_ROWS:
+        return None
+    part = np.arange(0, len(cases), _PILOT_STRIDE)
+    if not rates[part].any() or (rates[part] == 1).all():
+        return None
+    pilot = Logit(cases.take(part).at_hand(), weights[part], rates[part])
+    return None if pilot.is_separated() else pilot
+
+
+def _derivatives(
+    coefs: Matrix, terms: Matrix, totals: Vector, all_events: Vector, pulse: Pulse
+) -> tuple[Vector, Matrix, Matrix]:
+    loglik, gradient = np.zeros(len(coefs)), np.zeros(coefs.shape)
+    information = np.zeros((*coefs.shape, coefs.shape[1]))
+    rows = int(np.clip(_TILE_VALUES // len(coefs), 512, 4096))
+    for start in range(0, len(totals), rows):
+        pulse()
+        tile = slice(start, start + rows)
+        values, total, events = terms[:, tile], totals[tile], all_events[tile]
+        logits = (coefs @ values).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+        loglik += logits @ events
+        odds = np.exp(logits, out=logits)
+        against = 1 / (1 + odds)
+        loglik += np.log(against) @ total
+        odds *= against
+        odds *= total
+        gradient += values @ events - odds @ values.T
+        information += weighted_products(values, np.multiply(odds, against, out=odds))
+    return loglik, gradient, information
+
+
+def _solve(information: Matrix, right: Matrix, used: Mask) -> Matrix:
+    """Solve for the used coefficients. The ridge keeps collinear or separated terms finite."""
+    matrices = information * (used[:, :, None] & used[:, None, :])
+    ridge = SINGULAR * information[:, :1, 0] + 1e-30
+    np.einsum("bii->bi", matrices)[...] += np.where(used, ridge, 1.0)
+    return np.asarray(np.linalg.solve(matrices, (right * used)[:, :, None]), float)[:, :, 0]

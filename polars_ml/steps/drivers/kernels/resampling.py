@@ -1,0 +1,98 @@
+"""Bootstrap resamples, as the number of times that each row is drawn."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
+
+import numpy as np
+
+from polars_ml.numerics.arrays import Matrix, Vector
+from polars_ml.steps.drivers.kernels.cases import Cases, Units
+from polars_ml.steps.drivers.kernels.pulse import Pulse
+from polars_ml.steps.drivers.kernels.regression import correlations, weighted_products
+from polars_ml.threads import parallel_map
+
+_TILE_VALUES = 1 << 16  # Resamples × rows. A row within a tile must fit in 16 bits.
+_TILES_PER_TASK = 16
+_STRETCH = 1_000_003  # Random numbers: many more than a tile uses.
+_CONSTANT = 1e-12  # Of a standardized term's variance: what rounding leaves of none.
+
+# From a span of rows to its parts, each with the times (resamples, rows) that they are drawn.
+Tiles: TypeAlias = Callable[[slice], Iterable[tuple[slice, Matrix]]]
+
+
+class Resamples:
+    """Each draws n rows with replacement, or all the rows of as many respondents as there are.
+
+    Draws are first shared among tiles and then made within each, so they stay in cache. A tile
+    has its own stretch of the random stream, so any thread can make the draws for any rows.
+    """
+
+    def __init__(
+        self, count: int, n: int, units: Units | None, rng: np.random.Generator, pulse: Pulse
+    ) -> None:
+        self._units, self._pulse = units, pulse
+        self._tile = _TILE_VALUES >> (count - 1).bit_length()
+        n = n if units is None else units.total
+        self._sizes = np.diff(np.arange(0, n, self._tile), append=n)
+        self._drawn = rng.multinomial(n, self._sizes / n, size=count).T
+        self._seed = int(rng.integers(1 << 63))
+        if units is not None:  # A respondent's rows may lie anywhere, so their draws are kept.
+            self._by_unit = np.empty((n, count), dtype=np.uint8)  # None is drawn 256 times.
+            step = _TILES_PER_TASK * self._tile
+            list(parallel_map(self._keep, (slice(i, min(i + step, n)) for i in range(0, n, step))))
+
+    def tiles(self, span: slice) -> Iterator[tuple[slice, Matrix]]:
+        """The times (count, rows) that each row of a span is drawn, a few rows at a time."""
+        if self._units is None:
+            yield from self._draws(span)
+            return
+        for start in range(span.start, span.stop, self._tile):
+            self._pulse()
+            rows = slice(start, min(start + self._tile, span.stop))
+            yield rows, self._by_unit.take(self._units.numbers[rows], axis=0).astype(np.float64).T
+
+    def _keep(self, span: slice) -> None:
+        for units, times in self._draws(span):
+            self._by_unit[units] = times.T
+
+    def _draws(self, span: slice) -> Iterator[tuple[slice, Matrix]]:
+        rng = np.random.Generator(stream := np.random.PCG64(self._seed))
+        origin = stream.state
+        for tile in range(span.start // self._tile, -(-span.stop // self._tile)):
+            stream.state = origin
+            stream.advance(tile * _STRETCH)
+            start = tile * self._tile
+            low, high = max(start, span.start), min(start + self._tile, span.stop)
+            yield slice(low, high), self._times(tile, rng)[:, low - start : high - start]
+
+    def _times(self, tile: int, rng: np.random.Generator) -> Matrix:
+        self._pulse()
+        drawn, size = self._drawn[tile], int(self._sizes[tile])
+        cells = (np.arange(len(drawn)) * size).repeat(drawn)
+        if size == self._tile:  # A power of two, so plain random bits will do, and are far quicker.
+            bits = rng.bit_generator.random_raw(len(cells) // 4 + 1).view(np.uint16)
+            cells += bits[: len(cells)] & (size - 1)
+        else:
+            cells += rng.integers(size, size=len(cells), dtype=np.uint16)
+        times = np.zeros((len(drawn), size))
+        np.add.at(times.reshape(-1), cells, 1.0)
+        return times
+
+
+def resampled_correlations(cases: Cases, weights: Vector | None, tiles: Tiles) -> Matrix:
+    """The correlations (B, m, m) of standardized values (1 + m, n) under a row of ones."""
+
+    def in_block(span: slice, values: Matrix) -> Matrix:
+        parts = (
+            weighted_products(
+                values[:, rows.start - span.start : rows.stop - span.start],
+                times if weights is None else times * weights[rows],
+            )
+            for rows, times in tiles(span)
+        )
+        return np.asarray(sum(parts))
+
+    sums = cases.total(in_block)
+    sums /= sums[:, :1, :1].copy()
+    means = sums[:, 0, 1:]
+    return correlations(sums[:, 1:, 1:] - means[:, :, None] * means[:, None, :], _CONSTANT)

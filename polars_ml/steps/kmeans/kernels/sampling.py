@@ -1,0 +1,134 @@
+"""Samples whose weighted inertia estimates that of all rows, and that keep small, far clusters.
+
+A row's chance has three equal parts: its share of the weight, of its cluster's weight, and of
+the squared distances from some rough centres (sensitivity sampling; Bachem et al. 2017).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from polars_ml.numerics.arrays import Labels, Matrix, Vector
+from polars_ml.steps.kmeans.kernels.rows import Rows, Span
+
+_COMPARED_ROWS = 4096
+_NOISES = 5.0  # Standard errors. The first has been fitted to the noise, so its lead flatters it.
+_NEAR_COPY = 0.1  # The rows' losses differ by less than this share of the inertia.
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows drawn independently, each if its ticket fell below 1."""
+
+    values: Matrix  # (d, m)
+    weights: Vector  # The rows' own.
+    chances: Vector  # Above 1 for a row that a smaller sample would be sure of too.
+    tickets: Vector  # A uniform draw over the chance.
+
+    @classmethod
+    def join(cls, parts: list["Sample"]) -> "Sample":
+        """The rows of all the parts."""
+        fields = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(np.concatenate(arrays, axis=-1) for arrays in fields))
+
+    def span(self, share: float = 1.0) -> Span:
+        """The sample, or one of this share of its size. Rows weigh what they stand for."""
+        if share >= 1:
+            return Span.of(self.values, self.weights / np.minimum(self.chances, 1.0))
+        at = np.flatnonzero(self.tickets < share)
+        chances = np.minimum(self.chances[at] * share, 1.0)
+        return Span.of(self.values.take(at, axis=1), self.weights[at] / chances)
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Gives a row of weight w the chance `w * (by_cluster[label] + by_square * square)`."""
+
+    by_cluster: Vector
+    by_square: float
+    seed: tuple[int, ...]
+
+    @classmethod
+    def plan(cls, size: int, masses: Vector, inertia: float, seed: tuple[int, ...]) -> "Sampler":
+        """For about `size` rows, given estimates of the clusters' weights and the inertia."""
+        by_cluster = 1 / masses.sum() + 1 / (len(masses) * masses)
+        return cls(size / 3 * by_cluster, size / 3 / max(inertia, 1e-290), seed)
+
+    @classmethod
+    def from_pilot(
+        cls, size: int, pilot: Span, centres: Matrix, factor: Vector, seed: tuple[int, ...]
+    ) -> "Sampler":
+        """Take those estimates from an earlier sample."""
+        labels, _, tally = pilot.measure(centres, factor)
+        # A row that is alone in its cluster may be a lucky draw, and stand only for itself.
+        heaviest = np.zeros(len(centres))
+        np.maximum.at(heaviest, labels, pilot.weights_of(np.arange(pilot.n)))
+        return cls.plan(size, np.maximum(tally.weights - heaviest, 1.0), tally.inertia, seed)
+
+    def draw(self, span: Span, labels: Labels, squares: Vector) -> Sample:
+        """Draw from rows with these labels and squared distances, which it overwrites."""
+        with np.errstate(over="ignore"):
+            chances = np.multiply(squares, self.by_square, out=squares)
+            chances += self.by_cluster.take(labels, mode="clip")
+            if len(span.weights):
+                chances *= span.weights
+        uniform = np.random.default_rng([*self.seed, span.number]).random(span.n)
+        at = np.flatnonzero(uniform < chances)
+        return Sample(span.take(at), span.weights_of(at), chances[at], uniform[at] / chances[at])
+
+    def sample(self, rows: Rows, centres: Matrix) -> Sample:
+        """Draw from all the rows, in one pass."""
+        return Sample.join(rows.reduce(partial(self._measure_and_draw, centres, rows.factor), add))
+
+    def mend(self, first: Span, own: Sample, centres: Matrix, factor: Vector, rate: float) -> Span:
+        """A larger sample, which took rows at this rate, with `own` standing in where it is denser.
+
+        That is in small clusters and far from the centres, so the two share no row.
+        """
+        labels, squares = first.nearest(centres, factor)
+        with np.errstate(over="ignore"):
+            bulk = np.flatnonzero(self.by_cluster[labels] + self.by_square * squares < rate)
+        rare, second = np.flatnonzero(own.chances >= rate * own.weights), own.span()
+        values = np.concatenate([first.take(bulk), second.take(rare)], axis=1)
+        return Span.of(values, np.concatenate([first.weights_of(bulk), second.weights_of(rare)]))
+
+    def _measure_and_draw(self, centres: Matrix, factor: Vector, span: Span) -> list[Sample]:
+        return [self.draw(span, *span.nearest(centres, factor))]
+
+
+def pilot_of(whole: Span, size: int, seed: tuple[int, ...]) -> Span:
+    """One row at random from each of `size` equal runs of rows. It takes no pass."""
+    stride = whole.n / size
+    places = (np.arange(size) + np.random.default_rng(seed).random(size)) * stride
+    at = np.minimum(places.astype(np.int64), whole.n - 1)
+    return Span.of(whole.take(at), whole.weights_of(at) * stride)
+
+
+def rivals(
+    sample: Span, factor: Vector, ranked: Sequence[tuple[float, Matrix]], most: int
+) -> list[Matrix]:
+    """Of solutions ranked by their inertia on a sample, those that may be the best on all rows.
+
+    Each trails the first by less than the noise in that gap, and is no near copy of a better one.
+    """
+    least = ranked[0][0]
+    close = [pair for pair in ranked if pair[0] <= least * (1 + 4 / sample.n**0.5)]
+    if len(close) < 2:
+        return [ranked[0][1]]
+    # How the rows' losses differ shows on a few thousand of them.
+    stride = sample.n // _COMPARED_ROWS + 1
+    at = np.arange(0, sample.n, stride)
+    few, weights = Span.of(sample.take(at)), sample.weights_of(at) * stride
+    kept: list[tuple[Matrix, Vector]] = []
+    for inertia, centres in close:
+        losses = few.nearest(centres, factor)[1] * weights
+        gaps = [losses - other for _, other in kept]
+        in_reach = not gaps or inertia - least <= _NOISES * np.linalg.norm(gaps[0]) / stride**0.5
+        if in_reach and all(np.abs(gap).sum() > _NEAR_COPY * least for gap in gaps):
+            kept.append((centres, losses))
+        if len(kept) == most:
+            break
+    return [centres for centres, _ in kept]

@@ -1,0 +1,113 @@
+"""Fit k-means to rows that do not fit in memory, in as few passes as will do.
+
+A large sample is fitted in memory. One pass then measures that fit on all rows, and draws a
+second sample by distance from it: a small, far cluster that the first one missed stands out
+there. More passes follow only while they pay.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from polars_ml.numerics.arrays import Matrix, Vector
+from polars_ml.numerics.moments import Spread
+from polars_ml.steps.kmeans.kernels.fit import Settings, Starter, refine
+from polars_ml.steps.kmeans.kernels.profile import profile_of
+from polars_ml.steps.kmeans.kernels.rows import Rows, Span
+from polars_ml.steps.kmeans.kernels.sampling import Sample, Sampler
+from polars_ml.steps.kmeans.kernels.tally import Tally
+
+S = TypeVar("S")
+
+STREAMED_TOL = 1e-4  # The default `tol`: a pass that saves less is not worth its reading.
+_SAMPLE_ROWS, _SAMPLE_VALUES = 1 << 20, 1 << 23
+SAMPLE_ROWS_PER_CLUSTER = 100
+_CHECK_SHARE = 1 / 8  # The second sample's size, against the first's.
+_WORTH_A_PASS = 5e-4
+
+
+class Reader(Protocol):
+    """One pass over all spans. With `inputs`, they hold the model's inputs too, if those differ."""
+
+    def __call__(
+        self, summarize: Callable[[Span], S], merge: Callable[[S, S], S], *, inputs: bool
+    ) -> S: ...
+
+
+class StreamedRows(Rows):
+    """Rows that are read anew for each pass. Any pass may be the last, so each profiles them."""
+
+    def __init__(self, read: Reader, n: int, factor: Vector) -> None:
+        super().__init__(n, factor)
+        self._read = read
+
+    def reduce(self, summarize: Callable[[Span], S], merge: Callable[[S, S], S]) -> S:
+        return self._read(summarize, merge, inputs=False)
+
+    def tally(self, centres: Matrix) -> Tally:
+        return self.survey([centres], profiled=True)[0][0]
+
+    def survey(
+        self, solutions: Sequence[Matrix], sampler: Sampler | None = None, *, profiled: bool = False
+    ) -> tuple[list[Tally], list[Sample]]:
+        """Tally several sets of centres in one pass, and draw by distance from the last."""
+        factor = self.factor
+
+        def summarize(span: Span) -> tuple[list[Tally], list[Sample]]:
+            tallies = []
+            for centres in solutions:
+                labels, squares, tally = span.measure(centres, factor)
+                if profiled and span.inputs is not None:
+                    profile = profile_of(span.inputs, span.weights, labels, len(centres))
+                    tally = replace(tally, profile=profile)
+                tallies.append(tally)
+            return tallies, [] if sampler is None else [sampler.draw(span, labels, squares)]
+
+        return self._read(
+            summarize,
+            lambda a, b: (list(map(Tally.merge, a[0], b[0])), a[1] + b[1]),
+            inputs=profiled,
+        )
+
+
+def sample_size(d: int, k: int) -> int:
+    """The rows of a first sample. A source with no more is simply held."""
+    return max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // d), SAMPLE_ROWS_PER_CLUSTER * k)
+
+
+def first_sample(rows: Rows, spread: Spread, k: int, seed: int) -> Span:
+    """One pass: a sample drawn by distance from the mean, or all the rows if they are few."""
+    size = sample_size(len(rows.factor), k)
+    inertia = float(spread.variance(0) @ rows.factor**2) * rows.n
+    sampler = Sampler.plan(size, np.array([float(rows.n)]), inertia, (seed, 3))
+    if rows.n <= size:
+        sampler = replace(sampler, by_cluster=np.array([np.inf]))
+    return sampler.sample(rows, spread.mean[None]).span()
+
+
+def checked(
+    rows: StreamedRows, starter: Starter, ks: Sequence[int], settings: Settings, *, profiled: bool
+) -> tuple[list[tuple[Matrix, Tally]], Sample]:
+    """Centres for each of the rising ks with their tallies over all rows, and the second sample."""
+    factor = rows.factor
+    solutions = [refine(starter.whole, factor, starter.centres(k), settings)[1] for k in ks]
+    size = int(sample_size(len(factor), ks[-1]) * _CHECK_SHARE)
+    sampler = Sampler.from_pilot(size, starter.whole, solutions[-1], factor, (settings.seed, 4))
+    tallies, parts = rows.survey(solutions, sampler, profiled=profiled)
+    found, sample = list(zip(solutions, tallies, strict=True)), Sample.join(parts)
+
+    span = sampler.mend(starter.whole, sample, solutions[-1], factor, starter.whole.n / rows.n)
+    second = Starter(span, factor, ks[-1], settings)
+    rivals = {}
+    for place, k in enumerate(ks):
+        theirs, rival = refine(span, factor, second.centres(k), settings)
+        if theirs < refine(span, factor, solutions[place], settings)[0] * (1 - _WORTH_A_PASS):
+            rivals[place] = rival
+    if rivals:
+        tallies, _ = rows.survey(list(rivals.values()), profiled=profiled)
+        for (place, rival), tally in zip(rivals.items(), tallies, strict=True):
+            if tally.inertia_at_means(factor) < found[place][1].inertia_at_means(factor):
+                found[place] = rival, tally
+    return found, sample

@@ -1,0 +1,95 @@
+"""What the data determine: features that can be told apart, and standard errors."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_ml.numerics.arrays import Mask, Matrix, Vector
+from polars_ml.steps.latent_class.kernels.likelihood import Point, block_diagonal
+from polars_ml.steps.latent_class.kernels.sets import Sets
+from polars_ml.threads import parallel_map
+
+_COLLINEAR = 1e-11
+_FLAT = 1e-6  # Information, for features of unit variance: a standard error above 1,000.
+_INVOLVED = 1e-3
+
+
+class Basis(NamedTuple):
+    """Coordinates in which the gaps are uncorrelated, and typically of size 1."""
+
+    scale: Vector  # (d): the size of a feature's typical gap; 0 if it has none.
+    turn: Matrix  # (d, d): from scaled features to the coordinates.
+    collinear: Mask  # (d): the features that others add up to.
+
+    def coefficients(self, parameters: Matrix) -> Matrix:
+        """The coefficients (classes, d) in the features' own units."""
+        return parameters[:, :-1] @ self.turn.T / self.scale
+
+
+def whiten(sets: Sets) -> Basis:
+    """A basis that frees the search of units, of correlations and of outliers."""
+    typical = np.array(
+        list(parallel_map(lambda span: _typical(sets.of_span(span).gaps()), sets.spans))
+    )
+    scale, d = _typical(typical.T), len(sets.columns)
+    if not scale.all():
+        return Basis(scale, np.eye(d), np.zeros(d, dtype=bool))
+
+    def products(span: tuple[int, int]) -> Matrix:
+        gaps = sets.of_span(span).gaps()
+        gaps /= scale[:, None]
+        gaps /= np.maximum(1.0, np.maximum(gaps.max(axis=0), -gaps.min(axis=0)) / 100)
+        return gaps @ gaps.T
+
+    cross = sum(parallel_map(products, sets.spans), np.zeros((d, d)))
+    size = np.sqrt(cross.diagonal())
+    values, vectors = np.linalg.eigh(cross / size / size[:, None])
+    turn = vectors / np.sqrt(np.maximum(values, _COLLINEAR) / sets.n_others) / size[:, None]
+    return Basis(scale, turn, _involved(vectors[:, values < _COLLINEAR]))
+
+
+def _typical(values: Matrix) -> Vector:
+    """About the median size of each row's values that are not 0; 0 if all are."""
+    sizes = (np.abs(row[row != 0]) for row in values)
+    return np.array([np.median(x[:: len(x) // 1000 + 1]) if len(x) else 0.0 for x in sizes])
+
+
+def _involved(directions: Matrix) -> Mask:
+    """The coordinates that move along any of the directions, which are columns."""
+    sizes = np.abs(directions)
+    return np.asarray((sizes > _INVOLVED * sizes.max(axis=0)).any(axis=1))
+
+
+class Errors(NamedTuple):
+    """Standard errors from the full likelihood's Hessian, NaN for what it leaves open."""
+
+    coefficients: Matrix  # (classes, d)
+    shares: Vector
+    logits: Vector  # Of log(share / the first class's share).
+    runaway: Mask  # (classes, d): the coefficients that grow without bound.
+    determined: bool  # Whether the likelihood falls off in every direction.
+
+
+def standard_errors(point: Point, basis: Basis) -> Errors:
+    """The standard errors at a maximum."""
+    (n_classes, width), shares = point.parameters.shape, point.shares
+    to_features = np.eye(width)
+    to_features[:-1, :-1] = basis.turn
+    values, vectors = np.linalg.eigh(block_diagonal(point.complete) - point.missing)
+    firm = values > max(_FLAT, 1e-13 * values[-1])
+    directions = to_features @ vectors.reshape(n_classes, width, -1)
+    roots = directions[..., firm] / np.sqrt(values[firm])
+    is_open = _involved(directions[..., ~firm].reshape(len(values), -1)).reshape(-1, width)
+    roots[is_open] = np.nan
+    logits = roots[:, -1]
+    runaway = np.zeros((n_classes, width - 1), dtype=bool)
+    for c in np.flatnonzero(point.complete[:, -1, -1] > 0.01):  # Classes with any persons.
+        bends, axes = np.linalg.eigh(point.complete[c, :-1, :-1])
+        runaway[c] = _involved(basis.turn @ axes[:, bends < _FLAT])
+    return Errors(
+        np.linalg.norm(roots[:, :-1], axis=2) / basis.scale,
+        shares * np.linalg.norm(logits - shares @ logits, axis=1),
+        np.linalg.norm(logits - logits[0], axis=1),
+        runaway,
+        bool(firm.all()),
+    )

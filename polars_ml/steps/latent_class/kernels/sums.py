@@ -1,0 +1,130 @@
+"""The sums over one span's occasions that make up the likelihood and its derivatives."""
+
+import numpy as np
+
+from polars_ml.numerics.arrays import Matrix, Vector
+from polars_ml.numerics.jit import kernel
+from polars_ml.numerics.simd import DOUBLES, exp, fma, larger, load, repeat, splat, store, total
+from polars_ml.steps.latent_class.kernels.panel import Tiles
+
+_ABSENT = -1e290  # A utility that rules out an empty slot.
+_NEGLIGIBLE = 1e-15  # A posterior below this adds nothing to the derivatives.
+
+
+@kernel(_nrt=False)
+def add_sums(
+    tiles: Tiles,
+    parameters: Matrix,
+    logs: Matrix,
+    posterior: Matrix,
+    scores: Matrix,
+    complete: Matrix,
+    loglik: Vector,
+    chances: Matrix,
+    room: Matrix,
+) -> None:
+    """Fill the outputs for each set of parameters (points, classes, d + 1).
+
+    logs (points, persons, classes) turns from log priors into log posteriors, whose exponentials
+    go to posterior (ones at first). chances (classes, slots, DOUBLES) and room are scratch.
+    """
+    for i in range(len(parameters)):
+        loglik[i] = _expect(tiles, parameters[i], logs[i], posterior[i], chances, room)
+        _differentiate(tiles, chances, posterior[i], room, scores[i], complete[i])
+
+
+@kernel(_nrt=False)
+def _expect(
+    tiles: Tiles, parameters: Matrix, logs: Matrix, posterior: Matrix, chances: Matrix, room: Matrix
+) -> float:
+    """Write the slots' probabilities and the persons' posteriors, and return the likelihood.
+
+    Until the end, posterior multiplies up each person's denominators, so that
+    one logarithm serves many occasions.
+    """
+    (n_classes, width), (slots, d, _) = parameters.shape, tiles.gaps.shape
+    zero, lowest = splat(0.0), splat(-300.0)  # Any lower, and products would turn subnormal.
+    for t in range(len(tiles.starts) - 1):
+        first, last, owners = tiles.starts[t], tiles.starts[t + 1], tiles.owners[t * DOUBLES :]
+        for c in range(n_classes):
+            top = zero
+            for s in range(first, last):
+                beyond = splat(s - first + 1.0) - load(tiles.sizes, t * DOUBLES)
+                utility = larger(beyond, zero) * splat(_ABSENT)
+                for f in range(d):
+                    gap = load(tiles.gaps, (s * d + f) * DOUBLES)
+                    utility = fma(gap, repeat(parameters, c * width + f), utility)
+                store(chances, (c * slots + s) * DOUBLES, utility)
+                top = larger(utility, top)
+            denominator = exp(larger(lowest, zero - top))
+            for at in range((c * slots + first) * DOUBLES, (c * slots + last) * DOUBLES, DOUBLES):
+                odds = exp(larger(lowest, load(chances, at) - top))
+                store(chances, at, odds)
+                denominator = denominator + odds
+            share = splat(1.0) / denominator
+            for at in range((c * slots + first) * DOUBLES, (c * slots + last) * DOUBLES, DOUBLES):
+                store(chances, at, load(chances, at) * share)
+            store(room, 0, top)
+            store(room, d * DOUBLES, denominator)
+            for lane in range(min(DOUBLES, len(owners))):
+                p = np.uint64(owners[lane])
+                logs[p, c] -= room[0, 0, lane]
+                posterior[p, c] *= room[1, 0, lane]
+                if posterior[p, c] > 1e250:
+                    logs[p, c] -= np.log(posterior[p, c])
+                    posterior[p, c] = 1.0
+    loglik = 0.0
+    for person in range(len(logs)):
+        log, weights, most, summed = logs[person], posterior[person], -np.inf, 0.0
+        for c in range(n_classes):
+            log[c] -= np.log(weights[c])
+            most = max(most, log[c])
+        for c in range(n_classes):
+            weights[c] = np.exp(log[c] - most)
+            summed += weights[c]
+        own = most + np.log(summed)
+        loglik += own
+        for c in range(n_classes):
+            log[c] -= own
+            weights[c] = 0.0 if weights[c] < _NEGLIGIBLE else weights[c] / summed
+    return loglik
+
+
+@kernel(_nrt=False)
+def _differentiate(
+    tiles: Tiles, chances: Matrix, posterior: Matrix, room: Matrix, scores: Matrix, complete: Matrix
+) -> None:
+    """Add to scores (persons, classes, d + 1), and to each class's weighted information.
+
+    room is (the most slots + 2, d, DOUBLES): posteriors, mean gaps, then weighted gaps.
+    """
+    n_classes, (slots, d, _) = len(complete), tiles.gaps.shape
+    means, rest = d * DOUBLES, 2 * d * DOUBLES
+    for t in range(len(tiles.starts) - 1):
+        first, last, owners = tiles.starts[t], tiles.starts[t + 1], tiles.owners[t * DOUBLES :]
+        base, size, used = first * d * DOUBLES, (last - first) * d, min(DOUBLES, len(owners))
+        for c in range(n_classes):
+            for lane in range(DOUBLES):
+                room[0, 0, lane] = posterior[np.uint64(owners[lane]), c] if lane < used else 0.0
+            weight = load(room, 0)
+            if total(weight) == 0.0:
+                continue
+            for f in range(d):
+                mean = splat(0.0)
+                for s in range(last - first):
+                    at, chance = (s * d + f) * DOUBLES, (c * slots + first + s) * DOUBLES
+                    part = load(chances, chance) * load(tiles.gaps, base + at)
+                    store(room, rest + at, part * weight)
+                    mean = mean + part
+                store(room, means + f * DOUBLES, mean)
+                pull = splat(0.0) - mean * weight
+                for g in range(f + 1):
+                    product = pull * load(room, means + g * DOUBLES)
+                    for at in range(0, size * DOUBLES, d * DOUBLES):
+                        gap = load(tiles.gaps, base + at + g * DOUBLES)
+                        product = fma(load(room, rest + at + f * DOUBLES), gap, product)
+                    complete[c, f, g] = complete[c, g, f] = complete[c, f, g] + total(product)
+            for lane in range(used):
+                p = np.uint64(owners[lane])
+                for f in range(d):
+                    scores[p, c, f] -= room[1, f, lane]

@@ -1,0 +1,1 @@
+"""Steps that prepare raw columns for an analysis."""
