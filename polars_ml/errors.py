@@ -49,18 +49,21 @@ class PolarsMLWarning(UserWarning):
     """The result is as defined, but probably not what was meant."""
 
 
-def warn(message: str) -> None:
-    """Issue a `PolarsMLWarning` that points at the caller's line, outside this package."""
-    frame: FrameType | None = sys._getframe()
-    issued, this_call = _issued.get(), object()
-    if (
-        issued is not None
-        and issued.setdefault(sys._getframe(1).f_code, this_call) is not this_call
-    ):
+def warn(message: str, *, kind: object = None) -> None:
+    """Issue a `PolarsMLWarning` that points at the caller's line, outside this package.
+
+    Its kind, for `each_warning_once`, is by default the function that calls this one.
+    """
+    issued = _issued.get()
+    this_call = object()
+    kind = kind or sys._getframe(1).f_code
+    if issued is not None and issued.setdefault(kind, this_call) is not this_call:
         return
+    frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, PolarsMLWarning, stacklevel=level)
 
 

@@ -39,7 +39,7 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     del head  # Or the first items would stay in memory to the end.
     with single_threaded_blas():
         if threads > 1:
-            yield from _pooled(function, items, threads)
+            yield from _pooled(config.Carried(function), items, threads)
         else:
             for item in items:
                 stop_if_cancelled()
@@ -100,7 +100,7 @@ def share_out(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     with kept_threads(), single_threaded_blas():
         if not _worker.helpers:
             _worker.helpers.append(ThreadPoolExecutor(config.thread_count() - 1))
-        helping = [_worker.helpers[0].submit(work) for _ in range(threads - 1)]
+        helping = [_worker.helpers[0].submit(config.Carried(work)) for _ in range(threads - 1)]
         try:
             work()
             for future in helping:

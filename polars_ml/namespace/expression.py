@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from polars_ml.config import Carried
 from polars_ml.core.step import Transformer
 from polars_ml.data.features import is_number
 from polars_ml.model import Model
@@ -113,5 +114,5 @@ def _by_group(
     name = expr.meta.output_name(raise_if_undetermined=False) or ""
     fit = GroupFit(step, name, dtype, packed=packed, in_place=in_place)
     # With each group as one list, Polars calls into Python once for many groups, not once each.
-    lists = expr.implode().map_batches(fit, pl.List(fit.dtype), is_elementwise=True)
+    lists = expr.implode().map_batches(Carried(fit), pl.List(fit.dtype), is_elementwise=True)
     return lists.explode(empty_as_null=False)

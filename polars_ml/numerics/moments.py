@@ -1,6 +1,8 @@
 """Counts, means and centred cross-products that merge across blocks without losing precision."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -66,6 +68,22 @@ class Spread:
             self.count + other.count, weight, origin, self.offset + gap * share, squares, cross
         )
 
+    def take(self, index: Any) -> "Spread":
+        """Part of a stack, or the stack in another order: an index on the first axis."""
+        arrays = [getattr(self, each.name) for each in fields(self)]
+        return Spread(*(array[index] for array in arrays if array is not None))
+
+    def columns(self, index: Indices | slice) -> "Spread":
+        """The spread of some of the columns."""
+        vectors = (self.count, self.weight, self.origin, self.offset, self.squares)
+        cross = None if self.cross is None else self.cross[..., index, :][..., index]
+        count, weight, origin, offset, squares = (vector[..., index] for vector in vectors)
+        return Spread(count, weight, origin, offset, squares, cross)
+
+    def pooled(self) -> "Spread":
+        """The spread of all the rows of a stack together."""
+        return reduce(Spread.merge, map(self.take, range(len(self.count))))
+
     def rescaled(self, centre: Vector, factor: Vector) -> "Spread":
         """The spread of `(x - centre) * factor`."""
         return replace(
@@ -85,6 +103,9 @@ class Moments:
     n_weighted: int
     by_column: Spread  # Each column over its own present values.
     complete: Spread  # Over the rows that have every value.
+    # The extremes of the values in `by_column`; NaN if there are none, or they are not known.
+    low: Vector = field(default_factory=lambda: np.full(1, np.nan))
+    high: Vector = field(default_factory=lambda: np.full(1, np.nan))
 
     @property
     def n_rows(self) -> int:
@@ -107,25 +128,44 @@ class Moments:
         same = self.by_column is self.complete and other.by_column is other.complete
         by_column = complete if same else self.by_column.merge(other.by_column)
         return Moments(
-            self.n_seen + other.n_seen, self.n_weighted + other.n_weighted, by_column, complete
+            self.n_seen + other.n_seen,
+            self.n_weighted + other.n_weighted,
+            by_column,
+            complete,
+            np.fmin(self.low, other.low),
+            np.fmax(self.high, other.high),
+        )
+
+    def columns(self, index: Indices | slice) -> "Moments":
+        """The moments of some of the columns. The complete rows stay those of all the columns."""
+        return replace(
+            self,
+            by_column=self.by_column.columns(index),
+            complete=self.complete.columns(index),
+            low=self.low[index],
+            high=self.high[index],
         )
 
     def rescaled(self, centre: Vector, factor: Vector) -> "Moments":
-        """The moments of `(x - centre) * factor`."""
+        """The moments of `(x - centre) * factor`, for factors of 0 or more."""
         return replace(
             self,
             by_column=self.by_column.rescaled(centre, factor),
             complete=self.complete.rescaled(centre, factor),
+            low=(self.low - centre) * factor,
+            high=(self.high - centre) * factor,
         )
 
     def uncorrelated(self, variances: Vector) -> "Moments":
         """The moments of centred, uncorrelated scores that only the complete rows have."""
-        zeros, weight = np.zeros(len(variances)), self.complete.weight[0]
+        zeros = np.zeros(len(variances))
+        weight = self.complete.weight[0]
         squares = variances * weight * (self.n_rows - 1) / self.n_rows
         spread = Spread(
             zeros + self.n_rows, zeros + weight, zeros, zeros, squares, np.diag(squares)
         )
-        return replace(self, by_column=spread, complete=spread)
+        unknown = zeros + np.nan
+        return replace(self, by_column=spread, complete=spread, low=unknown, high=unknown)
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -137,15 +177,15 @@ def measure(columns: ColumnViews, n: int, weights: Vector | None, *, cross: bool
     n_weighted = n if weights is None else int(np.count_nonzero(weights))
     origin = _first_values(columns, None if weights is None else weights > 0)
     gaps_seen = bool(np.isnan(origin).any()) or (cross and _starts_with_gaps(columns))
-    by_column = _spread(columns, n, _fill_origin(origin, columns, weights), weights,
-                        cross=cross and not gaps_seen)  # fmt: skip
+    origin = _fill_origin(origin, columns, weights)
+    by_column, low, high = _spread(columns, n, origin, weights, cross=cross and not gaps_seen)
     if not gaps_seen and (by_column.count == n_weighted).all():
-        return Moments(n, n_weighted, by_column, by_column)
+        return Moments(n, n_weighted, by_column, by_column, low, high)
     usable = _usable(columns, n, weights, by_column.count < n_weighted)
     weights = usable.astype(np.float64) if weights is None else weights * usable
     origin = np.nan_to_num(_first_values(columns, usable))
-    complete = _spread(columns, n, origin, weights, cross=cross)
-    return Moments(n, n_weighted, replace(by_column, cross=None), complete)
+    complete, _, _ = _spread(columns, n, origin, weights, cross=cross)
+    return Moments(n, n_weighted, replace(by_column, cross=None), complete, low, high)
 
 
 def _usable(columns: ColumnViews, n: int, weights: Vector | None, has_gaps: Mask) -> Mask:
@@ -181,17 +221,31 @@ def _fill_origin(origin: Vector, columns: ColumnViews, weights: Vector | None) -
 
 def _spread(
     columns: ColumnViews, n: int, origin: Vector, weights: Vector | None, *, cross: bool
-) -> Spread:
+) -> tuple[Spread, Vector, Vector]:
+    """The spread, the minima and the maxima."""
     if n * len(columns) >= FUSED_MIN_VALUES:
         from polars_ml.numerics.tall import deviation_sums
 
         sums, products = deviation_sums(columns, n, origin, weights, cross)
     else:
         sums, products = _few_deviation_sums(columns, n, origin, weights, cross)
-    count, weight, total, squares = sums
+    count, weight, total, squares = sums[:4]
+    low, high = np.where(count > 0, sums[4:], np.nan)
+    return spread_of_sums(count, weight, origin, total, squares, products), low, high
+
+
+def spread_of_sums(
+    count: Vector,
+    weight: Vector,
+    origin: Vector,
+    total: Vector,
+    squares: Vector,
+    products: Matrix | None,
+) -> Spread:
+    """The spread, from weighted sums of deviations from the origin, their squares and products."""
     offset = _ratio(total, weight)
     if products is not None:
-        products -= np.outer(total, offset)
+        products -= total[..., :, None] * offset[..., None, :]
     return Spread(count, weight, origin, offset, np.maximum(squares - total * offset, 0), products)
 
 
@@ -199,17 +253,25 @@ def _few_deviation_sums(
     columns: ColumnViews, n: int, origin: Vector, weights: Vector | None, cross: bool
 ) -> tuple[Matrix, Matrix | None]:
     """`tall.deviation_sums` for a small block, so that small jobs never wait for the compiler."""
-    deviations = centred(columns, n, origin)
+    sums = np.empty((6, len(columns)))
+    deviations = np.array(columns, dtype=np.float64, order="C").reshape(len(columns), n)
+    counted = deviations if weights is None else deviations[:, weights > 0]
+    sums[4] = np.fmin.reduce(counted, axis=1, initial=np.inf)
+    sums[5] = np.fmax.reduce(counted, axis=1, initial=-np.inf)
+    deviations -= origin[:, None]
     root = np.ones(n) if weights is None else np.sqrt(weights)
     if weights is not None:
         deviations[:, weights == 0] = 0.0
         deviations *= root
-    sums = np.empty((4, len(columns)))
-    sums[0], sums[1], sums[2] = np.count_nonzero(root), root @ root, deviations @ root
+    sums[0] = np.count_nonzero(root)
+    sums[1] = root @ root
+    sums[2] = deviations @ root
     if np.isnan(sums[2]).any():
         present = ~np.isnan(deviations)
         deviations[~present] = 0.0
-        sums[:3] = (present & (root > 0)).sum(axis=1), present @ (root * root), deviations @ root
+        sums[0] = (present & (root > 0)).sum(axis=1)
+        sums[1] = present @ (root * root)
+        sums[2] = deviations @ root
     products = deviations @ deviations.T if cross else None
     sums[3] = np.vecdot(deviations, deviations) if products is None else products.diagonal()
     return sums, products

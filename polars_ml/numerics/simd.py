@@ -132,6 +132,20 @@ def total(_: Any, a: Any) -> Any:
 
 
 @_operation
+def least(_: Any, a: Any) -> Any:
+    """The smallest of the lanes, none of which is NaN."""
+    emit = _on_values(a, lambda v, x: v.call("vector.reduce.fmin", [x], fastmath=("nnan",)))
+    return a.dtype(a), emit
+
+
+@_operation
+def greatest(_: Any, a: Any) -> Any:
+    """The largest of the lanes, none of which is NaN."""
+    emit = _on_values(a, lambda v, x: v.call("vector.reduce.fmax", [x], fastmath=("nnan",)))
+    return a.dtype(a), emit
+
+
+@_operation
 def not_above(_: Any, a: Any, b: Any) -> Any:
     """An int64 whose bit i is set unless lane i of a is above that of b. NaN sets it."""
     return types.int64(a, a), _on_values(a, Emitter.not_above)
@@ -141,6 +155,12 @@ def not_above(_: Any, a: Any, b: Any) -> Any:
 def bit_count(_: Any, bits: Any) -> Any:
     """How many bits of an integer are set."""
     return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
+@_operation
+def trailing_zeros(_: Any, bits: Any) -> Any:
+    """The place of an integer's lowest set bit, or its width if it is 0."""
+    return bits(bits), lambda _, builder, __, values: builder.cttz(values[0], ir.IntType(1)(0))
 
 
 @_operation

@@ -1,4 +1,4 @@
-"""Features read where Polars holds them: Float32 or Float64, in plain or Array columns.
+"""Features read where Polars holds them: Float16, Float32 or Float64, in plain or Array columns.
 
 Kernels get a `layout` (d, 3), with each feature's address, the bytes from one row to the next,
 and the bytes in a value. So they compile once, whatever the columns.
@@ -16,9 +16,14 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from polars_ml.numerics.arrays import ColumnViews, Indices, Matrix
-from polars_ml.numerics.emitter import Emitter
+from polars_ml.numerics.emitter import I32, Emitter
 
 ADDRESS, STRIDE, SIZE = range(3)
+
+
+def layout_of(columns: ColumnViews) -> Indices:
+    """Where some columns are. The caller keeps them alive while a kernel runs."""
+    return Strided.of(columns).layout
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ class Strided:
             for address in [block.ctypes.data]
             for j in range(len(block))
         ]
-        return np.array(features, dtype=np.int64)
+        return np.array(features, dtype=np.int64).reshape(-1, 3)
 
     @property
     def columns(self) -> list[NDArray[np.floating[Any]]]:
@@ -77,6 +82,16 @@ def _column_of(_: Any, layout: Any, j: Any) -> Any:
     return types.UniTuple(types.int64, 3)(layout, types.int64), generate
 
 
+def _widen_half(builder: Any, bits: Any) -> Any:
+    """A Float16's bits as a Float32. LLVM's own conversion may call a library that is absent."""
+    single = ir.FloatType()
+    moved = builder.and_(builder.shl(builder.sext(bits, I32), I32(13)), I32(0x8FFFE000))
+    finite = builder.fmul(builder.bitcast(moved, single), single(2.0**112))
+    special = builder.bitcast(builder.or_(moved, I32(0x7F800000)), single)
+    exponent = builder.and_(bits, bits.type(0x7C00))
+    return builder.select(builder.icmp_unsigned("==", exponent, bits.type(0x7C00)), special, finite)
+
+
 def _value_at(_: Any, column: Any, row: Any) -> Any:
     """A row's value, as a float64, in a feature that `column_of` gave."""
 
@@ -84,11 +99,18 @@ def _value_at(_: Any, column: Any, row: Any) -> Any:
         start, stride, size = cgutils.unpack_tuple(builder, arguments[0])
         address = builder.add(start, builder.mul(arguments[1], stride))
         value = cgutils.alloca_once(builder, ir.DoubleType())
-        with builder.if_else(builder.icmp_signed("==", size, size.type(8))) as branches:
-            for branch, kind in zip(branches, (ir.DoubleType(), ir.FloatType()), strict=True):
-                with branch:
-                    found = builder.load(builder.inttoptr(address, kind.as_pointer()))
-                    builder.store(builder.fpext(found, ir.DoubleType()), value)
+        done = builder.append_basic_block()
+        cases = {size: builder.append_basic_block() for size in (8, 4, 2)}
+        switch = builder.switch(size, cases[2])
+        switch.add_case(8, cases[8])
+        switch.add_case(4, cases[4])
+        for width, kind in ((8, ir.DoubleType()), (4, ir.FloatType()), (2, ir.IntType(16))):
+            builder.position_at_end(cases[width])
+            found = builder.load(builder.inttoptr(address, kind.as_pointer()))
+            found = _widen_half(builder, found) if width == 2 else found
+            builder.store(builder.fpext(found, ir.DoubleType()), value)
+            builder.branch(done)
+        builder.position_at_end(done)
         return builder.load(value)
 
     return types.float64(column, types.int64), generate
@@ -105,4 +127,23 @@ def _fetch(_: Any, column: Any, row: Any) -> Any:
     return types.none(column, types.int64), generate
 
 
-column_of, value_at, fetch = map(intrinsic, (_column_of, _value_at, _fetch))
+def _doubles(_: Any, layout: Any, j: Any, start: Any, count: Any) -> Any:
+    """A view of `count` rows from `start` on, of a feature j that is contiguous Float64."""
+    vector = types.float64[::1]
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        data = context.make_array(layout)(context, builder, arguments[0]).data
+        _, j, start, count = arguments
+        address = builder.load(builder.gep(data, [builder.mul(j, j.type(3))]))
+        first = builder.gep(builder.inttoptr(address, ir.DoubleType().as_pointer()), [start])
+        view = context.make_array(vector)(context, builder)
+        size = count.type(8)
+        context.populate_array(
+            view, data=first, shape=[count], strides=[size], itemsize=size, meminfo=None
+        )
+        return view._getvalue()
+
+    return vector(layout, types.int64, types.int64, types.int64), generate
+
+
+column_of, value_at, fetch, doubles = map(intrinsic, (_column_of, _value_at, _fetch, _doubles))

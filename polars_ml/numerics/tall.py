@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 from numba import carray, types
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
-from polars_ml.numerics.arrays import ColumnViews, Indices, Matrix, Vector
+from polars_ml.numerics.arrays import ColumnViews, Indices, Labels, Matrix, Vector
 from polars_ml.numerics.jit import kernel
+from polars_ml.numerics.simd import DOUBLES, greatest, larger, least, load, smaller, splat
+from polars_ml.numerics.strided import column_of, doubles, layout_of, value_at
 
 # Rows at a time: enough for the prefetcher to run, and few enough to stay in cache.
 _TILE = 2048
@@ -42,20 +45,26 @@ def deviation_sums(
 ) -> tuple[Matrix, Matrix | None]:
     """Weighted sums of deviations from origin (d), skipping NaN and weights of 0.
 
-    Returns count, weight, deviation and squared deviation (4, d), and products (d, d).
+    Returns count, weight, deviation, its square, minimum and maximum (6, d), and products (d, d).
     """
-    d, addresses = len(columns), addresses_of(columns)
+    d = len(columns)
+    layout = layout_of(columns)
     root = np.empty(0) if weights is None else np.sqrt(weights)
-    sums, products = np.zeros((4, d)), np.zeros((d, d) if cross else (0, 0))
+    # Added to a value, this hides it from the extremes if its weight is 0.
+    mask = np.empty(0) if root.all() else np.where(root > 0, 0.0, np.nan)
+    sums = np.zeros((6, d))
+    sums[4] = np.inf
+    sums[5] = -np.inf
+    products = np.zeros((d, d) if cross else (0, 0))
     # Spare rows let the product loop run without a remainder; spare columns keep the rows
     # from competing for the same cache sets.
     tile = np.zeros((d + 3 if cross else 1, _TILE + 8))
     if not cross or d <= _PRODUCTS_MAX_COLUMNS:
-        _add_sums(addresses, 0, n, origin, root, sums, tile, products)
+        _add_sums(layout, 0, n, origin, root, mask, sums, tile, products)
         return sums, products + np.tril(products, -1).T if cross else None
     for start in range(0, n, _TILE):
         stop = min(start + _TILE, n)
-        _add_sums(addresses, start, stop, origin, root, sums, tile, np.zeros((0, 0)))
+        _add_sums(layout, start, stop, origin, root, mask, sums, tile, np.zeros((0, 0)))
         deviations = tile[:d, : stop - start]
         products += deviations @ deviations.T
     return sums, products
@@ -63,11 +72,12 @@ def deviation_sums(
 
 @kernel(fastmath={"reassoc", "contract"})
 def _add_sums(
-    addresses: Indices,
+    layout: Indices,
     first: int,
     stop: int,
     origin: Vector,
     root: Vector,
+    mask: Vector,
     sums: Matrix,
     tile: Matrix,
     products: Matrix,
@@ -75,9 +85,10 @@ def _add_sums(
     """Add rows first to stop. The tile is left with the last deviations times root weights."""
     for start in range(first, stop, _TILE):
         m = min(_TILE, stop - start)
-        for j in range(len(addresses)):
-            column = carray(pointer_at(addresses[j] + 8 * start), m)
-            out, shift = tile[min(j, len(tile) - 1)], origin[j]
+        for j in range(len(layout)):
+            column = doubles(layout, j, start, m)
+            out = tile[min(j, len(tile) - 1)]
+            shift = origin[j]
             count = weight = float(m)
             total = squares = 0.0
             if len(root) == 0:
@@ -104,7 +115,30 @@ def _add_sums(
             sums[1, j] += weight
             sums[2, j] += total
             sums[3, j] += squares
+            sums[4, j], sums[5, j] = _extremes(column, mask, start, sums[4, j], sums[5, j])
         _add_products(tile, m, products)
+
+
+@kernel
+def _extremes(
+    column: Vector, mask: Vector, start: int, low: float, high: float
+) -> tuple[float, float]:
+    """Widen low and high to hold a tile's values, skipping NaN."""
+    # LLVM vectorizes a minimum only if it may assume that there is no NaN.
+    lows = splat(low)
+    highs = splat(high)
+    whole = len(column) - len(column) % DOUBLES
+    for i in range(0, whole, DOUBLES):
+        values = load(column, i) + load(mask, start + i) if len(mask) else load(column, i)
+        lows = smaller(values, lows)
+        highs = larger(values, highs)
+    low = least(lows)
+    high = greatest(highs)
+    for i in range(whole, len(column)):
+        value = column[i] + mask[start + i] if len(mask) else column[i]
+        low = value if value < low else low
+        high = value if value > high else high
+    return low, high
 
 
 @kernel(fastmath={"reassoc", "contract"})
@@ -133,6 +167,76 @@ def _add_products(tile: Matrix, m: int, products: Matrix) -> None:
                 row, column = j + place // 4, k + place % 4
                 if column <= row < d:
                     products[row, column] += found[place]
+
+
+def grouped_sums(
+    columns: ColumnViews, labels: NDArray[np.integer], k: int, weights: Vector | None, cross: bool
+) -> tuple[Matrix, Matrix | None]:
+    """Weighted sums for `grouped.grouped_spread`, of deviations from each group's first value.
+
+    Returns count, weight, origin, deviation and its square (5, k, d), and products (k, d, d).
+    """
+    d = len(columns)
+    sums = np.zeros((k, d, 3))
+    sums[..., 0] = np.nan
+    sizes = np.zeros((k, d + 1, 2))
+    products = np.zeros((k if cross else 0, d, d))
+    # One signature, whichever integers the labels are and whether or not these are read-only.
+    labels = np.require(labels, np.int32, "CW")
+    weights = np.empty(0) if weights is None else np.require(weights, np.float64, "CW")
+    _add_grouped(layout_of(columns), labels, weights, np.empty(d), sums, sizes, products)
+    count, weight = (sizes[:, d:] - sizes[:, :d]).transpose(2, 0, 1)
+    origin, total, squares = sums.transpose(2, 0, 1)
+    stacked = np.array([count, weight * (count > 0), np.nan_to_num(origin), total, squares])
+    return stacked, products + np.tril(products, -1).mT if cross else None
+
+
+@kernel(fastmath={"contract"})
+def _add_grouped(
+    layout: Indices,
+    labels: Labels,
+    weights: Vector,
+    row: Vector,
+    sums: Matrix,
+    sizes: Matrix,
+    products: Matrix,
+) -> None:
+    """Fill sums (k, d, 3): the first value, NaN until then, deviations from it and their squares.
+
+    sizes (k, d + 1, 2) gets the count and weight of the rows that miss each column, then of all.
+    products, unless empty, gets its lower triangles, and then only complete rows count.
+    """
+    d = len(layout)
+    for i in range(len(labels)):
+        weight = weights[i] if len(weights) else 1.0
+        is_used = labels[i] >= 0 and weight > 0.0
+        if len(products):
+            for j in range(d):
+                value = value_at(column_of(layout, j), i)
+                is_used &= value == value
+        if not is_used:
+            continue
+        group = np.uint32(labels[i])
+        sizes[group, d, 0] += 1.0
+        sizes[group, d, 1] += weight
+        for j in range(d):  # Columns innermost: sums down one column would wait on each other.
+            value = value_at(column_of(layout, j), i)
+            deviation = value - sums[group, j, 0]
+            if deviation == deviation:
+                sums[group, j, 1] += weight * deviation
+                sums[group, j, 2] += weight * deviation * deviation
+                row[j] = deviation
+            elif value == value:
+                sums[group, j, 0] = value
+                row[j] = 0.0
+            else:
+                sizes[group, j, 0] += 1.0
+                sizes[group, j, 1] += weight
+        if len(products):
+            for j in range(d):
+                weighted = weight * row[j]
+                for other in range(j + 1):
+                    products[group, j, other] += weighted * row[other]
 
 
 @kernel(fastmath={"contract"})
