@@ -51,6 +51,14 @@ class Catalog:
             for name, kind, comment in rows_of(self._connection, query)
         }
 
+    def is_ours(self, name: str) -> bool:
+        """Whether the store has made a view of this name."""
+        return _is_ours(self._relations, name)
+
+    def is_users(self, name: str) -> bool:
+        """Whether one of the user's tables or views has this name, in any letter case."""
+        return folded(name) in self._relations and not self.is_ours(name)
+
     def require_free_views(self, names: Iterable[str], hint: str) -> None:
         """Refuse names that the user's tables or views have, in any letter case."""
         for name in names:

@@ -7,7 +7,6 @@ from polars_ml.errors import InputError, StoreError, warn
 from polars_ml.model import Model
 from polars_ml.model.sql import has_sql
 from polars_ml.model.sql.text import folded
-from polars_ml.store import migrations
 from polars_ml.store.rows import clustering_of
 from polars_ml.store.runs import Run
 
@@ -19,10 +18,6 @@ def check_name(name: object) -> None:
         raise InputError(
             f"`name` must be text that can name a view, got {shown}",
             'put it first, as in `store.save("segments", model)`.',
-        )
-    if folded(name) in migrations.reserved_names():
-        raise InputError(
-            f"{name!r} is the name of one of the store's own views", "use another for the model."
         )
 
 
@@ -37,8 +32,13 @@ def check_model(model: object) -> None:
         )
 
 
-def require_own_spelling(known: Sequence[Run], name: str) -> None:
-    """Refuse a name that SQL would take for that of another model."""
+def require_own_name(name: str, known: Sequence[Run], views: Sequence[str]) -> None:
+    """Refuse a name that SQL would take for that of another model, or of one of these views."""
+    is_new = all(run.model != name for run in known)
+    if is_new and folded(name) in map(folded, views):
+        raise InputError(
+            f"{name!r} is the name of one of the store's own views", "use another for the model."
+        )
     for run in known:
         if run.model != name and folded(run.model) == folded(name):
             raise StoreError(

@@ -120,6 +120,7 @@ def assign(connection: Connection, run_id: int, staged: Staged, rows: Rows) -> N
         f"update _polars_ml.runs set rows_table = {literal(staged.table)}, "
         f"n_keys = {staged.count}, key_columns = {literals(rows.key)}, "
         f"cluster_column = {literal(rows.cluster_column)}, "
+        f"probability_column = {literal(rows.probability_column)}, "
         f"distance_column = {literal(rows.distance_column)} where run_id = {run_id}"
     )
 

@@ -1,14 +1,17 @@
 """The format of a store: numbered folders of `sql/migrations`, applied in order."""
 
-import re
+from collections.abc import Sequence
 from pathlib import Path
 
+from polars_ml.core.tables import Table
 from polars_ml.errors import StoreError
 from polars_ml.model.sql.text import literal
 from polars_ml.store.catalog import SQL, Catalog
 from polars_ml.store.database import transaction
 from polars_ml.store.frames import Connection, value_of
-from polars_ml.store.views import put_shared_views, shared_view_names
+from polars_ml.store.layout import HAND_WRITTEN_VIEWS, Layout
+from polars_ml.store.runs import all_runs
+from polars_ml.store.views import put_membership
 from polars_ml.version import __version__
 
 MIGRATIONS = SQL / "migrations"
@@ -17,7 +20,6 @@ _HAS_STORE = """
 select true from duckdb_tables()
 where database_name = current_database() and schema_name = '_polars_ml'
     and table_name = 'migrations'"""
-_STEP_TABLE = re.compile(r"create table _polars_ml\.(\w+) \(\s*run_id bigint, step integer")
 
 
 def _scripts() -> dict[int, list[Path]]:
@@ -46,23 +48,15 @@ def version_of(connection: Connection) -> int:
     return version
 
 
-def reserved_names() -> list[str]:
-    """The names of the views that every store has."""
-    texts = (path.read_text(encoding="utf-8") for paths in _scripts().values() for path in paths)
-    return shared_view_names(name for text in texts for name in _STEP_TABLE.findall(text))
-
-
-def require_room(catalog: Catalog) -> None:
+def require_room(catalog: Catalog, names: Sequence[str] = HAND_WRITTEN_VIEWS) -> None:
     """Refuse a database in which the user's own objects have the names of the store's views."""
-    catalog.require_free_views(
-        reserved_names(), "rename it, or keep the store in a database of its own."
-    )
+    catalog.require_free_views(names, "rename it, or keep the store in a database of its own.")
 
 
-def migrate(connection: Connection, version: int) -> None:
+def migrate(connection: Connection, version: int, declared: Sequence[Table]) -> None:
     """Bring a store of this version up to date. Each migration commits with its record.
 
-    The views are written once, with the last, since their files describe the current tables.
+    The declared tables and the views come with the last, since they describe the current format.
     """
     pending = {number: paths for number, paths in _scripts().items() if number > version}
     if not pending:
@@ -79,4 +73,8 @@ def migrate(connection: Connection, version: int) -> None:
                 f"({number}, make_timestamp(epoch_us(now())), {literal(__version__)})"
             )
             if number == max(pending):
-                put_shared_views(connection, catalog)
+                runs = all_runs(connection)
+                catalog.put_view("model_runs", "model_runs", {})
+                put_membership(catalog, runs)
+                models = [run.model for run in runs]
+                Layout(connection, declared).apply(catalog, models, all_views=True)

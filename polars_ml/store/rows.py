@@ -61,6 +61,8 @@ class Rows:
         self.distance_column = (
             f"{prefix}cluster_distance" if isinstance(clustering, KMeans) else None
         )
+        probability = f"{prefix}cluster_probability"
+        self.probability_column = probability if probability in self.outputs else None
         self.repeat_hint = "pass one row per key, or add the columns that tell the rows apart."
         if isinstance(clustering, LatentClass):
             person = clustering.person or clustering.occasion

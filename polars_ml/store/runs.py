@@ -3,17 +3,18 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from datetime import UTC, date, datetime
-from functools import partial
 
 import polars as pl
 
 from polars_ml.core.step import Fitted, Step
+from polars_ml.core.tables import Table, Tables
 from polars_ml.errors import InputError, StoreError, quoted
 from polars_ml.model import Model
 from polars_ml.model.sql.text import identifier, literal, literals
-from polars_ml.store.frames import Connection, insert, interruptible, rows_of, value_of
+from polars_ml.store.frames import Connection, fetch, insert, rows_of, value_of
 from polars_ml.version import __version__
 
 _MONTH = re.compile(r"\d{4}-\d\d")
@@ -25,6 +26,7 @@ class Run:
 
     run_id: int
     model: str
+    saved_at: datetime
     as_of: datetime | None
     key_columns: list[str]
     n_keys: int
@@ -32,6 +34,10 @@ class Run:
     cluster_column: str | None
     distance_column: str | None
     is_latest: bool
+    # Format 1 lacks these.
+    probability_column: str | None = None
+    cluster_names: list[str] | None = None
+    rows_saved_at: datetime | None = None
 
 
 def now() -> datetime:
@@ -65,12 +71,14 @@ def timestamp(moment: datetime | None) -> str:
 
 def all_runs(connection: Connection) -> list[Run]:
     """The runs of every model, each model's from its latest back."""
-    columns = ", ".join(field.name for field in fields(Run)[:-1])
-    query = (
-        f"select {columns}, recency = 1 from _polars_ml.runs "
-        "join _polars_ml.ranked_runs using (run_id, model) order by model, recency"
+    known = literals(field.name for field in fields(Run))
+    result = connection.execute(
+        f"select columns(lambda name: name in {known}), recency = 1 as is_latest "
+        "from _polars_ml.runs join _polars_ml.ranked_runs using (run_id, model) "
+        "order by model, recency"
     )
-    return [Run(*row) for row in rows_of(connection, query)]
+    names = [column[0] for column in result.description]
+    return [Run(**dict(zip(names, row, strict=True))) for row in result.fetchall()]
 
 
 def runs_of(runs: Sequence[Run], name: str) -> list[Run]:
@@ -104,6 +112,33 @@ def step_tables(connection: Connection) -> list[str]:
     return [name for (name,) in rows_of(connection, query)]
 
 
+def results_of(model: Model) -> dict[str, pl.DataFrame]:
+    """The model's tables that have rows, in their declared types, and stacked by name."""
+    parts: dict[str, list[pl.DataFrame]] = {}
+    for place, fitted in enumerate(model.steps):
+        for name, declared in fitted.step.table_schemas().items():
+            if (frame := fitted.tables[name]).height:
+                typed = pl.DataFrame([_as_declared(series, declared) for series in frame])
+                parts.setdefault(name, []).append(typed.fill_nan(None).with_columns(step=place))
+    return {name: pl.concat(frames, how="diagonal") for name, frames in parts.items()}
+
+
+def _as_declared(series: pl.Series, declared: Table) -> pl.Series:
+    """Refuse a column that would not load as it was saved."""
+    dtype = declared.get(series.name)
+    if dtype == series.dtype:
+        return series
+    if dtype is not None:
+        with suppress(pl.exceptions.PolarsError):
+            if series.cast(dtype).cast(series.dtype).equals(series):
+                return series.cast(dtype)
+    raise InputError(
+        f"column {series.name!r} of the table {declared.name!r} is {series.dtype}, but is "
+        + ("not declared" if dtype is None else f"declared as {dtype}"),
+        "mend the step's `Table`. Values whose type varies can be kept as text.",
+    )
+
+
 def add(
     connection: Connection, name: str, model: Model, as_of: datetime | None, key: list[str]
 ) -> int:
@@ -120,11 +155,14 @@ def add(
         f"select {run_id}, {literal(name)}, {saved_at}, {timestamp(as_of)}, {literals(kinds)}, "
         f"{literal(options)}, {literal(__version__)}, {literals(key)}, 0 from _polars_ml.runs"
     )
-    for table, frame in model.tables.items():
-        if frame.height:
-            numbered = frame.fill_nan(None).with_row_index("row_index").with_columns(run_id=run_id)
-            insert(connection, f"_polars_ml.{identifier(table)}", numbered)
     return run_id
+
+
+def add_results(connection: Connection, run_id: int, results: Tables) -> None:
+    """Append to the tables of a run."""
+    for table, frame in results.items():
+        numbered = frame.with_row_index("row_index").with_columns(run_id=run_id)
+        insert(connection, f"_polars_ml.{identifier(table)}", numbered)
 
 
 def load(connection: Connection, run_id: int) -> Model:
@@ -139,18 +177,26 @@ def load(connection: Connection, run_id: int) -> Model:
         )
     pairs = zip(kinds, json.loads(options), strict=True)
     steps = [Step.KINDS[kind].from_options(given) for kind, given in pairs]
-    read = partial(_fitted, connection, run_id)
-    return interruptible(connection, lambda: Model([read(*each) for each in enumerate(steps)]))
+    stored = step_tables(connection)
+    names = dict.fromkeys(name for step in steps for name in step.table_schemas())
+    query = f"from _polars_ml.{{}} where run_id = {run_id} order by row_index"
+    results = {n: fetch(connection, query.format(identifier(n))) for n in names if n in stored}
+    return Model([_fitted(step, place, results) for place, step in enumerate(steps)])
 
 
-def _fitted(connection: Connection, run_id: int, place: int, step: Step) -> Fitted:
+def _fitted(step: Step, place: int, results: Tables) -> Fitted:
+    """A table that the store lacks is empty, and a column that it lacks is null."""
     tables = {}
-    for table, schema in step.table_schemas().items():
-        query = (
-            f"select {', '.join(map(identifier, schema))} from _polars_ml.{identifier(table)} "
-            f"where run_id = {run_id} and step = {place} order by row_index"
+    for name, declared in step.table_schemas().items():
+        rows = results[name].filter(step=place) if name in results else pl.DataFrame()
+        tables[name] = pl.DataFrame(
+            [
+                rows[column].cast(dtype).rechunk()
+                if column in rows.columns
+                else pl.Series(column, dtype=dtype).clear(rows.height)
+                for column, dtype in declared.items()
+            ]
         )
-        tables[table] = pl.DataFrame(connection.sql(query)).rechunk()
     return Fitted(step, tables)
 
 

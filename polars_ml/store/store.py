@@ -16,6 +16,7 @@ from polars_ml.store import checks, files, membership, migrations, runs, views
 from polars_ml.store.catalog import Catalog
 from polars_ml.store.database import Database, Mode, in_transaction, transaction
 from polars_ml.store.frames import Connection, fetch
+from polars_ml.store.layout import Layout, declared_tables, view_names
 from polars_ml.store.rows import Rows, key_columns
 from polars_ml.store.runs import Run
 
@@ -94,18 +95,28 @@ class Store:
         checks.check_model(model)
         keys, moment, macro = key_columns(key), runs.moment_of(as_of), views.macro_query(model)
         scored = None if rows is None else Rows(model, rows, keys)
+        declared = declared_tables(fitted.step for fitted in model.steps)
+        results = runs.results_of(model)
         with self._open("create") as (connection, before), transaction(connection):
             catalog = Catalog(connection)
-            checks.require_own_spelling(before, name)
+            layout = Layout(connection, declared)
+            is_new = not migrations.version_of(connection)
+            checks.require_own_name(name, before, layout.views)
             migrations.require_room(catalog)
+            if is_new:
+                migrations.require_room(catalog, view_names(t.name for t in declared_tables()))
             views.require_free_names(catalog, name, view=True, macro=bool(macro))
             with self._frugal(connection, scored):
                 staged = None if scored is None else membership.stage(connection, scored)
             # Only now that no check can fail is the store made, or a run replaced.
-            migrations.migrate(connection, migrations.version_of(connection))
+            if is_new:
+                migrations.migrate(connection, 0, declared)
+            else:
+                layout.apply(catalog, [run.model for run in before])
             own = [run for run in before if run.model == name]
             runs.remove(connection, [run for run in own if moment and run.as_of == moment])
             run_id = runs.add(connection, name, model, moment, keys)
+            runs.add_results(connection, run_id, results)
             if staged and scored:
                 membership.assign(connection, run_id, staged, scored)
             after = runs.all_runs(connection)
@@ -158,14 +169,8 @@ class Store:
         """The model of the latest run of `name`, or of the run with this id."""
         wanted = None if run_id is None else whole_number("run_id", run_id)
         with self._database.open("read") as connection, transaction(connection):
-            version = migrations.version_of(connection)
-            if version in (0, migrations.current_version()):
-                known = runs.all_runs(connection) if version else []
-                return runs.load(connection, runs.pick(runs.runs_of(known, name), wanted).run_id)
-        self._require_writable("load from a store of an older format, which it must upgrade")
-        with self._open("write"):
-            pass
-        return self.load(name, run_id)
+            known = runs.all_runs(connection) if migrations.version_of(connection) else []
+            return runs.load(connection, runs.pick(runs.runs_of(known, name), wanted).run_id)
 
     def sql(
         self, query: str, params: Sequence[Any] | Mapping[str, Any] | None = None
@@ -228,7 +233,7 @@ class Store:
         """A connection to write on, and all runs. A store of an older format is upgraded."""
         with self._database.open(mode) as connection:
             if version := migrations.version_of(connection):
-                migrations.migrate(connection, version)
+                migrations.migrate(connection, version, declared_tables())
             yield connection, runs.all_runs(connection) if version else []
 
     def _frugal(self, connection: Connection, rows: Rows | None) -> AbstractContextManager[None]:

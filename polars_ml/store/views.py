@@ -1,61 +1,23 @@
 """The views and the macro through which SQL clients read a store."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from polars_ml.errors import InputError
 from polars_ml.model import Model
 from polars_ml.model.sql import has_sql, query_over
-from polars_ml.model.sql.text import identifier, literal
+from polars_ml.model.sql.text import identifier, literal, literals
 from polars_ml.store.catalog import Catalog
-from polars_ml.store.frames import Connection, rows_of
-from polars_ml.store.runs import Run, all_runs, step_tables
+from polars_ml.store.frames import Connection
+from polars_ml.store.layout import SCOPES
+from polars_ml.store.runs import Run
 
-# By the suffix of a view's name: the runs that it shows, and how its comment says so.
-_SCOPES = {
-    "": ("latest_runs", "Shows the latest run of each model."),
-    "_history": ("runs", "Shows every run."),
-}
-_COMMENTS = """
-select table_name, tables.comment, column_name, columns.comment
-from duckdb_columns() as columns
-join duckdb_tables() as tables using (database_name, schema_name, table_name)
-where database_name = current_database() and schema_name = '_polars_ml'
-    and column_name not in ('run_id', 'step', 'row_index')
-order by column_index"""
 _MACRO_PARAMETER = "_pml_table"  # A parameter hides any column of its name.
 _UNION_WIDTH = 32
 
 
-def shared_view_names(tables: Iterable[str]) -> list[str]:
-    """The views of a store whose steps have these tables."""
-    paired = ["cluster_membership", *tables]
-    return ["model_runs", *(name + suffix for name in paired for suffix in _SCOPES)]
-
-
-def put_shared_views(connection: Connection, catalog: Catalog) -> None:
-    """Write the views that every store has."""
-    catalog.put_view("model_runs", "model_runs", {})
-    put_membership(catalog, all_runs(connection))
-    described = rows_of(connection, _COMMENTS)
-    for table in step_tables(connection):
-        own = [row[1:] for row in described if row[0] == table]
-        grain, comments = own[0][0] or "", {column: comment for _, column, comment in own}
-        for suffix, (runs, scope) in _SCOPES.items():
-            catalog.put_view(
-                table + suffix,
-                "step_table",
-                comments,
-                table=table,
-                columns=", ".join(map(identifier, comments)),
-                runs=runs,
-                grain=grain.replace("'", "''"),
-                scope=scope,
-            )
-
-
 def put_membership(catalog: Catalog, runs: Sequence[Run]) -> None:
     """Write `cluster_membership` and its history over the runs that now exist."""
-    for suffix, (_, scope) in _SCOPES.items():
+    for suffix, (_, scope) in SCOPES.items():
         shown = [r for r in runs if r.rows_table and r.cluster_column and (suffix or r.is_latest)]
         members = f"union all {_union([_members(run) for run in shown])}" if shown else ""
         name = "cluster_membership"
@@ -65,13 +27,21 @@ def put_membership(catalog: Catalog, runs: Sequence[Run]) -> None:
 def _members(run: Run) -> str:
     parts = [f"{identifier(name)}::varchar" for name in run.key_columns]
     key = parts[0] if len(parts) == 1 else f"[{', '.join(parts)}]::varchar"
-    cluster, distance = (
-        identifier(name) if name else "null" for name in (run.cluster_column, run.distance_column)
+    cluster, distance, probability = (
+        identifier(name) if name else "null"
+        for name in (run.cluster_column, run.distance_column, run.probability_column)
     )
     return (
         f"select {literal(run.model)}, {run.run_id}::bigint, {key}, {cluster}, {distance}, "
-        f"scored_at from _polars_ml.{run.rows_table}"
+        f"scored_at, {probability}, {_cluster_name(run)} from _polars_ml.{run.rows_table}"
     )
+
+
+def _cluster_name(run: Run) -> str:
+    """A row's cluster name, looked up in a list, which costs nothing if it is not asked for."""
+    if not (run.cluster_names and run.cluster_column):
+        return "null"
+    return f"{literals(run.cluster_names)}[{identifier(run.cluster_column)} + 1]"
 
 
 def _union(queries: list[str]) -> str:

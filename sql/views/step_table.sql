@@ -1,10 +1,12 @@
 -- Made twice for each table of a step: over the latest runs under the table's name, and over all
--- runs as <name>_history. The table's own columns take their comments from the table.
+-- runs as <name>_history. Its own columns have the comments of their declaration, and a table with
+-- a cluster column is joined to the clusters' names.
 create or replace view $view as
-select model, run_id, step, $columns
-from _polars_ml.$table
-join _polars_ml.$runs using (run_id)
-order by run_id, step, row_index;
+select runs.model, results.run_id, results.step, $columns
+from _polars_ml.$table as results
+join _polars_ml.$runs as runs using (run_id)
+$names
+order by results.run_id, results.step, results.row_index;
 
 comment on view $view is '$grain $scope $mark';
 comment on column $view.model is 'The name under which the model was saved.';

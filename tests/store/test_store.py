@@ -79,6 +79,8 @@ def test_a_loaded_model_and_its_views_equal_the_original(case, tmp_path):
             expected = expected.head(table.height)
             for view in (name, f"{name}_history"):
                 found = pl.DataFrame(connection.sql(f"from {view}"))
+                if "cluster_name" in found.columns and "cluster_name" not in table.columns:
+                    assert found.drop_in_place("cluster_name").is_null().all()
                 assert_frame_equal(found, expected, check_exact=True)
 
 
@@ -93,6 +95,8 @@ def test_every_declared_table_matches_its_views(store):
     for kind in (kind for kind in Step.KINDS.values() if hasattr(pml, kind.__name__)):
         for name, schema in kind.table_schemas().items():
             expected = {"model": pl.String, "run_id": pl.Int64, "step": pl.Int32, **schema}
+            if "cluster" in schema and "cluster_names" in pml.KMeans.table_schemas():
+                expected["cluster_name"] = pl.String
             for view in (name, f"{name}_history"):
                 assert list(store.sql(f"from {view}").schema.items()) == list(expected.items()), (
                     view
