@@ -9,11 +9,11 @@ import polars as pl
 
 from polars_ml.core.chain import apply_steps, inputs_of, is_row_wise, reads_of, shortened
 from polars_ml.core.step import Fitted
-from polars_ml.core.tables import FLAG, INDEX, REAL, TEXT, table
+from polars_ml.core.tables import FLAG, INDEX, REAL, TEXT, Table, table
 from polars_ml.data import checks
 from polars_ml.data.blocks import ALL_ROWS, batch_rows, read_weights
 from polars_ml.data.choice import check_same_shape
-from polars_ml.data.features import Features, Schema, as_floats, present, schema_of, unique
+from polars_ml.data.features import Features, as_floats, present, schema_of, unique
 from polars_ml.data.files import naming_bad_files
 from polars_ml.data.sources import FrameSource, Pass, Source
 from polars_ml.data.streaming import LazySource
@@ -23,15 +23,28 @@ from polars_ml.numerics.arrays import ColumnViews, Vector
 from polars_ml.numerics.moments import Moments
 from polars_ml.steps.kmeans import KMeans
 
-DRIFT: Schema = {
-    "metric": TEXT,
-    "feature": TEXT,
-    "cluster": INDEX,
-    "training": REAL,
-    "current": REAL,
-    "shift": REAL,
-    "drifted": FLAG,
-}
+DRIFT = Table(
+    "model_drift",
+    "One row per figure that compares a batch with the model's training rows.",
+    metric=(
+        TEXT,
+        "mean, std, missing_share, distribution or level_share of a feature; "
+        "share of a cluster; or mean_distance.",
+    ),
+    feature=(TEXT, "An input column, or one element of an Array column. NULL for clusters."),
+    cluster=(INDEX, "The cluster, for a share."),
+    training=(REAL, "The figure in the training rows."),
+    current=(REAL, "The figure in the batch."),
+    shift=(
+        REAL,
+        "The change: in training standard deviations for a mean, relative for std and "
+        "mean_distance, and a difference otherwise.",
+    ),
+    drifted=(FLAG, "Whether the shift is both large and beyond chance."),
+    level=(TEXT, "The level, for a level_share. (other) pools the rare and the new ones."),
+    quantile=(REAL, "For a distribution, the value at which the cumulative shares differ most."),
+    p_value=(REAL, "The chance of such a shift without any drift, Holm-adjusted over the table."),
+)
 
 # A shift is marked if it passes its threshold and also three standard errors, so that a small
 # batch is not marked by chance.

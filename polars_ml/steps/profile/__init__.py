@@ -1,0 +1,1 @@
+"""Describe groups of rows, and test how they differ."""
