@@ -5,13 +5,13 @@ import polars as pl
 
 from polars_ml.errors import TooFewRowsError
 from polars_ml.numerics.arrays import Vector
+from polars_ml.numerics.silhouette import silhouettes
 from polars_ml.plotting.charts import Layers
 from polars_ml.plotting.sampling import Frame, Sample, sample_clusters
 from polars_ml.plotting.spec import Spec, by_group, field, fields, heading, layer, panel
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import INK
 from polars_ml.plotting.text import cut_note, figure
-from polars_ml.steps.kmeans.kernels.silhouette import silhouettes
 
 _WIDTH = 460
 _MOST_CLUSTERS = 40

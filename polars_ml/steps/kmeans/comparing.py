@@ -8,12 +8,12 @@ import numpy as np
 from polars_ml.data.dataset import Dataset
 from polars_ml.errors import TooFewRowsError
 from polars_ml.numerics.arrays import Matrix, Vector
+from polars_ml.numerics.silhouette import silhouettes
 from polars_ml.progress import track
 from polars_ml.steps.kmeans.kernels.fit import Settings, Starter, finish
 from polars_ml.steps.kmeans.kernels.lloyd import lloyd
 from polars_ml.steps.kmeans.kernels.rows import HeldRows, Span
 from polars_ml.steps.kmeans.kernels.sampling import Sampler
-from polars_ml.steps.kmeans.kernels.silhouette import silhouettes
 from polars_ml.steps.kmeans.kernels.streamed import STREAMED_TOL, checked
 from polars_ml.steps.kmeans.kernels.tally import Tally
 from polars_ml.steps.kmeans.reading import Units, holds_all, rows_in_memory, streamed

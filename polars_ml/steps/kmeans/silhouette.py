@@ -43,7 +43,7 @@ class Silhouette(Transformer):
         return {self.prefix + "silhouette": REAL}
 
     def fit_apply(self, data: Dataset) -> list[pl.Series]:
-        from polars_ml.steps.kmeans.kernels.silhouette import silhouettes
+        from polars_ml.numerics.silhouette import silhouettes
 
         frame = data.frame()
         labels, _ = encode(frame[self.labels])

@@ -10,6 +10,7 @@ KNN_SELECTION = Table(
     k=(INDEX, "The number of neighbours."),
     score=(REAL, "The leave-one-out accuracy for classes, or R² for numbers."),
     is_best=(FLAG, "Whether the model keeps this k."),
+    brier=(REAL, "The leave-one-out Brier score, which picks k for classes. Lower is better."),
 )
 KNN_TARGET = Table(
     "knn_target",

@@ -15,6 +15,16 @@ CLASS_COEFFICIENTS = Table(
     coef=(REAL, "The utility of one more unit of the feature."),
     se=(REAL, "The standard error of coef, from the full likelihood."),
     p_value=(REAL, "The two-sided p-value for a coefficient of 0."),
+    attribute=(TEXT, "The column that the feature comes from."),
+    level=(TEXT, "The level of a text attribute. Its base level has coef 0 and no se."),
+)
+ATTRIBUTE_IMPORTANCE = Table(
+    "attribute_importance",
+    "One row per latent class and attribute.",
+    cluster=(INDEX, "The cluster, numbered from 0."),
+    attribute=(TEXT, "A column that describes the alternatives."),
+    utility_range=(REAL, "The utility of its best value in the data, less that of its worst."),
+    importance=(REAL, "That range as a share of the class's summed ranges."),
 )
 CLASS_SHARES = Table(
     "class_shares",

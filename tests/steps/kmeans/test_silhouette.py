@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import silhouette_samples
 
 import polars_ml as pml
-from polars_ml.steps.kmeans.kernels.silhouette import silhouettes
+from polars_ml.numerics.silhouette import silhouettes
 from tests import reference
 
 
