@@ -10,8 +10,7 @@ import polars as pl
 from polars_ml.errors import InputError
 from polars_ml.model.sql.text import identifier, literal, literals
 from polars_ml.progress import Progress
-from polars_ml.store.frames import Connection, as_query, run_long, value_of
-from polars_ml.store.repeats import repeat_in_table
+from polars_ml.store.frames import Connection, as_query, fetch, run_long, value_of
 from polars_ml.store.rows import Rows
 from polars_ml.store.runs import Run, now, timestamp
 
@@ -48,11 +47,25 @@ def stage(connection: Connection, rows: Rows, like: str | None = None) -> Staged
                 connection.execute(f"insert into _polars_ml.{table} by name {select}")
             count += batch.height
             progress.advance(batch.height)
-        if not rows.are_proven_unique() and (
-            example := repeat_in_table(connection, f"_polars_ml.{table}", rows.key)
-        ):
-            raise rows.repeated(example)
+        if rows.expected is None:
+            _refuse_repeats(connection, f"_polars_ml.{table}", rows)
     return Staged(table, count)
+
+
+def _refuse_repeats(connection: Connection, table: str, rows: Rows) -> None:
+    """DuckDB sorts any number of keys within its memory limit, but cannot group them within it."""
+    key = ", ".join(map(identifier, rows.key))
+    codes = f"select hash({key}) as code from {table} order by code"
+    repeated = f"select code from ({codes}) qualify code = lag(code) over ()"
+    for suspects in fetch(connection, repeated).iter_slices(1000):
+        listed = ", ".join(f"{code}::ubigint" for code in suspects.to_series())
+        found = fetch(
+            connection,
+            f"select {key} from {table} where hash({key}) in ({listed}) "
+            f"group by {key} having count(*) > 1 limit 1",
+        )
+        if found.height:
+            raise rows.repeated(found.row(0))
 
 
 def _create(connection: Connection, table: str, query: str) -> None:

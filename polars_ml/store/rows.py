@@ -19,7 +19,6 @@ from polars_ml.model import Model
 from polars_ml.model.sql.text import identifier, refuse_same_names
 from polars_ml.steps.kmeans import KMeans
 from polars_ml.steps.latent_class import LatentClass
-from polars_ml.store.repeats import Key, Proof, repeat_in_frame
 
 _ROW_GROUP = 122_880  # DuckDB writes a whole row group straight to the file, and in parallel.
 _READ_VALUES = 1_500_000  # Polars keeps several batches in flight, so they are small.
@@ -72,9 +71,9 @@ class Rows:
         self._first: pl.DataFrame | None = self._apply(next(self._source))
         self.expected = self._first.height if isinstance(frame, pl.DataFrame) else None
         self.width = sum(getattr(dtype, "size", 1) for dtype in self._first.dtypes)
-        if (example := repeat_in_frame(self._first[key])) is not None:
-            raise self.repeated(example)
-        self._proof = Proof()
+        keys = self._first[key]
+        if keys.n_unique() < keys.height:
+            raise self.repeated(keys.filter(keys.is_duplicated()).row(0))
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         first, self._first = self._first, None
@@ -82,15 +81,7 @@ class Rows:
         if self.expected is not None:
             return slices(first, 48 * _ROW_GROUP)
         batches = chain([first], map(self._apply, self._source))
-        return map(self._noted, _gathered(batches, _row_groups(_WRITE_VALUES // self.width)))
-
-    def _noted(self, batch: pl.DataFrame) -> pl.DataFrame:
-        self._proof.add(batch[self.key])
-        return batch
-
-    def are_proven_unique(self) -> bool:
-        """Whether the keys that have gone by need no further check."""
-        return self.expected is not None or self._proof.holds()
+        return _gathered(batches, _row_groups(_WRITE_VALUES // self.width))
 
     def _read(self, frame: pl.DataFrame | pl.LazyFrame, schema: Schema) -> Iterator[pl.DataFrame]:
         if isinstance(frame, pl.DataFrame):
@@ -117,7 +108,7 @@ class Rows:
         persons = result.group_by(cs.by_name(self.key), maintain_order=True)
         return persons.agg(cs.by_name(self.outputs).drop_nulls().first())
 
-    def repeated(self, example: Key) -> InputError:
+    def repeated(self, example: tuple[object, ...]) -> InputError:
         """The error for a key that several rows have."""
         shown = repr(example[0] if len(example) == 1 else example)
         return InputError(

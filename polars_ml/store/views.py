@@ -12,7 +12,6 @@ from polars_ml.store.layout import SCOPES
 from polars_ml.store.runs import Run
 
 _MACRO_PARAMETER = "_pml_table"  # A parameter hides any column of its name.
-_UNION_WIDTH = 32
 
 
 def put_membership(catalog: Catalog, runs: Sequence[Run]) -> None:
@@ -45,11 +44,11 @@ def _cluster_name(run: Run) -> str:
 
 
 def _union(queries: list[str]) -> str:
-    """In groups, because one chain of a thousand is deeper than DuckDB's parser allows."""
-    while len(queries) > _UNION_WIDTH:
-        starts = range(0, len(queries), _UNION_WIDTH)
-        queries = [f"select * from ({_union(queries[i : i + _UNION_WIDTH])})" for i in starts]
-    return "\nunion all ".join(queries)
+    """In halves, because one chain of a thousand is deeper than DuckDB's parser allows."""
+    if len(queries) == 1:
+        return queries[0]
+    half = len(queries) // 2
+    return f"({_union(queries[:half])}\nunion all {_union(queries[half:])})"
 
 
 def macro_query(model: Model) -> str | None:

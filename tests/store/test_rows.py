@@ -343,12 +343,9 @@ def test_a_fault_in_the_last_batch_undoes_all(store, connection, in_transaction,
 
 
 @pytest.mark.usefixtures("small_batches")
-@pytest.mark.parametrize("codes_fit", [True, False])
 @pytest.mark.parametrize("kind", [pl.Int64, pl.Float64, pl.String, pl.Categorical])
 @pytest.mark.parametrize("key", [["customer_id"], ["shop", "customer_id"]])
-def test_shuffled_keys_are_checked_across_batches(store, monkeypatch, codes_fit, kind, key):
-    if not codes_fit:
-        monkeypatch.setattr("polars_ml.store.repeats._MOST_CODES", 40)
+def test_shuffled_keys_are_checked_across_batches(store, kind, key):
     ids = pl.col("customer_id").cast(pl.String).cast(kind)
     rows = customers(95).sample(fraction=1, shuffle=True, seed=0).with_columns(ids, shop=1)
     repeated = rows["customer_id"][2]

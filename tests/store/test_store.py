@@ -231,8 +231,7 @@ def test_a_clustering_without_rows_says_so_and_shows_no_stale_members(store):
     assert store.sql("from cluster_membership_history").height == 60
 
 
-def test_the_history_holds_more_runs_than_one_union(store, monkeypatch):
-    monkeypatch.setattr("polars_ml.store.views._UNION_WIDTH", 2)
+def test_the_history_holds_the_rows_of_every_run(store):
     model = segments()
     for _ in range(7):
         store.save("segments", model, customers(5), "customer_id")
