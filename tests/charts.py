@@ -2,7 +2,6 @@
 
 from itertools import combinations
 
-import altair as alt
 import numpy as np
 import polars as pl
 import vl_convert
@@ -21,17 +20,9 @@ AWKWARD_NAMES = [
 ]
 
 
-def spec_of(chart):
-    """The chart's spec, checked against Vega-Lite's schema."""
-    spec = chart.to_dict()
-    kind = alt.LayerChart if "layer" in spec else alt.ConcatChart
-    kind.validate({key: value for key, value in spec.items() if key != "datasets"})
-    return spec
-
-
 def layers(chart, mark):
     """The data of each layer with this mark, in order, through all panels."""
-    spec = spec_of(chart)
+    spec = chart.to_dict()
 
     def walk(node, data):
         data = node.get("data", data)
@@ -58,7 +49,7 @@ def drawn(chart, kind):
             for child in item.get("items", []):
                 yield from walk(child, at["x"], at["y"])
 
-    scene = vl_convert.vegalite_to_scenegraph(spec_of(chart))["scenegraph"]
+    scene = vl_convert.vegalite_to_scenegraph(chart.to_dict())["scenegraph"]
     return [item for item in walk(scene, 0, 0) if item.get("opacity") != 0]
 
 

@@ -1,5 +1,7 @@
-"""Charts of a model's tables, drawn with Altair."""
+"""What charts share, and `model.plot`, which offers the charts that a model's steps declare."""
 
-from polars_ml.plotting.methods import Plots
+from polars_ml.plotting.declaration import chart
+from polars_ml.plotting.plots import Plots, declared_charts
+from polars_ml.plotting.stage import Stage
 
-__all__ = ["Plots"]
+__all__ = ["Plots", "Stage", "chart", "declared_charts"]

@@ -3,13 +3,14 @@
 import numpy as np
 import polars as pl
 
+from polars_ml.data.arguments import whole_number
 from polars_ml.numerics.arrays import Matrix
 from polars_ml.plotting.canvas import MOST_NUMBERED, Canvas, xy
-from polars_ml.plotting.charts import Layers
+from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.heatmap import shaded_table, signed_scale
 from polars_ml.plotting.plane import places_of, plane_of
-from polars_ml.plotting.sampling import Frame, sample_clusters
-from polars_ml.plotting.spec import by_group, field, fields, heading
+from polars_ml.plotting.sampling import MAX_POINTS, Frame, sample_clusters
+from polars_ml.plotting.spec import TOP, Figure, by_group, field, fields, finished, heading
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import MOST_IN_LEGEND
 from polars_ml.plotting.text import (
@@ -28,8 +29,26 @@ def centres_of(table: pl.DataFrame, column: str = "value") -> Matrix:
     return values.reshape(table["cluster"].n_unique(), -1).T
 
 
-def clusters(stage: Stage, frame: Frame, x: str | None, y: str | None, max_points: int) -> Layers:
-    """Rows and centroids, coloured by cluster."""
+@chart("cluster_profiles", "pml.KMeans(3)", check=Stage.require_row_wise)
+def clusters(
+    stage: Stage,
+    frame: Frame,
+    x: str | None = None,
+    y: str | None = None,
+    *,
+    max_points: int = MAX_POINTS,
+) -> Figure:
+    """The rows and centroids of a clustering, coloured by cluster.
+
+    The axes are the two features, in their original units, or else the first two principal
+    components. `x` and `y` choose two features instead.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"spend": [1, 2, 8, 9], "visits": [1, 2, 7, 9]})
+    >>> frame.ml.fit(pml.KMeans(2)).plot.clusters(frame).title.text
+    'Clusters and their centroids'
+    """
     sample, numbers = sample_clusters(stage, frame, max_points), stage.clusters
     if {x, y} <= {None} or {x, y} <= set(stage.features):
         plane = plane_of(stage, sample, x, y)
@@ -51,11 +70,13 @@ def clusters(stage: Stage, frame: Frame, x: str | None, y: str | None, max_point
         layers += canvas.labels(canvas.place(named), fontWeight="bold")
     layers.append(canvas.centroids(marks, {**looks, "tooltip": tooltip}))
     title = heading("Clusters and their centroids", sample.note, note, width=canvas.width)
-    return Layers.of(canvas.panel(layers), title)
+    return finished(canvas.panel(layers), title)
 
 
-def profiles(stage: Stage, top: int) -> Layers:
-    """Features by clusters: each cluster's mean, shaded by its distance from the overall mean."""
+@chart("cluster_profiles", "pml.KMeans(3)")
+def profiles(stage: Stage, *, top: int = TOP) -> Figure:
+    """A heat map of each cluster's means, shaded by how far they are from the overall mean."""
+    top = whole_number("top", top)
     summary, everything = stage.table("cluster_summary"), stage.table("cluster_profiles")
     largest = summary.filter(pl.col("share").rank("ordinal", descending=True) <= MOST_IN_LEGEND)
     headings = {
@@ -81,7 +102,7 @@ def profiles(stage: Stage, top: int) -> Layers:
     )
     limit = float(np.clip(np.abs(cells["shade"].to_numpy()).max(), 1.0, 3.0))
     legend = {"title": ["Standard deviations", "from the overall mean"], "gradientLength": 90}
-    chart = shaded_table(
+    shaded = shaded_table(
         cells,
         field("shade:Q", scale=signed_scale(limit), legend=legend),
         fields("feature:N", "cluster:N", "mean:Q", "overall_mean:Q", "z:Q"),
@@ -92,6 +113,6 @@ def profiles(stage: Stage, top: int) -> Layers:
         "Means, in the original units.",
         cut_note(len(names), reach.height, "the {} features that differ most"),
         cut_note(len(headings), summary.height, "the largest {} clusters"),
-        width=chart["width"],
+        width=shaded["width"],
     )
-    return Layers.of(chart, title)
+    return finished(shaded, title)

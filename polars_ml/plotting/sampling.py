@@ -21,6 +21,7 @@ Frame: TypeAlias = pl.DataFrame | pl.LazyFrame
 # From a batch, as the step sees it, to each row's group: a number from 0, or -1 to leave it out.
 _Group: TypeAlias = Callable[[pl.DataFrame], Indices]
 
+MAX_POINTS = 5000
 _FLOOR = 30  # The rows that a sample keeps of every group, however small its share.
 _MANY_TIMES = 20  # A frame this many times the size of its sample is not worth reading whole.
 _BATCHES_AT_ONCE = 4  # Enough for a step's applier to use several threads.

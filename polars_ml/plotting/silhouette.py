@@ -5,10 +5,19 @@ import polars as pl
 
 from polars_ml.errors import TooFewRowsError
 from polars_ml.numerics.arrays import Vector
-from polars_ml.numerics.silhouette import silhouettes
-from polars_ml.plotting.charts import Layers
-from polars_ml.plotting.sampling import Frame, Sample, sample_clusters
-from polars_ml.plotting.spec import Spec, by_group, field, fields, heading, layer, panel
+from polars_ml.plotting.declaration import chart
+from polars_ml.plotting.sampling import MAX_POINTS, Frame, Sample, sample_clusters
+from polars_ml.plotting.spec import (
+    Figure,
+    Spec,
+    by_group,
+    field,
+    fields,
+    finished,
+    heading,
+    layer,
+    panel,
+)
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import INK
 from polars_ml.plotting.text import cut_note, figure
@@ -18,8 +27,11 @@ _MOST_CLUSTERS = 40
 _SHARED_HEIGHT, _LEAST_HEIGHT, _GAP = 320, 10, 6  # In pixels, which are also the y axis' units.
 
 
-def silhouette(stage: Stage, frame: Frame, max_points: int) -> Layers:
-    """Each cluster's rows as a blade, sorted by silhouette."""
+@chart("cluster_profiles", "pml.KMeans(3)", check=Stage.require_row_wise)
+def silhouette(stage: Stage, frame: Frame, *, max_points: int = MAX_POINTS) -> Figure:
+    """The rows' silhouettes by cluster: exact up to `max_points` rows, then estimated."""
+    from polars_ml.numerics.silhouette import silhouettes
+
     sample = sample_clusters(stage, frame, max_points)
     numbers = np.unique(sample.groups).tolist()
     if len(numbers) < 2:
@@ -56,7 +68,7 @@ def silhouette(stage: Stage, frame: Frame, max_points: int) -> Layers:
         cut_note(bands.height, len(numbers), "the first {} clusters"),
         width=_WIDTH + 100,
     )
-    return Layers.of(panel(layers, _WIDTH, height), title)
+    return finished(panel(layers, _WIDTH, height), title)
 
 
 def _blades(

@@ -1,14 +1,20 @@
 """The parts of a chart, as Vega-Lite's own dicts with a Polars frame for `data`."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import polars as pl
 
 from polars_ml.plotting.style import MOST_IN_LEGEND, colour_of, shape_of
 from polars_ml.plotting.text import wrapped
 
+if TYPE_CHECKING:
+    from polars_ml.plotting.figures import Layers, Panels
+
 Spec: TypeAlias = dict[str, Any]
+Figure: TypeAlias = "Layers | Panels"
+
+TOP = 30  # The features, drivers or components that a chart shows by default.
 
 _TYPES = {"Q": "quantitative", "N": "nominal", "O": "ordinal"}
 
@@ -41,6 +47,13 @@ def panel(layers: Sequence[Spec], width: int, height: int) -> Spec:
 def grid(panels: Sequence[Spec], columns: int, spacing: int, **options: Any) -> Spec:
     """Panels in rows."""
     return {"concat": list(panels), "columns": columns, "spacing": spacing, **options}
+
+
+def finished(part: Spec, title: Spec) -> Figure:
+    """The Altair chart of a panel or a grid. Altair is not imported until here."""
+    from polars_ml.plotting.figures import figure_of
+
+    return figure_of({**part, "title": title})
 
 
 def columns_for(panels: int) -> int:

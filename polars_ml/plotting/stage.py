@@ -1,7 +1,9 @@
 """The step that a chart is about, and how a frame's columns reach it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import polars as pl
 
@@ -13,12 +15,40 @@ from polars_ml.numerics.arrays import Matrix
 from polars_ml.steps.prepare.standardize import Standardize, scaling_of
 
 
+class Drawable(Protocol):
+    """What charts need of a model."""
+
+    @property
+    def steps(self) -> Sequence[Fitted]:
+        """The fitted steps, in order."""
+
+
 @dataclass(frozen=True)
 class Stage:
-    """One fitted step of a model, with the steps before it."""
+    """One fitted step of a model: what a chart is drawn from."""
 
-    before: tuple[Fitted, ...]
-    fitted: Fitted
+    model: Drawable
+    place: int
+
+    @property
+    def fitted(self) -> Fitted:
+        """The step's options and tables."""
+        return self.model.steps[self.place]
+
+    @property
+    def before(self) -> Sequence[Fitted]:
+        """The steps before it."""
+        return self.model.steps[: self.place]
+
+    def later_clustering(self) -> "Stage | None":
+        """The last clustering after this step, if there is one."""
+        places = range(self.place + 1, len(self.model.steps))
+        found = [p for p in places if "cluster_profiles" in self.model.steps[p].tables]
+        return Stage(self.model, found[-1]) if found else None
+
+    def require_row_wise(self) -> None:
+        """Raise unless the step's features can be computed for a sample of a frame."""
+        _ = self._feeders
 
     @property
     def features(self) -> list[str]:

@@ -18,7 +18,7 @@ import pytest
 from PIL import Image
 
 import polars_ml as pml
-from polars_ml.plotting import Plots
+from polars_ml.plotting import declared_charts
 from tests.charts import AWKWARD_NAMES, choices, drawn, layers, ratings, texts
 
 NAMES, TARGET = AWKWARD_NAMES[:-1], "</script>'\"\\"
@@ -78,7 +78,7 @@ def draw(model, name, frame):
 
 
 def test_these_tests_cover_every_chart():
-    assert {name for name in vars(Plots) if name[0] != "_"} == {*MODEL_OF, "animate", "available"}
+    assert set(declared_charts()) == {*MODEL_OF, "animate"}
 
 
 @pytest.mark.parametrize("name", MODEL_OF)
@@ -87,6 +87,7 @@ def test_a_chart_draws_awkward_text_as_text(models, frame, name, tmp_path):
 
     chart.save(tmp_path / "chart.svg")
 
+    json.dumps(chart.to_dict(), allow_nan=False)
     groups = ElementTree.parse(tmp_path / "chart.svg").iter("{http://www.w3.org/2000/svg}g")
     assert sum(len(group) for group in groups if "role-mark" in group.get("class", "")) > 2
     assert "NaN" not in (tmp_path / "chart.svg").read_text()
@@ -101,16 +102,6 @@ def with_rows_in_place(spec):
     return json.loads(
         text, object_hook=lambda d: spec["datasets"][d["name"]] if set(d) == {"name"} else d
     )
-
-
-@pytest.mark.parametrize("name", MODEL_OF)
-def test_a_chart_is_written_as_altair_itself_writes_it(models, frame, name):
-    chart = draw(models[MODEL_OF[name]], name, frame)
-
-    ours, altairs = chart.to_dict(), alt.TopLevelMixin.to_dict(chart)
-
-    json.dumps(ours, allow_nan=False)
-    assert with_rows_in_place(ours) == with_rows_in_place(altairs) | {"config": ours["config"]}
 
 
 def marker():

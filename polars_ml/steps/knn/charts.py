@@ -1,4 +1,4 @@
-"""What a KNN predicts over a plane, under the rows."""
+"""Charts of a KNN: what it predicts over a plane, and its score by k."""
 
 import numpy as np
 import polars as pl
@@ -7,10 +7,11 @@ from polars_ml.data.features import Features, schema_of
 from polars_ml.data.labels import as_labels
 from polars_ml.numerics.arrays import Indices, Matrix
 from polars_ml.plotting.canvas import Canvas, xy
-from polars_ml.plotting.charts import Layers
+from polars_ml.plotting.curve import curve
+from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.plane import Plane, plane_of
-from polars_ml.plotting.sampling import Frame, Sample, complete, sample_rows
-from polars_ml.plotting.spec import by_group, field, heading
+from polars_ml.plotting.sampling import MAX_POINTS, Frame, Sample, complete, sample_rows
+from polars_ml.plotting.spec import Figure, by_group, field, finished, heading
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import INK
 from polars_ml.plotting.text import labels_for, shortened
@@ -20,8 +21,20 @@ _FINE_MOST_VALUES = 200_000  # Of training rows times features. Each cell is a s
 _MOST_CELLS = 5000  # Altair's limit on rows, which holds in charts that users combine with ours.
 
 
-def boundary(stage: Stage, frame: Frame, x: str | None, y: str | None, max_points: int) -> Layers:
-    """The predictions on a grid, and the frame's rows coloured by their own target."""
+@chart("knn_target", 'pml.KNN("target", 5)', check=Stage.require_row_wise)
+def boundary(
+    stage: Stage,
+    frame: Frame,
+    x: str | None = None,
+    y: str | None = None,
+    *,
+    max_points: int = MAX_POINTS,
+) -> Figure:
+    """The regions that a KNN predicts, under the rows. The axes are as in `clusters`.
+
+    With more than two features this is a slice through their means, so a row may be
+    predicted otherwise than the region that it is drawn on.
+    """
     target = stage.table("knn_target")["column_name"][0]
     classes = stage.table("knn_classes")
     sample, known = _sample(stage, frame, target, max_points)
@@ -59,7 +72,7 @@ def boundary(stage: Stage, frame: Frame, x: str | None, y: str | None, max_point
         "Directions not shown are held at their means." * (len(plane.centre) > 2),
         width=canvas.width,
     )
-    return Layers.of(canvas.panel(layers), title)
+    return finished(canvas.panel(layers), title)
 
 
 def _sample(stage: Stage, frame: Frame, target: str, most: int) -> tuple[Sample, bool]:
@@ -115,3 +128,21 @@ def _frame_of(features: Features, values: Matrix) -> pl.DataFrame:
         columns[name] = pl.Series(values[at] if width is None else values[at : at + width].T)
         at += width or 1
     return pl.DataFrame(columns)
+
+
+@chart("knn_selection", 'pml.KNN("target", [1, 5, 15])')
+def k_scores(stage: Stage) -> Figure:
+    """The leave-one-out score of each `k` that a KNN was given."""
+    table = stage.table("knn_selection")
+    target = shortened(stage.table("knn_target")["column_name"][0], 36)
+    name, style = ("accuracy", ".1%") if stage.table("knn_classes").height else ("R²", ".3f")
+    y = ("score", f"Leave-one-out {name}")
+    line = curve(table, ("k", "Number of neighbours, k"), y, "is_best", percent="%" in style)
+    notes = [
+        f"Best at k = {k}, with {name} {score:{style}}."
+        for k, score in table.filter("is_best").select("k", "score").drop_nulls().rows()
+    ]
+    return finished(line, heading(f"How many neighbours for {target}?", *notes, width=520))
+
+
+CHARTS = (boundary, k_scores)

@@ -5,14 +5,26 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from polars_ml.data.arguments import whole_number
 from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Matrix
 from polars_ml.plotting.canvas import Canvas, limits_of, xy
-from polars_ml.plotting.charts import Layers
+from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.heatmap import shaded_table, signed_scale
 from polars_ml.plotting.plane import component_title
-from polars_ml.plotting.sampling import Frame, sample_clusters, sample_rows
-from polars_ml.plotting.spec import Spec, by_group, field, fields, heading, layer, panel
+from polars_ml.plotting.sampling import MAX_POINTS, Frame, sample_clusters, sample_rows
+from polars_ml.plotting.spec import (
+    TOP,
+    Figure,
+    Spec,
+    by_group,
+    field,
+    fields,
+    finished,
+    heading,
+    layer,
+    panel,
+)
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import BLUE, INK, RED
 from polars_ml.plotting.text import cut_note, figure, inert_column, labels_for
@@ -20,10 +32,11 @@ from polars_ml.plotting.text import cut_note, figure, inert_column, labels_for
 _MOST_LABELLED_BARS = 15
 
 
-def scree(stage: Stage, top: int) -> Layers:
-    """Each component's share of the variance, and their running total."""
+@chart("pca_variance", "pml.PCA(2)")
+def scree(stage: Stage, *, top: int = TOP) -> Figure:
+    """Each principal component's share of the variance, and the cumulative share."""
     everything = stage.table("pca_variance")
-    table = everything.head(top)
+    table = everything.head(whole_number("top", top))
     width = int(np.clip(56 * table.height, 320, 720))
     scale = {"domain": ["Each component", "Cumulative"], "range": [BLUE, RED]}
     common = {
@@ -51,13 +64,15 @@ def scree(stage: Stage, top: int) -> Layers:
         cut_note(table.height, everything.height, "the first {}"),
         width=width,
     )
-    return Layers.of(panel(layers, width, 280), title)
+    return finished(panel(layers, width, 280), title)
 
 
-def loadings(stage: Stage, top: int, n_components: int) -> Layers:
-    """Features by components, shaded by loading."""
+@chart("pca_variance", "pml.PCA(2)")
+def loadings(stage: Stage, *, top: int = TOP, n_components: int = 10) -> Figure:
+    """A heat map of the features' loadings on the first principal components."""
+    top = whole_number("top", top)
     variance, names = stage.table("pca_variance"), stage.features
-    shown = variance.head(n_components)
+    shown = variance.head(whole_number("n_components", n_components))
     matrix = _loadings_of(stage)[: shown.height]
     places = np.sort(np.argsort(-np.abs(matrix).max(axis=0), kind="stable")[:top])
     labels = labels_for(names[place] for place in places)
@@ -87,7 +102,7 @@ def loadings(stage: Stage, top: int, n_components: int) -> Layers:
         cut_note(shown.height, variance.height, "the first {} components"),
         width=table["width"],
     )
-    return Layers.of(table, title)
+    return finished(table, title)
 
 
 def _loadings_of(stage: Stage) -> Matrix:
@@ -95,15 +110,27 @@ def _loadings_of(stage: Stage) -> Matrix:
     return stage.fitted.vector("pca_loadings", "loading").reshape(-1, len(stage.features))
 
 
+def _require_two_components(stage: Stage) -> None:
+    if stage.table("pca_variance").height < 2:
+        raise InputError("a biplot needs two components, but the PCA kept one", "fit `pml.PCA(2)`.")
+    stage.require_row_wise()
+
+
+@chart("pca_variance", "pml.PCA(2)", check=_require_two_components)
 def biplot(
     stage: Stage,
-    clustering: Stage | None,
     frame: Frame,
-    components: Sequence[int],
-    top: int,
-    max_points: int,
-) -> Layers:
-    """Rows on two components, with an arrow for each feature's loadings."""
+    components: Sequence[int] = (1, 2),
+    *,
+    top: int = 10,
+    max_points: int = MAX_POINTS,
+) -> Figure:
+    """Rows on two principal components, with arrows for the `top` features' loadings.
+
+    The rows are coloured by cluster if a clustering follows the PCA.
+    """
+    top = whole_number("top", top)
+    clustering = stage.later_clustering()
     variance, names = stage.table("pca_variance"), stage.features
     places = _places(components, variance.height)
     if clustering:
@@ -141,7 +168,7 @@ def biplot(
         cut_note(len(labels), len(names), "the longest {}"),
         width=canvas.width,
     )
-    return Layers.of(canvas.panel(layers), title)
+    return finished(canvas.panel(layers), title)
 
 
 def _arrows(canvas: Canvas, arrows: pl.DataFrame, tips: Matrix) -> list[Spec]:
@@ -159,8 +186,6 @@ def _arrows(canvas: Canvas, arrows: pl.DataFrame, tips: Matrix) -> list[Spec]:
 
 
 def _places(components: Sequence[int], count: int) -> list[int]:
-    if count < 2:
-        raise InputError("a biplot needs two components, but the PCA kept one", "fit `pml.PCA(2)`.")
     pair = list(components) if isinstance(components, list | tuple) else []
     if len(pair) != 2 or pair[0] == pair[1] or any(c not in range(1, count + 1) for c in pair):
         raise InputError(
@@ -176,3 +201,6 @@ def _equal_scales(points: Matrix, titles: list[str]) -> Canvas:
     half = (np.diff(limits)[:, 0] / size).max() * size / 2
     (left, bottom), (right, top) = limits.mean(axis=1) - half, limits.mean(axis=1) + half
     return Canvas((titles[0], titles[1]), ((left, right), (bottom, top)), *size.tolist())
+
+
+CHARTS = (scree, loadings, biplot)

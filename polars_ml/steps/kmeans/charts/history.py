@@ -7,13 +7,25 @@ from pathlib import Path
 
 import numpy as np
 
+from polars_ml.data.arguments import whole_number
+from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Indices, Matrix
 from polars_ml.plotting.canvas import Canvas, xy
-from polars_ml.plotting.charts import Layers, Panels
 from polars_ml.plotting.clusters import centres_of
+from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.plane import plane_of
+from polars_ml.plotting.plots import require_modules
 from polars_ml.plotting.sampling import Frame, sample_clusters
-from polars_ml.plotting.spec import Spec, by_group, captioned, field, grid, heading
+from polars_ml.plotting.spec import (
+    Figure,
+    Spec,
+    by_group,
+    captioned,
+    field,
+    finished,
+    grid,
+    heading,
+)
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import INK
 from polars_ml.plotting.text import cut_note, figure
@@ -21,6 +33,7 @@ from polars_ml.progress import track
 
 _COLUMNS = 3
 _LAST_FRAME_HOLD = 4
+_EXAMPLE = "pml.KMeans(3, history=True)"
 
 
 class _History:
@@ -82,8 +95,15 @@ class _History:
         return np.asarray(((centres**2).sum(axis=0) - 2 * rows.T @ centres).argmin(axis=1))
 
 
-def convergence(stage: Stage, frame: Frame, max_panels: int, max_points: int) -> Panels:
-    """One panel for each iteration."""
+@chart("kmeans_steps", _EXAMPLE, check=Stage.require_row_wise)
+def convergence(
+    stage: Stage, frame: Frame, *, max_panels: int = 9, max_points: int = 1000
+) -> Figure:
+    """One panel per iteration of a KMeans with `history=True`, with the centroids' paths.
+
+    A longer history is thinned to `max_panels`, keeping its start and its end.
+    """
+    max_panels = whole_number("max_panels", max_panels, 2)
     history = _History(stage, frame, max_points, width=250, height=190)
     places = history.spaced(max_panels)
     columns = 2 if len(places) == 4 else _COLUMNS
@@ -102,27 +122,33 @@ def convergence(stage: Stage, frame: Frame, max_panels: int, max_points: int) ->
         history.plane.note,
         width=min(columns, len(places)) * history.canvas.width,
     )
-    return Panels.of(grid(panels, columns, 18), title)
+    return finished(grid(panels, columns, 18), title)
 
 
+@chart("kmeans_steps", _EXAMPLE, check=Stage.require_row_wise)
 def animate(
     stage: Stage,
     frame: Frame,
     path: str | PathLike[str],
-    seconds: float,
-    max_frames: int,
-    max_points: int,
+    *,
+    seconds: float = 0.7,
+    max_frames: int = 30,
+    max_points: int = 2000,
 ) -> Path:
-    """Write the iterations as a GIF that loops."""
+    """Write `convergence` as a GIF, `seconds` to an iteration, and return its path."""
+    require_modules("vl_convert", "PIL")
     from PIL import Image
 
+    if not (isinstance(seconds, int | float) and 0.02 <= seconds <= 60):
+        raise InputError(f"`seconds` must be between 0.02 and 60, got {seconds!r}")
+    max_frames = whole_number("max_frames", max_frames, 2)
     history = _History(stage, frame, max_points, width=480, height=340)
     places, images = history.spaced(max_frames), []
     for place in track(places, "animate", len(places)):
         caption = "K-means: {}, {}".format(*history.caption(place)).capitalize()
         title = heading(caption, history.sample.note, history.plane.note, width=480)
         png = BytesIO()
-        Layers.of(history.panel(place), title).save(png, "png")
+        finished(history.panel(place), title).save(png, "png")
         images.append(Image.open(png).convert("RGB"))
     # One palette for all frames, so that colours do not flicker.
     palette = images[-1].quantize(255, Image.Quantize.FASTOCTREE)

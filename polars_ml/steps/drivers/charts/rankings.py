@@ -2,21 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import polars as pl
 
-from polars_ml.data.arguments import one_of
+from polars_ml.data.arguments import one_of, whole_number
 from polars_ml.data.features import unique
 from polars_ml.errors import InputError, quoted
-from polars_ml.plotting.charts import Chart, Layers, Panels
-from polars_ml.plotting.spec import Spec, captioned, field, fields, grid
+from polars_ml.plotting.spec import Figure, Spec, captioned, field, fields, finished, grid
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import BLUE, RED
 from polars_ml.plotting.text import cut_note, figure, inert_column, labels_for, shortened, widest
-from polars_ml.steps.drivers import KeyDrivers
 from polars_ml.steps.drivers.rows import as_text
 
+if TYPE_CHECKING:
+    from polars_ml.steps.drivers import KeyDrivers
+
+EXAMPLE = 'pml.KeyDrivers("target")'
 METHOD_TITLES = {
     "pearson": "Pearson\ncorrelation",
     "std_coef": "Std.\ncoefficient",
@@ -39,7 +41,7 @@ _SHAPES = {1: "triangle-up", -1: "triangle-down", 0: "circle"}
 class Rankings:
     """The leading drivers under one method, in the segments to draw."""
 
-    step: KeyDrivers
+    step: "KeyDrivers"
     rows: pl.DataFrame  # One per segment and driver, leading drivers first.
     segments: list[str | None]
     target: str
@@ -49,7 +51,8 @@ class Rankings:
     @classmethod
     def of(cls, stage: Stage, method: str | None, segment: object, top: int) -> "Rankings":
         """Choose from a fitted step. Drivers are ordered by their mean share over the segments."""
-        step = cast(KeyDrivers, stage.fitted.step)
+        top = whole_number("top", top)
+        step = cast("KeyDrivers", stage.fitted.step)
         method = step.ranking_method if method is None else method
         one_of("method", method, step.method_names)
         everything = _shares(stage, method)
@@ -107,15 +110,15 @@ class Rankings:
         draw: Callable[[int, pl.DataFrame], Spec],
         title: Spec,
         columns: int,
-    ) -> Chart:
+    ) -> Figure:
         """One panel for each segment, which `draw` makes from its place and its rows."""
         if len(self.segments) == 1:
-            return Layers.of(draw(0, _inert(rows)), title)
+            return finished(draw(0, _inert(rows)), title)
         panels, names = [], labels_for(map(str, self.segments), 26)
         for place, (segment, name) in enumerate(names.items()):
             part = _inert(rows.filter(segment=segment))
             panels.append(captioned(draw(place, part), name, _fit_of(part, self.step)))
-        return Panels.of(grid(panels, columns, 24, align="each"), title)
+        return finished(grid(panels, columns, 24, align="each"), title)
 
 
 def _inert(rows: pl.DataFrame) -> pl.DataFrame:
@@ -153,7 +156,7 @@ def _leading(rows: pl.DataFrame, top: int) -> pl.DataFrame:
 
 
 def _segments(
-    rows: pl.DataFrame, step: KeyDrivers, asked: object, method: str
+    rows: pl.DataFrame, step: "KeyDrivers", asked: object, method: str
 ) -> tuple[list[str | None], list[str]]:
     """The segments to draw, and what the chart must say about the others."""
     sizes = rows.group_by("segment", maintain_order=True).agg(
@@ -188,5 +191,5 @@ def _name(segment: str | None) -> str:
     return shortened(segment or "", 30)
 
 
-def _fit_of(rows: pl.DataFrame, step: KeyDrivers) -> str:
+def _fit_of(rows: pl.DataFrame, step: "KeyDrivers") -> str:
     return f"{step.r2_name} = {figure(rows['r2'][0], '.2f')}, {rows['n_rows'][0]:,} rows"

@@ -8,11 +8,11 @@ import polars as pl
 from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Vector
 from polars_ml.plotting.canvas import Canvas, limits_of
-from polars_ml.plotting.charts import Chart
-from polars_ml.plotting.rankings import Rankings
-from polars_ml.plotting.spec import Spec, field, heading, layer
+from polars_ml.plotting.declaration import chart
+from polars_ml.plotting.spec import TOP, Figure, Spec, field, heading, layer
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import FAINT, MUTED
+from polars_ml.steps.drivers.charts.rankings import EXAMPLE, Rankings
 
 _CAPTION_HEIGHT = 20
 _MOST_NAMED = 15  # With more drivers, or longer names, the map has numbers and a key.
@@ -20,8 +20,14 @@ _LONGEST_NAME = 26
 _KEY_LINE = 16
 
 
-def importance_performance(stage: Stage, method: str | None, segment: object, top: int) -> Chart:
-    """Each driver's share against its mean, cut into quadrants at the averages of both."""
+@chart("driver_rankings", EXAMPLE)
+def importance_performance(
+    stage: Stage, method: str | None = None, *, segment: object = None, top: int = TOP
+) -> Figure:
+    """The quadrant map of each driver's share against its mean. Options are as in `drivers`.
+
+    The means compare only if the drivers share a scale, as ratings from 1 to 5 do.
+    """
     found = Rankings.of(stage, method, segment, top)
     rows = found.rows.drop_nulls(["mean", "share"]).with_columns(x="mean", y="share")
     if not rows.height:

@@ -3,10 +3,11 @@
 import numpy as np
 import polars as pl
 
-from polars_ml.plotting.charts import Chart
+from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.heatmap import rising_scale, shaded_table
-from polars_ml.plotting.rankings import METHOD_TITLES, Rankings
 from polars_ml.plotting.spec import (
+    TOP,
+    Figure,
     Spec,
     columns_for,
     field,
@@ -19,13 +20,25 @@ from polars_ml.plotting.spec import (
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import INK
 from polars_ml.plotting.text import figure
+from polars_ml.steps.drivers.charts.rankings import EXAMPLE, METHOD_TITLES, Rankings
 
 _MODELS = {"forest": "forest", "xgboost": "XGBoost", "nn": "neural network"}
 _BAR_HEIGHT = 24
 
 
-def bars(stage: Stage, method: str | None, segment: object, top: int) -> Chart:
-    """Drivers ranked by share, one panel for each segment."""
+@chart("driver_rankings", EXAMPLE)
+def drivers(
+    stage: Stage, method: str | None = None, *, segment: object = None, top: int = TOP
+) -> Figure:
+    """Drivers as ranked bars, coloured by direction, with any bootstrap intervals.
+
+    Parameters
+    ----------
+    method
+        Whose shares to draw. The default is the method that ranks.
+    segment
+        One value of `by`, or a list. By default each segment has a panel, up to twelve.
+    """
     found = Rankings.of(stage, method, segment, top)
     rows = found.rows.with_columns(end=pl.max_horizontal("share", "share_high"))
     count = len(found.segments)
@@ -67,8 +80,9 @@ def bars(stage: Stage, method: str | None, segment: object, top: int) -> Chart:
     return found.arranged(rows, draw, title, columns)
 
 
-def table(stage: Stage, segment: object, top: int) -> Chart:
-    """Drivers by methods, as percentages, one table for each segment."""
+@chart("driver_rankings", EXAMPLE)
+def driver_table(stage: Stage, *, segment: object = None, top: int = TOP) -> Figure:
+    """Drivers by methods as a shaded table of percentages, one for each segment."""
     found = Rankings.of(stage, None, segment, top)
     importance = stage.table("driver_importance").select("segment", "driver", "method", "share")
     cells = found.rows.drop("share").join(

@@ -1,14 +1,19 @@
-"""The coefficients of latent classes."""
+"""Charts of latent classes: their coefficients, and BIC by their number."""
 
 import polars as pl
 
-from polars_ml.plotting.charts import Panels
+from polars_ml.data.arguments import whole_number
+from polars_ml.plotting.curve import curve
+from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.spec import (
+    TOP,
+    Figure,
     Spec,
     captioned,
     columns_for,
     field,
     fields,
+    finished,
     grid,
     heading,
     layer,
@@ -23,8 +28,10 @@ _Z_95 = 1.959964
 _WIDTH, _ROW_HEIGHT = 190, 26
 
 
-def coefficients(stage: Stage, top: int) -> Panels:
-    """One panel for each class, with its coefficients and their intervals on a common scale."""
+@chart("class_coefficients", 'pml.LatentClass("chosen", 3)')
+def coefficients(stage: Stage, *, top: int = TOP) -> Figure:
+    """Each latent class's coefficients, with 95% intervals."""
+    top = whole_number("top", top)
     table = stage.table("class_coefficients")
     evidence = (pl.col("coef") / pl.col("se")).abs().max().fill_null(0)
     features = table.group_by("feature", maintain_order=True).agg(z=evidence)
@@ -61,7 +68,7 @@ def coefficients(stage: Stage, top: int) -> Panels:
         cut_note(len(labels), features.height, "the {} most certain features"),
         width=_WIDTH * columns + widest(labels.values()),
     )
-    return Panels.of(grid(panels, columns, 28, align="each"), title)
+    return finished(grid(panels, columns, 28, align="each"), title)
 
 
 def _layers(rows: pl.DataFrame, y: Spec, along: Spec, colour: str, right: float) -> list[Spec]:
@@ -95,3 +102,15 @@ def _limits(table: pl.DataFrame) -> tuple[float, float, bool]:
     span = (most - least) or 1.0
     is_cut = low < least - span or high > most + span
     return max(low - span / 20, least - span), min(high + span / 20, most + span), is_cut
+
+
+@chart("class_selection", 'pml.LatentClass("chosen", [1, 2, 3])')
+def class_scores(stage: Stage) -> Figure:
+    """The BIC of each number of classes that a LatentClass was given."""
+    table = stage.table("class_selection")
+    line = curve(table, ("n_classes", "Number of classes"), ("bic", "BIC"), "is_best")
+    note = f"Lower is better. The model keeps {table.filter('is_best')['n_classes'][0]}."
+    return finished(line, heading("How many latent classes?", note, width=440))
+
+
+CHARTS = (coefficients, class_scores)

@@ -1,0 +1,46 @@
+"""A score against a count, for choosing a number of clusters, neighbours or classes."""
+
+import polars as pl
+
+from polars_ml.plotting.canvas import limits_of, number_format
+from polars_ml.plotting.spec import (
+    Spec,
+    field,
+    fields,
+    layer,
+    panel,
+)
+from polars_ml.plotting.style import BLUE, RED
+
+_MOST_TICKS = 14
+
+
+def curve(
+    table: pl.DataFrame,
+    x: tuple[str, str],
+    y: tuple[str, str],
+    flag: str,
+    *,
+    width: int = 440,
+    percent: bool = False,
+) -> Spec:
+    """A line chart with a ring on the flagged rows. Each axis is a column and its title."""
+    counts, known = table[x[0]], table.drop_nulls(y[0])
+    ticks = {"values": counts.to_list()} if len(counts) <= _MOST_TICKS else {"tickMinStep": 1}
+    across = {"format": "d", "grid": False, "labelOverlap": "greedy", "labelFlush": False, **ticks}
+    size = known[y[0]].to_numpy() if known.height else counts.to_numpy()
+    style = {"format": "~%"} if percent else number_format(*limits_of(size))
+    up = {"tickCount": 5, "labelFlush": True, **style}
+    scale = {"domain": list(limits_of(counts.to_numpy())), "nice": False}
+    at = {
+        "x": field(f"{x[0]}:Q", title=x[1], scale=scale, axis=across),
+        "y": field(f"{y[0]}:Q", title=y[1], scale={"zero": False, "padding": 14}, axis=up),
+        "tooltip": fields(f"{x[0]}:Q", f"{y[0]}:Q"),
+    }
+    ring = layer("point", known, at, size=240, color=RED, strokeWidth=2, opacity=1)
+    layers = [
+        layer("line", known, at, color=BLUE),
+        layer("circle", known, at, color=BLUE, size=46, opacity=1),
+        {**ring, "transform": [{"filter": f"datum.{flag}"}]},
+    ]
+    return panel(layers, width, 250)
