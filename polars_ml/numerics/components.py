@@ -1,16 +1,17 @@
 """Principal axes from cross-products, and the projection of rows onto them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from polars_ml.numerics.arrays import ColumnViews, Matrix, Vector
 from polars_ml.numerics.moments import FUSED_MIN_VALUES, centred
 
-_SIGN_TIE = 1e-9
+_TIE = 1e-9  # The relative gap under which two values count as equal.
 _GRADED_RATIO = 1e6
 _FUSED_MAX_AXES = 8
-_RESIDUAL = 1e-12
+_LANCZOS_MIN_SIDE = 400
+_LANCZOS_ROWS_PER_VECTOR = 50
 
 
 def axes_of(covariance: Matrix, count: int | None) -> tuple[Vector, Matrix]:
@@ -42,56 +43,38 @@ def _graded_axes(covariance: Matrix) -> tuple[Vector, Matrix]:
 def leading_eigenvectors(matrix: Matrix, count: int | None) -> tuple[Vector, Matrix]:
     """The largest eigenvalues of a symmetric matrix, and their vectors as rows."""
     size = len(matrix)
-    if count is not None and size >= 400 and count <= size // 50:
-        found = lanczos(
-            lambda block: block @ matrix, size, count, max_steps=size // (4 * count + 8)
-        )
+    if count is not None and size >= max(_LANCZOS_MIN_SIDE, _LANCZOS_ROWS_PER_VECTOR * count):
+        found = _lanczos(matrix, count)
         if found is not None:
             return found
     values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], vectors.T[::-1][:count]
 
 
-def lanczos(
-    multiply: Callable[[Matrix], Matrix], size: int, count: int, max_steps: int, spare: int = 2
-) -> tuple[Vector, Matrix] | None:
-    """The leading eigenpairs of a symmetric operator on rows, to rounding error, or None.
+def _lanczos(matrix: Matrix, count: int) -> tuple[Vector, Matrix] | None:
+    """Implicitly restarted Lanczos (Lehoucq and Sorensen 1996), or None where it falls short."""
+    from scipy.linalg import LinAlgError, cholesky
+    from scipy.sparse.linalg import ArpackError, eigsh
 
-    Block Lanczos with full reorthogonalization. The start is fixed, and leaves no trace in
-    a converged answer.
-    """
-    width = min(count + spare, size)
-    block = _orthonormal(np.random.default_rng(0).standard_normal((width, size)))
-    basis, images = np.empty((0, size)), np.empty((0, size))
-    check_at = 2
-    for step in range(1, max_steps + 1):
-        image = multiply(block)
-        basis, images = np.vstack([basis, block]), np.vstack([images, image])
-        last = step == max_steps or len(basis) + width > size
-        if step >= check_at or last:
-            check_at = step + 1 + step // 6
-            values, mix = np.linalg.eigh(basis @ images.T)
-            values, mix = values[::-1][:count], mix.T[::-1][:count]
-            vectors = mix @ basis
-            residual = np.linalg.norm(mix @ images - values[:, None] * vectors, axis=1)
-            if residual.max() <= _RESIDUAL * values[0]:
-                return values, vectors
-        if last:
-            break
-        block = image
-        for _ in range(2):  # Twice is enough, and the second also mends a block of lower rank.
-            block = _orthonormal(block - (block @ basis.T) @ basis)
-    return None
-
-
-def _orthonormal(rows: Matrix) -> Matrix:
-    return np.ascontiguousarray(np.linalg.qr(rows.T)[0].T)
+    size = len(matrix)
+    start = np.random.default_rng(0).standard_normal(size)  # Fixed, so that results repeat.
+    try:
+        values, vectors = eigsh(matrix, count, which="LA", v0=start, maxiter=size // 10)
+        # Lanczos can miss a copy of a repeated eigenvalue, as in a balanced design. None is
+        # missed if the smallest one found, less the deflated matrix, is positive definite.
+        margin = (vectors * values) @ vectors.T
+        margin -= matrix
+        margin.flat[:: size + 1] += values[0] + _TIE * values[-1]
+        cholesky(margin.T, overwrite_a=True, check_finite=False)
+    except (ArpackError, LinAlgError):
+        return None
+    return values[::-1], vectors.T[::-1]
 
 
 def with_fixed_signs(axes: Matrix) -> Matrix:
     """Flip each axis so that its largest loading is positive; the first wins a near tie."""
     size = np.abs(axes)
-    first = (size >= size.max(axis=1, keepdims=True) * (1 - _SIGN_TIE)).argmax(axis=1)
+    first = (size >= size.max(axis=1, keepdims=True) * (1 - _TIE)).argmax(axis=1)
     signs: Vector = np.sign(axes[np.arange(len(axes)), first])
     return axes * signs[:, None] + 0.0
 

@@ -51,7 +51,7 @@ def test_matches_prcomp(case):
         (2_000, 450, 3, 3),  # Lanczos on the covariances.
         (2_000, 450, 3, 0),  # The same with no gap to help it.
         (30, 400, 30, 2),  # Wide.
-        (600, 1_500, 3, 5),  # Wide, without forming the products between rows.
+        (600, 1_500, 3, 5),  # Wide, with Lanczos on the products between rows.
         (600, 1_500, 3, 0),
     ],
 )
@@ -69,6 +69,17 @@ def test_matches_a_full_svd(n, d, count, factors):
     np.testing.assert_allclose(loadings(model)[:rank], peer.components_[:rank], atol=1e-8)
     np.testing.assert_allclose(loadings(model) @ loadings(model).T, np.eye(count), atol=1e-10)
     np.testing.assert_allclose(frame_of(values).ml.pca(count), peer.transform(values), atol=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore:the standard deviation")
+@pytest.mark.parametrize("top", [[10, 10, 10, 9.9, 9.8], [10, 10, 9.99, 9.98], [5, 0, 0]])
+def test_a_few_components_of_many_features_may_have_equal_variances(top):
+    variances = np.r_[top, np.linspace(0.8, 0.08, 420 - len(top)) * min(top)]
+    star = np.diag(np.sqrt(variances * 839 / 2))  # A star design: each row moves one feature.
+
+    model = frame_of(np.vstack([star, -star])).ml.fit(pml.PCA(3))
+
+    np.testing.assert_allclose(model.tables["pca_variance"]["variance"], top[:3], atol=1e-9)
 
 
 @pytest.mark.parametrize("repeats", [10, 100_000])
