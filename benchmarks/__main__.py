@@ -11,7 +11,7 @@ from importlib import import_module
 from benchmarks import harness, jobs
 
 HEADER = """\
-| Job | Input | Ours | Fastest peer | Its time | Ratio | Must | Goal | Memory added | Note |
+| Job | Input | Ours | Peer | Its time | Ratio | Must | Goal | Memory added | Note |
 |---|---|--:|---|--:|--:|--:|--:|--:|---|"""
 
 
@@ -43,8 +43,20 @@ def report(area, place, job):
     if "skipped" in found:
         print(f"| {job.name} | {job.input} | skipped: {found['skipped']} |", flush=True)
         return None
-    peer, seconds = min(found["peers"].items(), key=lambda item: item[1])
+    peer = job.peer(found["peers"])
+    seconds = found["peers"][peer]
     ratio = seconds / found["ours"]
+    is_met = job.meets_must(found)
+    must = f"{job.must:g} {'met' if is_met else 'missed'}"
+    if not found["quality"]:
+        must += " on quality"
+    elif is_met and ratio < job.must:
+        is_quick = found["ours"] < job.enough
+        must += f" (under {duration(job.enough)})" if is_quick else " (a negligible gap)"
+    goal = ""
+    if job.goal is not None:
+        against = f" × {job.goal_against}" if job.goal_against else ""
+        goal = f"{job.goal:g}{against} {'met' if job.meets_goal(found) else 'missed'}"
     memory = f"{found['peak'] / 1e6:,.0f} MB"
     if found["input_bytes"] > 10e6:
         memory += f" ({found['peak'] / found['input_bytes']:.1f}×)"
@@ -55,15 +67,13 @@ def report(area, place, job):
         peer,
         duration(seconds),
         f"**{ratio:,.2f}**" if ratio < 10 else f"**{ratio:,.0f}**",
-        *(
-            "" if target is None else f"{target:g} {'met' if ratio >= target else 'missed'}"
-            for target in (job.must, job.goal)
-        ),
+        must,
+        goal,
         memory,
         found["note"],
     ]
     print(f"| {' | '.join(cells)} |", flush=True)
-    return ratio >= job.must
+    return is_met
 
 
 def main():

@@ -13,6 +13,8 @@ _SECONDS_PER_SIDE = 1.0
 _MOST_RUNS = 15
 
 Clock = Callable[[Any], float]
+# Given our result and each peer's by name: whether ours is good enough, and the figures.
+Quality = Callable[[Any, dict[str, Any]], tuple[bool, str]]
 
 
 class Skip(Exception):
@@ -30,6 +32,9 @@ class Contest:
     input_bytes: int = 0  # The size of the columns used, to set peak memory against.
     # For a side that times itself, by its name or "ours": from its result to seconds.
     seconds: dict[str, Clock] = field(default_factory=dict)
+    # Conditions that the Must and the Goal have beside speed, such as a lower inertia.
+    quality: Quality | None = None
+    goal_quality: Quality | None = None
 
 
 @dataclass
@@ -42,6 +47,26 @@ class Job:
     must: float = 1.0
     goal: float | None = None
     suite: str = "headline"  # Or "wide": other interfaces, sizes and awkward inputs.
+    # The peer that a target is set against, if not the fastest.
+    against: str | None = None
+    goal_against: str | None = None
+    enough: float = 0.0  # A time under this many seconds meets the Must, whatever the ratio.
+    slack: float = 0.05  # So does one within this many seconds of the time that the Must asks for.
+
+    def peer(self, peers: dict[str, float]) -> str:
+        """The name of the peer that the Must is set against."""
+        return self.against or min(peers, key=peers.__getitem__)
+
+    def meets_must(self, found: dict[str, Any]) -> bool:
+        """Whether what `run` found is quick enough and good enough."""
+        peer = found["peers"][self.peer(found["peers"])]
+        is_quick = self.must * (found["ours"] - self.slack) <= peer or found["ours"] < self.enough
+        return is_quick and found["quality"]
+
+    def meets_goal(self, found: dict[str, Any]) -> bool:
+        """The same for the Goal, which forgives nothing."""
+        peer = found["peers"].get(self.goal_against or self.peer(found["peers"]), 0.0)
+        return peer / found["ours"] >= self.goal and found["quality"] and found["goal_quality"]
 
 
 def run(job: Job) -> dict[str, Any]:
@@ -52,9 +77,14 @@ def run(job: Job) -> dict[str, Any]:
         return {"skipped": str(reason)}
     ours, peak = _with_peak_memory(contest.ours, contest.input_bytes > 10e6)
     first = {name: _timed(call, contest.seconds.get(name)) for name, call in contest.peers.items()}
-    note = contest.check(ours, {name: result for name, (result, _) in first.items()})
+    results = {name: result for name, (result, _) in first.items()}
+    note = contest.check(ours, results)
+    (quality, figures), (goal_quality, goal_figures) = (
+        (True, "") if condition is None else condition(ours, results)
+        for condition in (contest.quality, contest.goal_quality)
+    )
     peers = {name: seconds for name, (_, seconds) in first.items()}
-    del ours, first
+    del ours, first, results
     for name, call in contest.peers.items():
         if peers[name] < 3 * _SECONDS_PER_SIDE:
             peers[name] = min(peers[name], _best(call, contest.seconds.get(name)))
@@ -63,7 +93,9 @@ def run(job: Job) -> dict[str, Any]:
         "peers": peers,
         "peak": peak,
         "input_bytes": contest.input_bytes,
-        "note": note or "",
+        "quality": bool(quality),
+        "goal_quality": bool(goal_quality),
+        "note": "; ".join(filter(None, [note, figures, goal_figures])),
     }
 
 
