@@ -1,23 +1,33 @@
-"""Write LLVM's portable vector instructions, for the intrinsics of `simd` and of k-means."""
+"""Write LLVM's portable vector instructions. Modules with intrinsics take numba's names here."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
+from polars_ml.numerics import jit  # noqa: F401  # It must be the first to import numba.
 
-I32, I64 = ir.IntType(32), ir.IntType(64)
+# isort: split
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+__all__ = ["I32", "I64", "Emitter", "cgutils", "extending", "intrinsic", "ir", "types", "unpacked"]
+
+I32 = ir.IntType(32)
+I64 = ir.IntType(64)
 
 
 class Emitter:
     """Emits instructions on vectors of `count` floats, or integers, of so many bits."""
 
     def __init__(self, builder: Any, bits: int, count: int) -> None:
-        self.builder, self.bits, self.count = builder, bits, count
+        self.builder = builder
+        self.bits = bits
+        self.count = count
         self.float = ir.FloatType() if bits == 32 else ir.DoubleType()
         self.integer = ir.IntType(bits)
-        self.floats, self.integers = self.vector(self.float), self.vector(self.integer)
+        self.floats = self.vector(self.float)
+        self.integers = self.vector(self.integer)
 
     def vector(self, element: Any) -> Any:
         """The type of a vector of such elements."""

@@ -1,15 +1,47 @@
-"""Compile kernels with numba, and keep the machine code between runs."""
+"""Compile kernels with numba, on their first call.
 
+Every import of numba starts here. Threads that enter a package by different submodules at once
+can leave it half imported for good, so one thread imports each package from its top.
+"""
+
+import gc
 import os
-import tempfile
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
-from typing import Any, TypeVar, cast, overload
+from functools import cached_property
+from typing import Any, TypeVar, overload
 
+import numpy.random  # noqa: F401
+
+# isort: split
 import numba
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher, cpu_target
+
+from polars_ml.errors import InputError, PolarsMLError
+from polars_ml.numerics.cache import KernelCache
+from polars_ml.numerics.pipeline import EntryCompiler, InnerCompiler
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_OPTIONS = {
+    "nopython": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "fastmath": False,  # Or it would be that of whichever caller happened to compile first.
+}
+
+
+def _vector_bytes() -> int:
+    """The size of a `simd.Lanes` value: six of them and their operands fill the registers."""
+    features = cpu_target.target_context.codegen().magic_tuple()[2]
+    size = os.environ.get("POLARS_ML_VECTOR_BYTES") or ("256" if "+avx512f" in features else "64")
+    if size not in ("64", "256"):
+        raise InputError(f"POLARS_ML_VECTOR_BYTES must be 64 or 256, got {size!r}")
+    return int(size)
+
+
+VECTOR_BYTES = _vector_bytes()
 
 
 @overload
@@ -19,40 +51,44 @@ def kernel(**options: Any) -> Callable[[F], F]: ...
 def kernel(function: Any = None, /, **options: Any) -> Any:
     """Compile a function on its first call. It releases the GIL and checks no bounds.
 
-    Options go to `numba.njit`, as in `@kernel(fastmath={"reassoc", "contract"})`. Each new
+    Options are those of `numba.njit`, as in `@kernel(fastmath={"reassoc", "contract"})`. Each new
     combination of argument types compiles again, and read-only arrays are a type of their own.
     """
-
-    def compile_(function: F) -> F:
-        compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(
-            function
-        )
-        _enable_caching(compiled)
-        return cast(F, compiled)
-
-    return compile_ if function is None else compile_(function)
+    if function is None:
+        return lambda function: _Kernel(function, options)
+    return _Kernel(function, options)
 
 
-def _enable_caching(compiled: Any) -> None:
-    try:
-        compiled.enable_caching()
-    except RuntimeError:
-        # Neither the install folder nor the home folder is writable, as in many containers.
-        with suppress(OSError, RuntimeError):
-            before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_private_folder())
+class _Kernel(CPUDispatcher):  # type: ignore[misc]
+    """A function that compiles to machine code for Python, and to LLVM code for other kernels."""
+
+    def __init__(self, function: Any, options: dict[str, Any]) -> None:
+        super().__init__(function, {}, {**_OPTIONS, **options}, EntryCompiler)
+        ordered = {key: sorted(x) if isinstance(x, set) else x for key, x in options.items()}
+        self._cache = KernelCache(function, (ordered, VECTOR_BYTES))
+        self.typingctx._remove_global(self)
+
+    @cached_property
+    def _inner(self) -> Any:
+        options = {**self.targetoptions, "no_cpython_wrapper": True}
+        return CPUDispatcher(self.py_func, {}, options, InnerCompiler)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._inner._numba_type_
+
+    def compile(self, signature: Any) -> Any:
+        if numba.config.DISABLE_JIT:
+            raise PolarsMLError(
+                "NUMBA_DISABLE_JIT is set, but this call needs compiled code",
+                "unset NUMBA_DISABLE_JIT for this process.",
+            )
+        # The compiler makes millions of objects, and looking among them for garbage is slow.
+        with global_compiler_lock:
+            was_collecting = gc.isenabled()
+            gc.disable()
             try:
-                compiled.enable_caching()
+                return super().compile(signature)
             finally:
-                numba.config.CACHE_DIR = before
-
-
-def _private_folder() -> Path:
-    """A temporary folder that no one else can write to: the cache holds code that we run."""
-    if not hasattr(os, "getuid"):
-        raise PermissionError
-    folder = Path(tempfile.gettempdir()) / f"polars_ml-kernels-{os.getuid()}"
-    folder.mkdir(mode=0o700, exist_ok=True)
-    status = folder.lstat()
-    if status.st_uid != os.getuid() or status.st_mode & 0o077:
-        raise PermissionError(folder)
-    return folder
+                if was_collecting:
+                    gc.enable()

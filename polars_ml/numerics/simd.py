@@ -10,17 +10,11 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.core.registry import cpu_target
-from numba.extending import intrinsic, models, overload, register_model
+from polars_ml.numerics.emitter import I32, Emitter, extending, intrinsic, ir, types, unpacked
+from polars_ml.numerics.jit import VECTOR_BYTES as VECTOR_BYTES
 
-from polars_ml.numerics.emitter import I32, Emitter, unpacked
-
-# Six such vectors and their operands fill the register file. Numba keys its cache on the same
-# list of features, so cached code never meets another width.
-VECTOR_BYTES = 256 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 64
-DOUBLES, SINGLES = VECTOR_BYTES // 8, VECTOR_BYTES // 4
+DOUBLES = VECTOR_BYTES // 8
+SINGLES = VECTOR_BYTES // 4
 
 # Two parts of log 2. The first has few bits, so n times it is exact.
 _LOG_TWO = (0.693145751953125, 1.4286068203094173e-06)
@@ -30,17 +24,18 @@ class Lanes(types.Type):  # type: ignore[misc]
     """The numba type of `DOUBLES` float64 values, or `SINGLES` float32 values."""
 
     def __init__(self, dtype: Any) -> None:
-        self.dtype, self.count = dtype, 8 * VECTOR_BYTES // dtype.bitwidth
+        self.dtype = dtype
+        self.count = 8 * VECTOR_BYTES // dtype.bitwidth
         super().__init__(f"Lanes({dtype}, {self.count})")
 
 
-class _Model(models.PrimitiveModel):  # type: ignore[misc]
+class _LanesModel(extending.models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, lanes: Lanes) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-register_model(Lanes)(_Model)
+extending.register_model(Lanes)(_LanesModel)
 
 
 def _operation(typer: Callable[..., Any]) -> Callable[..., Any]:
@@ -107,9 +102,11 @@ def exp(_: Any, a: Any) -> Any:
 
     def emit(v: Emitter, x: Any) -> Any:
         # x = n log 2 + r. The added constant rounds n, and leaves 2**n's exponent in the low bits.
-        b, rounder = v.builder, v.each(1.5 * 2.0**52 + 1023)
+        b = v.builder
+        rounder = v.each(1.5 * 2.0**52 + 1023)
         shifted = v.call("fmuladd", [x, v.each(1 / math.log(2)), rounder])
-        n, rest = b.fsub(shifted, rounder), x
+        n = b.fsub(shifted, rounder)
+        rest = x
         for part in _LOG_TWO:
             rest = v.call("fmuladd", [n, v.each(-part), rest])
         series = v.each(1 / math.factorial(13))
@@ -181,7 +178,8 @@ def rank_bound(_: Any, a: Any, k: Any) -> Any:
 
     def emit(v: Emitter, x: Any, k: Any) -> Any:
         # The k-th smallest of the minima of 16 sets of lanes, by counting.
-        b, few = v.builder, Emitter(v.builder, v.bits, 16)
+        b = v.builder
+        few = Emitter(b, v.bits, 16)
         parts = [few.vector(I32)(list(range(at, at + 16))) for at in range(0, v.count, 16)]
         least = reduce(partial(few.pick, "<"), [b.shuffle_vector(x, x, part) for part in parts])
         ranks = few.each(0)
@@ -198,21 +196,19 @@ def rank_bound(_: Any, a: Any, k: Any) -> Any:
     return a.dtype(a, types.int64), _on_values(a, emit)
 
 
-def _define(symbol: Any, instruction: str) -> None:
-    @_operation
-    def apply(_: Any, a: Any, b: Any) -> Any:
-        return a(a, a), lambda _, builder, __, values: getattr(builder, instruction)(*values)
+def _define(symbols: list[Any], instruction: str) -> None:
+    def typer(a: Any, b: Any) -> Any:
+        return a if isinstance(a, Lanes) and a == b else None
 
-    def applied(a: Any, b: Any) -> Any:
-        return apply(a, b)
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return getattr(builder, instruction)(*values)
 
-    def for_lanes(a: Any, b: Any) -> Any:
-        return applied if isinstance(a, Lanes) and a == b else None
-
-    overload(symbol)(for_lanes)
+    for symbol in symbols:
+        extending.type_callable(symbol)(lambda _: typer)
+        extending.lower_builtin(symbol, Lanes, Lanes)(generate)
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
-_define(operator.truediv, "fdiv")
+_define([operator.add, operator.iadd], "fadd")
+_define([operator.sub, operator.isub], "fsub")
+_define([operator.mul, operator.imul], "fmul")
+_define([operator.truediv, operator.itruediv], "fdiv")

@@ -9,14 +9,10 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from polars_ml.numerics.arrays import ColumnViews, Indices, Matrix
-from polars_ml.numerics.emitter import I32, Emitter
+from polars_ml.numerics.emitter import I32, Emitter, cgutils, intrinsic, ir, types
 
 ADDRESS, STRIDE, SIZE = range(3)
 
