@@ -113,7 +113,8 @@ def _digest_of_sources(module: str) -> str | None:
             waiting += imports
     if not digests[module] or None in digests.values():
         return None
-    return hashlib.sha256(repr(sorted(item for item in digests.items() if item[1])).encode()).hexdigest()
+    found = sorted(item for item in digests.items() if item[1])
+    return hashlib.sha256(repr(found).encode()).hexdigest()
 
 
 @cache

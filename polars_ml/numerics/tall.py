@@ -7,11 +7,10 @@ Columns are passed by address, since numba would compile anew for each length of
 from typing import Any
 
 import numpy as np
-from numba import carray, types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from polars_ml.numerics.arrays import ColumnViews, Indices, Labels, Matrix, Vector
+from polars_ml.numerics.emitter import intrinsic, types
 from polars_ml.numerics.jit import kernel
 from polars_ml.numerics.simd import DOUBLES, greatest, larger, least, load, smaller, splat
 from polars_ml.numerics.strided import column_of, doubles, layout_of, value_at
@@ -70,7 +69,7 @@ def deviation_sums(
     return sums, products
 
 
-@kernel(fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc", "contract"}, _nrt=False)
 def _add_sums(
     layout: Indices,
     first: int,
@@ -119,7 +118,7 @@ def _add_sums(
         _add_products(tile, m, products)
 
 
-@kernel
+@kernel(_nrt=False)
 def _extremes(
     column: Vector, mask: Vector, start: int, low: float, high: float
 ) -> tuple[float, float]:
@@ -141,7 +140,7 @@ def _extremes(
     return low, high
 
 
-@kernel(fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc", "contract"}, _nrt=False)
 def _add_products(tile: Matrix, m: int, products: Matrix) -> None:
     """Add the products of the tile's rows, over m columns, to the lower triangle."""
     d = len(products)
@@ -191,7 +190,7 @@ def grouped_sums(
     return stacked, products + np.tril(products, -1).mT if cross else None
 
 
-@kernel(fastmath={"contract"})
+@kernel(fastmath={"contract"}, _nrt=False)
 def _add_grouped(
     layout: Indices,
     labels: Labels,
@@ -239,27 +238,44 @@ def _add_grouped(
                     products[group, j, other] += weighted * row[other]
 
 
-@kernel(fastmath={"contract"})
 def project(
     addresses: Indices, n: int, centre: Vector, axes: Matrix, base: Vector, outputs: Indices
 ) -> None:
-    """Write to each of the c output columns base (c) plus the coordinates along axes (c, d)."""
-    last = len(addresses) - 1
+    _project(
+        addresses.repeat(3).reshape(-1, 3), n, centre, axes, base, outputs.repeat(3).reshape(-1, 3)
+    )
+
+
+def project_into(
+    out: ColumnViews, columns: ColumnViews, centre: Vector, axes: Matrix, base: Vector
+) -> None:
+    """Write to each of the c columns of out base (c) plus the coordinates along axes (c, d)."""
+    centre, axes, base = (np.array(each, order="C") for each in (centre, axes, base))
+    _project(layout_of(columns), len(columns[0]), centre, axes, base, layout_of(out))
+
+
+@kernel(fastmath={"contract"}, _nrt=False)
+def _project(
+    layout: Indices, n: int, centre: Vector, axes: Matrix, base: Vector, outputs: Indices
+) -> None:
+    last = len(layout) - 1
     for start in range(0, n, _TILE):
         m = min(_TILE, n - start)
         # Four columns at a time. Past the last, it stands in again with a loading of 0.
         for j in range(0, last + 1, 4):
             j1, j2, j3 = min(j + 1, last), min(j + 2, last), min(j + 3, last)
-            x0 = carray(pointer_at(addresses[j] + 8 * start), m)
-            x1 = carray(pointer_at(addresses[j1] + 8 * start), m)
-            x2 = carray(pointer_at(addresses[j2] + 8 * start), m)
-            x3 = carray(pointer_at(addresses[j3] + 8 * start), m)
+            x0 = doubles(layout, j, start, m)
+            x1 = doubles(layout, j1, start, m)
+            x2 = doubles(layout, j2, start, m)
+            x3 = doubles(layout, j3, start, m)
             m0, m1, m2, m3 = centre[j], centre[j1], centre[j2], centre[j3]
             for c in range(len(axes)):
-                out = carray(pointer_at(outputs[c] + 8 * start), m)
+                out = doubles(outputs, c, start, m)
                 first = base[c]
-                w0, w1 = axes[c, j], axes[c, j1] if j1 > j else 0.0
-                w2, w3 = axes[c, j2] if j2 > j1 else 0.0, axes[c, j3] if j3 > j2 else 0.0
+                w0 = axes[c, j]
+                w1 = axes[c, j1] if j1 > j else 0.0
+                w2 = axes[c, j2] if j2 > j1 else 0.0
+                w3 = axes[c, j3] if j3 > j2 else 0.0
                 for i in range(m):
                     total = w0 * (x0[i] - m0) + (out[i] if j else first)
                     total += w1 * (x1[i] - m1)
