@@ -21,9 +21,11 @@ from polars_ml.steps.drivers.design import Design, designs_of
 from polars_ml.steps.drivers.learned import Sample, Study
 from polars_ml.steps.drivers.linear import Draw, LinearFit
 from polars_ml.steps.drivers.logistic import LogisticFit
+from polars_ml.steps.drivers.methods import METHODS, of_model
+from polars_ml.steps.drivers.outcome import Outcome
 from polars_ml.steps.drivers.report import Segment
 from polars_ml.steps.drivers.rows import Labels, Reader, Rows
-from polars_ml.steps.drivers.schemas import LEARNED, Drivers
+from polars_ml.steps.drivers.schemas import Drivers
 
 # What the second pass brings back, by segment.
 _Visit: TypeAlias = tuple[dict[int, Scores], dict[int, list[Sample]]]
@@ -36,6 +38,7 @@ class Settings:
     methods: Sequence[str]
     bootstrap: int
     logistic: bool
+    outcome: Outcome
     holdout: bool
     estimators: Mapping[str, Any]
     seed: int
@@ -49,8 +52,8 @@ class Run:
     def __init__(self, data: Dataset, reader: Reader, drivers: Drivers, settings: Settings) -> None:
         self._data, self._reader, self._settings = data, reader, settings
         self._drivers, self._cautions = list(drivers), cautions.Cautions()
-        self._learned = [name for name in settings.methods if name in LEARNED]
-        self._linear = [name for name in settings.methods if name not in LEARNED]
+        self._learned = [name for name in settings.methods if METHODS[name].model]
+        self._linear = of_model(None, settings.methods)
         self._samples: dict[int, list[Sample]] = {}
         self.census = take_census(data, reader)
         self.segments = self._open_segments(designs_of(self.census, reader.features, drivers))
@@ -188,7 +191,7 @@ class Run:
                     design.segment,
                 )
                 continue
-            options = settings.estimators, settings.logistic, settings.holdout, settings.seed
+            options = settings.estimators, settings.outcome, settings.holdout, settings.seed
             studies[number] = Study(design, sample, self._learned, *options)
         learned.run_studies(list(studies.values()))
         for number, study in studies.items():

@@ -5,9 +5,8 @@ import numpy as np
 from polars_ml.errors import LimitError
 from polars_ml.numerics.arrays import Matrix
 from polars_ml.progress import Progress
-from polars_ml.steps.drivers.kernels.pulse import pulse_of
 from polars_ml.steps.drivers.linear import Draw, LinearFit, Values
-from polars_ml.steps.drivers.scores import score
+from polars_ml.steps.drivers.methods import METHODS
 
 MAX_WORK = 1e14  # Resamples × rows × terms².
 _TAILS = (0.025, 0.975)
@@ -36,7 +35,7 @@ def intervals(fit: LinearFit, draw: Draw, count: int) -> dict[str, Values]:
 
         def task(first: int) -> Values:
             rng = np.random.default_rng([fit.seed, first, 1])
-            return fit.resample(draw, min(step, count - first), rng, pulse_of(progress))
+            return fit.resample(draw, min(step, count - first), rng)
 
         for first, part in zip(firsts, cases.map(task, firsts), strict=True):
             parts.append(part)
@@ -46,7 +45,7 @@ def intervals(fit: LinearFit, draw: Draw, count: int) -> dict[str, Values]:
 
 
 def _summary(method: str, draws: Matrix) -> Values:
-    values, shares, ranks = score(method, draws)
+    values, shares, ranks = METHODS[method].score(draws)
     ranked = ~np.isnan(ranks[:, 0])  # A resample may draw a constant target.
     if not ranked.any():
         return {}

@@ -14,12 +14,12 @@ from polars_ml.numerics.moments import reciprocal
 from polars_ml.progress import Progress
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.kernels.cases import RowNumbers
-from polars_ml.steps.drivers.kernels.pulse import Pulse, pulse_of
 from polars_ml.steps.drivers.kernels.repeats import originals
 from polars_ml.steps.drivers.kernels.training import Examples, folds_of
+from polars_ml.steps.drivers.methods import METHODS, MODELS, of_model
 from polars_ml.steps.drivers.models import Trained, train_built_in, train_estimator
+from polars_ml.steps.drivers.outcome import Outcome
 from polars_ml.steps.drivers.rows import Rows
-from polars_ml.steps.drivers.schemas import MODELS
 from polars_ml.threads import parallel_map
 
 MAX_SEGMENTS = 1_000
@@ -73,16 +73,13 @@ class Finding:
     """One model's sums over the scored rows of one segment."""
 
     error: float = 0.0
-    gains: Vector | None = None
-    losses: Vector | None = None  # The squared error that shuffling each driver adds.
+    sums: dict[str | None, Vector] = field(default_factory=dict)  # For each driver, by probe.
 
     def add(self, other: "Finding") -> None:
         """Include another fold."""
         self.error += other.error
-        if other.gains is not None:
-            self.gains = other.gains + (0 if self.gains is None else self.gains)
-        if other.losses is not None:
-            self.losses = other.losses + (0 if self.losses is None else self.losses)
+        for probe, sums in other.sums.items():
+            self.sums[probe] = self.sums.get(probe, 0) + sums
 
 
 @dataclass
@@ -93,18 +90,17 @@ class Study:
     sample: Sample
     methods: Sequence[str]
     estimators: Mapping[str, Any]
-    is_binary: bool
+    outcome: Outcome
     holdout: bool
     seed: int
     findings: dict[str, Finding] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         target, weights, units = self.sample.values[-1], self.sample.weights, self.sample.units
-        if self.is_binary:
-            target = (target > self.design.mean[-1]).astype(np.float64)
+        target = self.outcome.coded(target, self.design.mean[-1])
         values = self.sample.values[:-1]
         units = originals(values, target) if units is None else units
-        self._raw = Examples(values, target, weights / weights.mean(), units, self.is_binary)
+        self._raw = Examples(values, target, weights / weights.mean(), units, self.outcome)
         self._owners = np.concatenate([self.design.drivers.owners, self.design.base_drivers])
         self._n_folds = min(_FOLDS, -(-_FOLDS * _SCORED_ROWS // len(target))) if self.holdout else 1
         count = _FOLDS if self.holdout else 1
@@ -117,45 +113,42 @@ class Study:
         for column, out in zip(self._raw.values, values, strict=True):
             deviations = column - np.median(column[:: max(1, len(column) // 1000)])
             out[:] = deviations * reciprocal(deviations.std(keepdims=True))
-        target = self._raw.target
-        if not self.is_binary:
-            target = (target - target.mean()) * reciprocal(target.std(keepdims=True))
-        return replace(self._raw, values=values, target=target)
+        return replace(self._raw, values=values, target=self.outcome.scaled(self._raw.target))
 
     def _rows(self, model: str) -> Examples:
         return self._raw if model in self.estimators else self._scaled
 
     def tasks(self) -> Iterator[tuple["Study", str, int]]:
         """Each model and fold to run."""
-        wanted = [model for model, own in MODELS.items() if set(own) & set(self.methods)]
+        wanted = [model for model in MODELS if of_model(model, self.methods)]
         return ((self, model, fold) for model in wanted for fold in range(self._n_folds))
 
     def runs_alone(self, model: str) -> bool:
         """Whether a model gets the calling thread, and with it Ctrl-C and all the others."""
         return model in self.estimators or (model == "forest" and self._n_folds < _FOLDS)
 
-    def run(self, model: str, fold: int, pulse: Pulse) -> Finding:
+    def run(self, model: str, fold: int) -> Finding:
         """Train one model without a fold, and score it on that fold."""
         train = test = self._rows(model)
         if self.holdout:
             train, test = train.where(self._folds != fold), test.where(self._folds == fold)
         if np.ptp(train.target) == 0:
             return Finding(test.squared_error(train.mean))
-        rng = np.random.default_rng([self.seed, 1 + list(MODELS).index(model), fold])
+        rng = np.random.default_rng([self.seed, 1 + MODELS.index(model), fold])
         if model in self.estimators:
             trained = train_estimator(self.estimators[model], train, rng)
         else:
-            trained = train_built_in(model, train, rng, pulse)
+            trained = train_built_in(model, train, rng)
         finding = Finding(test.squared_error(trained.predict(test.values)))
-        by_splits, by_shuffling = MODELS[model]
-        if by_splits in self.methods and (gains := trained.gains(test, self.holdout)) is not None:
-            finding.gains = np.asarray(np.bincount(self._owners, gains), float)
-        if by_shuffling in self.methods:
-            finding.losses = self._shuffled_errors(trained, test, rng, pulse) - finding.error
+        probes = {METHODS[name].probe for name in of_model(model, self.methods)}
+        if "gain" in probes and (gains := trained.gains(test, self.holdout)) is not None:
+            finding.sums["gain"] = np.asarray(np.bincount(self._owners, gains), float)
+        if "permutation" in probes:
+            finding.sums["permutation"] = self._shuffled_errors(trained, test, rng) - finding.error
         return finding
 
     def _shuffled_errors(
-        self, trained: Trained, test: Examples, rng: np.random.Generator, pulse: Pulse
+        self, trained: Trained, test: Examples, rng: np.random.Generator
     ) -> Vector:
         """The squared error with each driver's terms shuffled together, averaged over repeats."""
         n, k = len(test.target), len(self.design.drivers.widths)
@@ -172,7 +165,7 @@ class Study:
             own = self._owners == driver
             others[own] = _at_quantiles(test.values[own], test.weights, quantiles)
         repeated = np.tile(test.values, repeats)
-        predicted = trained.predict_swapped(repeated, others, self._owners, pulse)
+        predicted = trained.predict_swapped(repeated, others, self._owners)
         squares = (predicted.reshape(k, repeats, n) - test.target) ** 2
         return np.asarray(squares.mean(axis=1) @ test.weights)
 
@@ -180,11 +173,9 @@ class Study:
         """A model's R² on the scored rows, and its methods' values."""
         scored, finding = self._rows(model).where(self._folds < self._n_folds), self.findings[model]
         total = scored.squared_error(scored.mean) if np.ptp(scored.target) else np.nan
-        values = (
-            None if each is None else each / total for each in (finding.gains, finding.losses)
-        )
-        named = zip(MODELS[model], values, strict=True)
-        return 1 - finding.error / total, {n: v for n, v in named if n and n in self.methods}
+        values = {probe: sums / total for probe, sums in finding.sums.items()}
+        names = of_model(model, self.methods)
+        return 1 - finding.error / total, {name: values.get(METHODS[name].probe) for name in names}
 
 
 def _at_quantiles(values: NDArray[Any], weights: Vector, quantiles: Vector) -> NDArray[Any]:
@@ -202,7 +193,7 @@ def run_studies(studies: Sequence[Study]) -> None:
     with Progress("Learned models", len(tasks)) as progress:
 
         def run(task: tuple[Study, str, int]) -> Finding:
-            return task[0].run(task[1], task[2], pulse_of(progress))
+            return task[0].run(task[1], task[2])
 
         found = chain(parallel_map(run, together), map(run, alone))
         for (study, model, _), finding in zip(together + alone, found, strict=True):

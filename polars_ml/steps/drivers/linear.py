@@ -1,6 +1,6 @@
 """The linear methods for one segment, by least squares."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -12,10 +12,9 @@ from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.kernels import shapley
 from polars_ml.steps.drivers.kernels.cases import Cases, Units
-from polars_ml.steps.drivers.kernels.pulse import Pulse
-from polars_ml.steps.drivers.kernels.regression import Regression, Runs
+from polars_ml.steps.drivers.kernels.regression import Runs
 from polars_ml.steps.drivers.kernels.resampling import Resamples, resampled_correlations
-from polars_ml.steps.drivers.schemas import MAX_EXACT_DRIVERS
+from polars_ml.steps.drivers.methods import MAX_EXACT_DRIVERS, measured
 
 MAX_EXACT_WORK = 3e12
 TOLERANCE = 2e-4  # The standard error at which sampling stops, as a share of R².
@@ -102,17 +101,17 @@ class LinearFit:
 
     def estimate(self) -> tuple[Values, Vector]:
         """Each method's values, and the standard error of LMG: 0 where it is exact."""
-        values = {name: each[0] for name, each in simple_values(self.regression, self.methods)}
+        values = {name: each[0] for name, each in measured(self.regression, self.methods).items()}
         error = np.zeros(len(self.design.drivers.widths))
         if "lmg" in self.methods:
             values["lmg"], error = lmg(self.design.corr, self.design.drivers, self.r2, self.seed)
         return values, error
 
-    def resample(self, draw: Draw, count: int, rng: np.random.Generator, pulse: Pulse) -> Values:
+    def resample(self, draw: Draw, count: int, rng: np.random.Generator) -> Values:
         """Each method's values in some resamples."""
-        resamples = Resamples(count, len(draw.cases), draw.units, rng, pulse)
+        resamples = Resamples(count, len(draw.cases), draw.units, rng)
         corr = resampled_correlations(draw.cases, draw.weights, resamples.tiles)
-        out = dict(simple_values(self.design.regression(corr), self.methods))
+        out = measured(self.design.regression(corr), self.methods)
         if draw.lmg is not None and _is_quick(self.design.drivers):
             out["lmg"] = shapley.exact_lmg(corr, self.design.drivers)
         elif draw.lmg is not None:
@@ -120,15 +119,6 @@ class LinearFit:
             found = [quick_lmg(self.design, stack, rng) for stack in stacks]
             out["lmg"] = np.concatenate([draw.anchored(each) for each in found])
         return out
-
-
-def simple_values(regression: Regression, methods: Sequence[str]) -> Iterator[tuple[str, Matrix]]:
-    """The values (B, k) of those of the methods that need no subsets."""
-    for name in methods:
-        if name == "beta_squared":
-            yield name, regression.std_coef() ** 2
-        elif name != "lmg":
-            yield name, getattr(regression, name)()
 
 
 def lmg(corr: Matrix, drivers: Runs, r2: float, seed: int) -> tuple[Vector, Vector]:

@@ -9,17 +9,18 @@ from numpy.typing import NDArray
 
 from polars_ml.errors import LimitError
 from polars_ml.numerics.arrays import Indices, Mask, Matrix, Vector
-from polars_ml.progress import Progress
+from polars_ml.progress import track
 from polars_ml.steps.drivers import linear
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.kernels import shapley
 from polars_ml.steps.drivers.kernels.cases import Cases, RowNumbers
-from polars_ml.steps.drivers.kernels.logit import BATCH, Logit, probability
-from polars_ml.steps.drivers.kernels.pulse import Pulse, pulse_of
+from polars_ml.steps.drivers.kernels.logit import BATCH, Logit
+from polars_ml.steps.drivers.kernels.regression import Regression
 from polars_ml.steps.drivers.kernels.repeats import first_equal_rows
 from polars_ml.steps.drivers.kernels.resampling import Resamples, resampled_correlations
 from polars_ml.steps.drivers.linear import Draw, LinearFit, Values
-from polars_ml.steps.drivers.schemas import ALWAYS_EXACT_LOGISTIC
+from polars_ml.steps.drivers.methods import measured
+from polars_ml.steps.drivers.outcome import Binary, sigmoid
 
 MAX_TERMS = 300
 MAX_WORK = 2e13  # Fits × distinct rows × terms².
@@ -56,7 +57,7 @@ class LogisticFit(LinearFit):
         self._cases, self._numbers, n_distinct = _merged(cases)
         self._cost = max(n_distinct, _LEAST_ROWS)
         k = len(design.drivers.widths)
-        self._is_exact = k <= ALWAYS_EXACT_LOGISTIC or self._cost << k <= _EXACT_WORK
+        self._is_exact = k <= Binary.always_exact or self._cost << k <= _EXACT_WORK
         self._resamples_exactly = k <= 6 or self._cost << k <= _RESAMPLE_EXACT_WORK
         self._refuse_long_work(n_resamples)
         self.logit = self._logit(np.broadcast_to(1.0, len(cases)) if weights is None else weights)
@@ -112,7 +113,7 @@ class LogisticFit(LinearFit):
         return np.inf
 
     def residuals(self, values: Matrix) -> Vector:
-        return np.asarray((values[-1] > 0) - probability(self.coefs @ values[:-1]))
+        return np.asarray((values[-1] > 0) - sigmoid(self.coefs @ values[:-1]))
 
     def metrics(self) -> dict[str, float]:
         null = self.logit.loglik_null * self.design.n_rows
@@ -140,13 +141,11 @@ class LogisticFit(LinearFit):
         values["lmg"] = _held_to(difference + ratio * guide, self.r2)
         return values, np.hypot(error, ratio * guide_error)
 
-    def _resampled(
-        self, draw: Draw, rng: np.random.Generator, pulse: Pulse
-    ) -> tuple[Logit, Matrix] | None:
+    def _resampled(self, draw: Draw, rng: np.random.Generator) -> tuple[Logit, Matrix] | None:
         """One resample's fit and correlations, or None if it has a single outcome."""
         n = len(draw.cases)
         times = np.empty((1, n), dtype=np.uint8)  # No row is ever drawn 256 times.
-        for rows, drawn in Resamples(1, n, draw.units, rng, pulse).tiles(slice(0, n)):
+        for rows, drawn in Resamples(1, n, draw.units, rng).tiles(slice(0, n)):
             times[:, rows] = drawn
         if not (times.any(where=self._is_event) and times.any(where=~self._is_event)):
             return None
@@ -156,11 +155,11 @@ class LogisticFit(LinearFit):
         weights = times[0] if draw.weights is None else times[0] * draw.weights
         return self._logit(weights, None if self.is_separated else self.logit.coefs), corr[0]
 
-    def resample(self, draw: Draw, count: int, rng: np.random.Generator, pulse: Pulse) -> Values:
+    def resample(self, draw: Draw, count: int, rng: np.random.Generator) -> Values:
         k = len(self.design.drivers.widths)
         places, found, corrs, rough = shapley.random_places(k, 2, rng), [], [], []
         for _ in range(count):
-            if (fit := self._resampled(draw, rng, pulse)) is None:
+            if (fit := self._resampled(draw, rng)) is None:
                 continue
             found.append(self._simple_values(*fit))
             if draw.lmg is not None and self._resamples_exactly:
@@ -181,53 +180,65 @@ class LogisticFit(LinearFit):
         return out
 
     def _simple_values(self, logit: Logit, corr: Matrix) -> Values:
-        """Coefficients and relative weights refer to the latent score behind the outcome."""
-        slopes, latent = logit.coefs[1:] * np.sqrt(logit.variances()), corr.copy()
-        covariances = corr[:-1, :-1] @ slopes
-        spread = np.sqrt(slopes @ covariances + np.pi**2 / 3)
-        latent[-1, :-1] = latent[:-1, -1] = covariances / spread
-        names = [name for name in self.methods if name in ("std_coef", "johnson", "beta_squared")]
-        found = linear.simple_values(self.design.regression(latent[None]), names)
-        values = {name: each[0] for name, each in found}
-        if "johnson" in values:
-            values["johnson"] = _held_to(values["johnson"], logit.r2)
-        if "pearson" in self.methods:
-            values["pearson"] = self.design.regression(corr[None]).pearson()[0]
-        if "usefulness" in self.methods:
-            without = 1 - np.eye(len(self.design.drivers.widths))
-            values["usefulness"] = np.maximum(logit.r2 - self._r2_of(logit, without), 0)
-        return values
-
-    def _r2_of(self, logit: Logit, subsets: Matrix | Mask) -> Vector:
-        terms = subsets.astype(bool)[:, self.design.drivers.owners]
-        batches = np.split(terms, range(BATCH, len(terms), BATCH))
-        with Progress("Logistic fits", len(terms)) as progress:
-
-            def fit(batch: Mask) -> Vector:
-                r2 = logit.r2_of(batch, pulse_of(progress))
-                progress.advance(len(batch))
-                return r2
-
-            return np.concatenate(list(logit.cases.map(fit, batches)))
+        found = measured(_Measures(self.design, logit, corr), self.methods)
+        return {name: values[0] for name, values in found.items()}
 
     def _exact(self, logit: Logit) -> Vector:
         k = len(self.design.drivers.widths)
         subsets, (inside, outside) = np.arange(1 << k), shapley.subset_weights(k)
         held, sizes = shapley.members(subsets, k), np.bitwise_count(subsets)
-        r2 = self._r2_of(logit, held)
+        r2 = _r2_of(self.design, logit, held)
         return np.maximum((inside[sizes] * r2) @ held - outside[sizes] @ r2, 0)
 
     def _gains_beyond(self, logit: Logit, corr: Matrix, places: Indices) -> Vector:
         """The mean gain over these orders, less the same of least squares scaled to match."""
         k = places.shape[1]
         subsets = places[:, None, :] <= np.arange(k - 1)[:, None]
-        r2 = self._r2_of(logit, subsets.reshape(-1, k)).reshape(len(places), -1)
+        r2 = _r2_of(self.design, logit, subsets.reshape(-1, k)).reshape(len(places), -1)
         gains = np.take_along_axis(np.diff(r2, prepend=0, append=logit.r2), places, axis=1)
         guide = shapley.mean_gains(corr[None], self.design.drivers, places)[0]
         return np.asarray(gains.mean(axis=0) - self._ratio(logit, corr) * guide)
 
     def _ratio(self, logit: Logit, corr: Matrix) -> float:
         return logit.r2 / max(float(self.design.regression(corr[None]).r2[0]), 1e-12)
+
+
+class _Measures:
+    """The linear methods on a logistic fit. Coefficients refer to the latent score behind it."""
+
+    def __init__(self, design: Design, logit: Logit, corr: Matrix) -> None:
+        self._design = design
+        self._logit = logit
+        self._corr = corr
+
+    @cached_property
+    def _latent(self) -> Regression:
+        slopes = self._logit.coefs[1:] * np.sqrt(self._logit.variances())
+        covariances = self._corr[:-1, :-1] @ slopes
+        latent = self._corr.copy()
+        latent[-1, :-1] = covariances / np.sqrt(slopes @ covariances + np.pi**2 / 3)
+        latent[:-1, -1] = latent[-1, :-1]
+        return self._design.regression(latent[None])
+
+    def pearson(self) -> Matrix:
+        return self._design.regression(self._corr[None]).pearson()
+
+    def std_coef(self) -> Matrix:
+        return self._latent.std_coef()
+
+    def usefulness(self) -> Matrix:
+        without = 1 - np.eye(len(self._design.drivers.widths))
+        return np.maximum(self._logit.r2 - _r2_of(self._design, self._logit, without), 0)[None]
+
+    def johnson(self) -> Matrix:
+        return _held_to(self._latent.johnson(), self._logit.r2)
+
+
+def _r2_of(design: Design, logit: Logit, subsets: Matrix | Mask) -> Vector:
+    terms = subsets.astype(bool)[:, design.drivers.owners]
+    batches = np.split(terms, range(BATCH, len(terms), BATCH))
+    fits = track(logit.cases.map(logit.r2_of, batches), "Logistic fits", len(batches))
+    return np.concatenate(list(fits))
 
 
 def _merged(cases: Cases) -> tuple[Cases, RowNumbers | None, int]:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from polars_ml import config
 from polars_ml.numerics.arrays import Indices, Matrix, Vector
-from polars_ml.steps.drivers.kernels.pulse import Pulse
 from polars_ml.steps.drivers.kernels.training import Examples
+from polars_ml.threads import stop_if_cancelled
 
 Terms: TypeAlias = NDArray[np.floating]  # (p, n)
 
@@ -25,15 +25,13 @@ class Trained:
     gains: Callable[[Examples, bool], Vector | None] = lambda rows, held_out: None
     shortcut: Callable[[Terms, Terms, Indices], Matrix] | None = None
 
-    def predict_swapped(
-        self, values: Terms, others: Terms, owners: Indices, pulse: Pulse
-    ) -> Matrix:
+    def predict_swapped(self, values: Terms, others: Terms, owners: Indices) -> Matrix:
         """The predictions (k, n) with each driver's terms in turn taken from `others`."""
         if self.shortcut is not None:
             return self.shortcut(values, others, owners)
         swapped, out = values.copy(), []
         for driver in range(owners.max() + 1):
-            pulse()
+            stop_if_cancelled()
             own = owners == driver
             swapped[own] = others[own]
             out.append(self.predict(swapped))
@@ -41,20 +39,20 @@ class Trained:
         return np.array(out)
 
 
-def train_built_in(model: str, rows: Examples, rng: np.random.Generator, pulse: Pulse) -> Trained:
+def train_built_in(model: str, rows: Examples, rng: np.random.Generator) -> Trained:
     """Train one of our own on standardized float32 terms."""
     if model == "nn":
         from polars_ml.steps.drivers.kernels.network import train_network
 
-        return Trained(train_network(rows, rng, pulse).predict)
+        return Trained(train_network(rows, rng).predict)
     if model == "xgboost":
         from polars_ml.steps.drivers.kernels.boosting import boost, booster_gains
 
-        booster = boost(rows, rng, pulse)
+        booster = boost(rows, rng)
         return Trained(lambda x: booster.inplace_predict(x.T), partial(booster_gains, booster))
     from polars_ml.steps.drivers.kernels.forest import grow_forest
 
-    forest = grow_forest(rows, rng, pulse)
+    forest = grow_forest(rows, rng)
     return Trained(forest.average, forest.gains, forest.swapped_averages)
 
 
@@ -71,7 +69,7 @@ def train_estimator(template: Any, rows: Examples, rng: np.random.Generator) -> 
     threads = config.thread_count() if _is_forest(estimator) else 1
     estimator.set_params(**dict.fromkeys(seeds, int(rng.integers(1 << 31))))
     estimator.set_params(**dict.fromkeys(jobs, threads))
-    inputs, target = rows.values.T, rows.target.astype(int) if rows.is_binary else rows.target
+    inputs, target = rows.values.T, rows.target
     if np.ptp(rows.weights) == 0:
         estimator.fit(inputs, target)
     elif has_fit_parameter(estimator, "sample_weight"):
@@ -80,13 +78,10 @@ def train_estimator(template: Any, rows: Examples, rng: np.random.Generator) -> 
         drawn = rng.choice(len(target), len(target), p=rows.weights / rows.weights.sum())
         estimator.fit(inputs[drawn], target[drawn])
     estimator.set_params(**dict.fromkeys(jobs, 1))
-
-    def predict(values: Terms) -> Vector:
-        if rows.is_binary:
-            return np.asarray(estimator.predict_proba(values.T)[:, -1])
-        return np.asarray(estimator.predict(values.T)).ravel()
-
-    return Trained(predict, partial(_estimator_gains, estimator))
+    return Trained(
+        lambda values: rows.outcome.predict(estimator, values.T),
+        partial(_estimator_gains, estimator),
+    )
 
 
 def _is_forest(estimator: Any) -> bool:

@@ -13,7 +13,7 @@ from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.steps.drivers import schemas
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.linear import Values
-from polars_ml.steps.drivers.scores import score
+from polars_ml.steps.drivers.methods import METHODS
 
 _NO_SIGN = 1e-12
 
@@ -36,8 +36,9 @@ def rankings_table(
     """`driver_rankings`, or the columns of it that are in the schema."""
     k = len(drivers)
     columns = _scored(segments, ranking, k)
-    for name in {*schemas.METHODS, "lmg_error"} & schema.keys():
-        columns[name] = score(name, _stacked([each.values.get(name) for each in segments], k))[0]
+    for name in METHODS.keys() & schema.keys():
+        columns[name] = _scored(segments, name, k)["value"]
+    columns["lmg_error"] = _stacked([each.values.get("lmg_error") for each in segments], k)
     columns["direction"] = _stacked([_directions(each) for each in segments], k)
     columns["mean"] = _stacked([_means(each.design) for each in segments], k)
     for name in ("r2", "n_rows"):
@@ -84,7 +85,7 @@ def metrics_table(segments: Sequence[Segment], n_unplaced: int) -> pl.DataFrame:
 
 
 def _scored(segments: Sequence[Segment], method: str, k: int) -> Values:
-    found = score(method, _stacked([each.values.get(method) for each in segments], k))
+    found = METHODS[method].score(_stacked([each.values.get(method) for each in segments], k))
     columns = dict(zip(("value", "share", "rank"), found, strict=True))
     for name in ("low", "high", *schemas.INTERVALS):
         columns[name] = _stacked([each.intervals.get(method, {}).get(name) for each in segments], k)

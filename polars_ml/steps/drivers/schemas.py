@@ -6,18 +6,7 @@ from typing import TypeAlias
 from polars_ml.core.tables import COUNT, INDEX, REAL, TEXT, Table
 from polars_ml.data.features import Features, Schema
 from polars_ml.errors import InputError
-
-LINEAR = ("pearson", "std_coef", "usefulness", "lmg", "johnson")
-LEARNED = ("rf_gini", "permutation", "xgboost", "nn_permutation")
-METHODS = (*LINEAR, *LEARNED, "beta_squared")
-# Each learned model's methods: from its splits, and from shuffling.
-MODELS = {
-    "forest": ("rf_gini", "permutation"),
-    "xgboost": ("xgboost", None),
-    "nn": (None, "nn_permutation"),
-}
-MAX_EXACT_DRIVERS = 30
-ALWAYS_EXACT_LOGISTIC = 10
+from polars_ml.steps.drivers.methods import METHODS
 
 # What the bootstrap says of a driver's share and rank.
 INTERVALS: Schema = {
@@ -35,16 +24,7 @@ DRIVER_RANKINGS = Table(
     driver=(TEXT, "A column, or the name of a group of columns."),
     share=(REAL, "Its fraction of the importance by lmg, or else by the first method."),
     direction=(INDEX, "The sign of its coefficient, 1 or -1. NULL for a group or a category."),
-    pearson=(REAL, "The correlation with the target."),
-    std_coef=(REAL, "The coefficient with driver and target both standardized."),
-    usefulness=(REAL, "The R² lost when the driver is left out."),
-    lmg=(REAL, "Its Shapley share of R². These sum to r2."),
-    johnson=(REAL, "Its relative weight by Johnson (2000). These sum to r2."),
-    rf_gini=(REAL, "Random forest: its share of the decrease in impurity."),
-    permutation=(REAL, "Random forest: the R² lost when the driver is shuffled."),
-    xgboost=(REAL, "Boosted trees: its share of the total gain."),
-    nn_permutation=(REAL, "Neural network: the R² lost when the driver is shuffled."),
-    beta_squared=(REAL, "The square of std_coef, as a share."),
+    **{name: (REAL, method.comment) for name, method in METHODS.items()},
     lmg_error=(REAL, "The sampling error of lmg, where it is not exact."),
     share_low=(REAL, "The lower end of the 95% bootstrap interval of share."),
     share_high=(REAL, "The upper end of the 95% bootstrap interval of share."),

@@ -19,13 +19,15 @@ from polars_ml.data.features import Features, Schema, is_category, is_number, un
 from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError, LimitError, quoted
 from polars_ml.steps.drivers import schemas
-from polars_ml.steps.drivers.schemas import LEARNED, LINEAR, METHODS, MODELS
+from polars_ml.steps.drivers.methods import METHODS, MODELS, of_model
+from polars_ml.steps.drivers.outcome import Binary, Outcome
 
 if TYPE_CHECKING:
     from polars_ml.steps.drivers.analysis import Run
 
 MAX_RESAMPLES = 100_000
-_NAMED_METHODS = {"all": (*LINEAR, *LEARNED), "linear": LINEAR}
+_ALL = [name for name, method in METHODS.items() if method.by_default]
+_NAMED_METHODS = {"all": _ALL, "linear": of_model(None, _ALL)}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,7 +68,7 @@ class KeyDrivers(Analysis):
                 f"`bootstrap` is at most {MAX_RESAMPLES:,}, got {self.bootstrap:,}",
                 "1,000 resamples are enough for 95% intervals.",
             )
-        if self.bootstrap and set(self.method_names) <= set(LEARNED):
+        if self.bootstrap and not of_model(None, self.method_names):
             raise InputError(
                 f"`bootstrap` covers the linear methods, but `methods` is {self.methods!r}",
                 'add one, such as "lmg".',
@@ -96,7 +98,12 @@ class KeyDrivers(Analysis):
     @property
     def r2_name(self) -> str:
         """What to call the figure in `r2`."""
-        return "McFadden's R²" if self.logistic else "R²"
+        return self.outcome.r2_name
+
+    @property
+    def outcome(self) -> Outcome:
+        """The kind of outcome that the models predict."""
+        return Binary() if self.logistic else Outcome()
 
     def named_groups(self, schema: Schema) -> dict[str, list[str]]:
         """Each group's columns by name."""
@@ -159,7 +166,7 @@ class KeyDrivers(Analysis):
     def result_schema(self, features: Features) -> Schema:
         groups = self.named_groups(dict.fromkeys(features.columns, pl.Float64()))
         k = len(schemas.drivers_of(features, groups))
-        exact = schemas.ALWAYS_EXACT_LOGISTIC if self.logistic else schemas.MAX_EXACT_DRIVERS
+        exact = self.outcome.always_exact
         unused = {
             *(set(METHODS) - set(self.method_names)),
             *(["segment"] if self.by is None else []),
@@ -180,7 +187,7 @@ class KeyDrivers(Analysis):
             refuse_numbers_as_text(data.source.peek([self.target]), [self.target])
             raise self._target_error(data.schema)
         for name, estimator in (self.estimators or {}).items():
-            _check_estimator(name, estimator, self.logistic)
+            _check_estimator(name, estimator, self.outcome)
         reader = Reader(
             data.features, self.target, self.at_least, self.weights, self.by, self.respondent
         )
@@ -188,6 +195,7 @@ class KeyDrivers(Analysis):
             self.method_names,
             int(self.bootstrap),
             bool(self.logistic),
+            self.outcome,
             bool(self.holdout),
             self.estimators or {},
             int(self.seed),
@@ -246,16 +254,15 @@ def _require_mapping(option: str, value: object, example: str) -> None:
         )
 
 
-def _check_estimator(name: str, estimator: object, logistic: bool) -> None:
+def _check_estimator(name: str, estimator: object, outcome: Outcome) -> None:
     subject = f"`estimators[{name!r}]`"
     if isinstance(estimator, type) or not all(hasattr(estimator, a) for a in ("fit", "get_params")):
         raise InputError(
             f"{subject} must be a scikit-learn estimator, got {estimator!r}",
             "pass an instance, as in `RandomForestRegressor()`. A saved model keeps only its text.",
         )
-    if hasattr(estimator, "predict_proba") != bool(logistic):
+    if not outcome.suits(estimator):
         raise InputError(
-            f"{subject} is {type(estimator).__name__}, but `logistic={logistic}` needs a "
-            + ("classifier with `predict_proba`" if logistic else "regressor"),
+            f"{subject} is {type(estimator).__name__}, not a {outcome.estimator_kind}",
             "pass the other kind of estimator, or change `logistic`.",
         )

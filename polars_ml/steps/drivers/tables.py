@@ -2,6 +2,7 @@
 
 from polars_ml.core.tables import COUNT, INDEX, REAL, TEXT, Table
 from polars_ml.data.features import Schema
+from polars_ml.steps.drivers.methods import METHODS
 
 _SEGMENT = (TEXT, "The `by` values as text, then a class such as cluster=2. NULL without either.")
 _DRIVER = (TEXT, "A column, or the name of a group of columns.")
@@ -24,16 +25,7 @@ DRIVER_RANKINGS = Table(
     label=_LABEL,
     share=(REAL, "Its fraction of the importance by the method in ranked_by."),
     direction=(INDEX, "The sign of its effect; 0 if unclear. NULL for a group or a category."),
-    pearson=(REAL, "The correlation with the target."),
-    std_coef=(REAL, "The coefficient with driver and target both standardized."),
-    usefulness=(REAL, "The R² lost when the driver is left out."),
-    lmg=(REAL, "Its Shapley share of R². These sum to r2, less that of any controls."),
-    johnson=(REAL, "Its relative weight by Johnson (2000). These sum as lmg does."),
-    rf_gini=(REAL, "Random forest: its share of the decrease in impurity."),
-    permutation=(REAL, "Random forest: the R² lost when the driver is shuffled."),
-    xgboost=(REAL, "Boosted trees: its share of the total gain."),
-    nn_permutation=(REAL, "Neural network: the R² lost when the driver is shuffled."),
-    beta_squared=(REAL, "The square of std_coef, as a share."),
+    **{name: (REAL, method.comment) for name, method in METHODS.items()},
     lmg_error=(REAL, "The sampling error of lmg, where it is not exact."),
     share_low=(REAL, "The lower end of the 95% bootstrap interval of share."),
     share_high=(REAL, "The upper end of the 95% bootstrap interval of share."),

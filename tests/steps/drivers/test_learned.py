@@ -14,6 +14,7 @@ import polars_ml as pml
 from polars_ml.steps.drivers.kernels.boosting import booster_gains
 from polars_ml.steps.drivers.kernels.training import Examples
 from polars_ml.steps.drivers.models import train_built_in
+from polars_ml.steps.drivers.outcome import Outcome
 from tests.driver_data import column, fit, metrics, synthetic, xs
 
 LEARNED = ["rf_gini", "permutation", "xgboost", "nn_permutation"]
@@ -125,7 +126,7 @@ def test_held_out_gain_is_xgboosts_total_gain_when_given_the_training_rows():
     frame = synthetic().with_columns(pl.col("x1").round())
     x, y = frame[xs()].to_numpy(), frame["y"].to_numpy() + 5
     boosted = XGBRegressor(n_estimators=20, reg_lambda=0, importance_type="total_gain", n_jobs=1)
-    rows = Examples(x.T, y, np.ones(len(y)), np.arange(len(y)), False)
+    rows = Examples(x.T, y, np.ones(len(y)), np.arange(len(y)), Outcome())
 
     gains = booster_gains(boosted.fit(x, y).get_booster(), rows, held_out=True)
 
@@ -135,10 +136,12 @@ def test_held_out_gain_is_xgboosts_total_gain_when_given_the_training_rows():
 def test_the_forests_shortcut_for_shuffling_gives_its_plain_predictions():
     rng, owners = np.random.default_rng(0), np.array([0, 1, 1, 2, 0])
     values, others = rng.normal(size=(2, 5, 500)).astype(np.float32)
-    rows = Examples(values, values.sum(axis=0, dtype=float), np.ones(500), np.arange(500), False)
-    forest = train_built_in("forest", rows, rng, lambda: None)
+    rows = Examples(
+        values, values.sum(axis=0, dtype=float), np.ones(500), np.arange(500), Outcome()
+    )
+    forest = train_built_in("forest", rows, rng)
 
-    quick = forest.predict_swapped(values, others, owners, lambda: None)
+    quick = forest.predict_swapped(values, others, owners)
 
     plain = [forest.predict(np.where((owners == j)[:, None], others, values)) for j in range(3)]
     np.testing.assert_allclose(quick, plain, atol=1e-12)

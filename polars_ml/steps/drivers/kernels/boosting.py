@@ -8,25 +8,26 @@ import numpy as np
 import xgboost
 
 from polars_ml.numerics.arrays import Vector
-from polars_ml.steps.drivers.kernels.pulse import Pulse
 from polars_ml.steps.drivers.kernels.training import Examples
 from polars_ml.steps.drivers.kernels.trees import Trees
+from polars_ml.steps.drivers.outcome import Binary, Outcome
+from polars_ml.threads import stop_if_cancelled
 
 _MOST_ROUNDS = 400
 _PATIENCE = 20
 _LEAST_PROGRESS = 2e-4  # In R².
 
 
-def boost(rows: Examples, rng: np.random.Generator, pulse: Pulse) -> Any:
+def boost(rows: Examples, rng: np.random.Generator) -> Any:
     """A booster, cut back to the round that did best on rows set aside."""
     train, check = rows.with_validation(rng)
     n, variance = len(train.target), rows.squared_error(rows.mean) / rows.weights.sum()
-    curvature = variance if rows.is_binary else 1.0  # What one row adds to a leaf's weight.
+    curvature = rows.outcome.curvature(rows.mean)  # What one row adds to a leaf's weight.
     options = {
-        "objective": "binary:logistic" if rows.is_binary else "reg:squarederror",
+        "objective": rows.outcome.objective,
         "base_score": rows.mean,
         "max_depth": int(np.clip(np.log2(n) / 1.5 - 3, 3, 6)),
-        "eta": 0.15,
+        "learning_rate": 0.15,
         "min_child_weight": curvature * np.clip(n / 100, 2, 10),
         "lambda": curvature * 10,
         "seed": int(rng.integers(1 << 31)),
@@ -37,7 +38,7 @@ def boost(rows: Examples, rng: np.random.Generator, pulse: Pulse) -> Any:
     booster = xgboost.Booster(options, [data, aside])
     best, lowest, progressed, mark = 0, np.inf, 0, np.inf
     for number in range(_MOST_ROUNDS):
-        pulse()
+        stop_if_cancelled()
         booster.update(data, number)
         if number % 4 < 3:
             continue
@@ -68,7 +69,8 @@ def booster_gains(booster: Any, rows: Examples, held_out: bool) -> Vector | None
     first = rows.values[:, :1]
     margin = booster.inplace_predict(first.T, predict_type="margin")[0]
     base = float(margin - trees.total(first)[0])
-    return trees.boosting_gains(rows, base, "logistic" in learner["objective"]["name"])
+    is_logistic = "logistic" in learner["objective"]["name"]
+    return trees.boosting_gains(rows, base, Binary() if is_logistic else Outcome())
 
 
 def _arrays(tree: dict[str, Any]) -> list[Any]:

@@ -12,11 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_ml.numerics.arrays import Indices, Mask, Matrix, Vector
-from polars_ml.steps.drivers.kernels.pulse import Pulse
 from polars_ml.steps.drivers.kernels.splitting import binned, grow_tree
 from polars_ml.steps.drivers.kernels.training import Examples
 from polars_ml.steps.drivers.kernels.trees import Trees, swapped_totals
-from polars_ml.threads import parallel_map
+from polars_ml.threads import parallel_map, stop_if_cancelled
 
 _N_TREES = 64
 _PILOT_TREES = 8
@@ -66,7 +65,7 @@ class _Grown:
     effects: Matrix  # ...and the sum of their effects on it (shrinkages, rows).
 
 
-def grow_forest(rows: Examples, rng: np.random.Generator, pulse: Pulse) -> Forest:
+def grow_forest(rows: Examples, rng: np.random.Generator) -> Forest:
     """Grow each tree on a bootstrap sample of the respondents, and shrink them all alike."""
     edges, codes = map(np.array, zip(*parallel_map(binned, rows.values), strict=True))
     distinct, units = np.unique(rows.units, return_inverse=True)
@@ -76,7 +75,7 @@ def grow_forest(rows: Examples, rng: np.random.Generator, pulse: Pulse) -> Fores
     def grow(chances: Vector, seeds: Sequence[np.random.Generator]) -> _Grown:
         arrays, out_of_bag = [], []
         for own in seeds:
-            pulse()
+            stop_if_cancelled()
             draws = own.integers(len(distinct), size=len(distinct))
             times = np.bincount(draws, minlength=len(distinct))[units]
             arrays.append(grow_tree(codes, edges, rows.target, rows.weights * times, chances, own))

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from polars_ml.numerics.arrays import Mask, Matrix, Vector
 from polars_ml.steps.drivers.kernels.cases import Cases
-from polars_ml.steps.drivers.kernels.pulse import Pulse
 from polars_ml.steps.drivers.kernels.regression import SINGULAR, weighted_products
 from polars_ml.threads import stop_if_cancelled
 
@@ -17,11 +16,6 @@ _TILE_VALUES = 1 << 15
 _MOST_STEPS = 100
 _PILOT_STRIDE, _LEAST_PILOT_ROWS = 16, 2048
 _LARGEST_LOGIT = 500.0
-
-
-def probability(logits: NDArray[Any]) -> NDArray[Any]:
-    """The logistic function."""
-    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * logits))
 
 
 class Logit:
@@ -44,10 +38,10 @@ class Logit:
         self._pilot = _pilot_of(cases, weights, rates)
         if start is None:
             start = self._empty if self._pilot is None else self._pilot.coefs
-        coefs, loglik = self._maximize(used, start[None].copy(), 1e-15, stop_if_cancelled)
+        coefs, loglik = self._maximize(used, start[None].copy(), 1e-15)
         self.coefs: Vector = coefs[0]
         self.r2 = max(0.0, 1 - float(loglik[0]) / self.loglik_null)  # McFadden's.
-        _, self._gradient, information = self._derivatives(coefs, stop_if_cancelled)
+        _, self._gradient, information = self._derivatives(coefs)
         self.information: Matrix = information[0]
 
     def is_separated(self) -> bool:
@@ -66,33 +60,31 @@ class Logit:
         means, squares = self.cases.total(sums)
         return np.asarray(np.maximum(squares - means**2, 0))
 
-    def r2_of(self, subsets: Mask, pulse: Pulse) -> Vector:
+    def r2_of(self, subsets: Mask) -> Vector:
         """McFadden's R² for each subset (S, p) of the terms."""
         out = np.empty(len(subsets))
         step = int(np.clip((1 << 20) // len(self.coefs) ** 2, 1, BATCH))
         for start in range(0, len(subsets), step):
             part = subsets[start : start + step]
             used = np.column_stack([np.ones(len(part), dtype=bool), part])
-            _, loglik = self._fit(used, pulse)
+            _, loglik = self._fit(used)
             out[start : start + step] = 1 - loglik / self.loglik_null
         return out
 
-    def _fit(self, used: Mask, pulse: Pulse) -> tuple[Matrix, Vector]:
+    def _fit(self, used: Mask) -> tuple[Matrix, Vector]:
         if self._pilot is not None:
-            guess = self._pilot._fit(used, pulse)[0]
+            guess = self._pilot._fit(used)[0]
         else:  # The best point of the full model's quadratic approximation.
             guess = _solve(self.information[None], (self.information @ self.coefs)[None], used)
-        return self._maximize(used, guess, 1e-8, pulse)
+        return self._maximize(used, guess, 1e-8)
 
-    def _maximize(
-        self, used: Mask, coefs: Matrix, tolerance: float, pulse: Pulse
-    ) -> tuple[Matrix, Vector]:
+    def _maximize(self, used: Mask, coefs: Matrix, tolerance: float) -> tuple[Matrix, Vector]:
         """Newton's method, halving any step that lowers the likelihood."""
         best = np.tile(self._empty, (len(used), 1))
         reached = np.full(len(used), self.loglik_null)
         expected, active = reached.copy(), np.arange(len(used))
         for number in range(_MOST_STEPS):
-            loglik, gradient, information = self._derivatives(coefs[active], pulse)
+            loglik, gradient, information = self._derivatives(coefs[active])
             is_better = loglik >= reached[active] - 1e-13
             worse, better = active[~is_better], active[is_better]
             # Halving a poor first guess would never end if the empty model is the best there is.
@@ -108,12 +100,12 @@ class Logit:
                 break
         return coefs, expected
 
-    def _derivatives(self, coefs: Matrix, pulse: Pulse) -> tuple[Vector, Matrix, Matrix]:
+    def _derivatives(self, coefs: Matrix) -> tuple[Vector, Matrix, Matrix]:
         """The log-likelihood (S), its gradient (S, 1 + p) and the information (S, 1 + p, 1 + p)."""
 
         def in_block(span: slice, values: Matrix) -> tuple[Vector, Matrix, Matrix]:
             total = self._weights[span] * self._per_weight
-            return _derivatives(coefs, values[:-1], total, total * self._rates[span], pulse)
+            return _derivatives(coefs, values[:-1], total, total * self._rates[span])
 
         return reduce(
             lambda a, b: (a[0] + b[0], a[1] + b[1], a[2] + b[2]), self.cases.blocks(in_block)
@@ -132,13 +124,13 @@ def _pilot_of(cases: Cases, weights: NDArray[Any], rates: NDArray[Any]) -> Logit
 
 
 def _derivatives(
-    coefs: Matrix, terms: Matrix, totals: Vector, all_events: Vector, pulse: Pulse
+    coefs: Matrix, terms: Matrix, totals: Vector, all_events: Vector
 ) -> tuple[Vector, Matrix, Matrix]:
     loglik, gradient = np.zeros(len(coefs)), np.zeros(coefs.shape)
     information = np.zeros((*coefs.shape, coefs.shape[1]))
     rows = int(np.clip(_TILE_VALUES // len(coefs), 512, 4096))
     for start in range(0, len(totals), rows):
-        pulse()
+        stop_if_cancelled()
         tile = slice(start, start + rows)
         values, total, events = terms[:, tile], totals[tile], all_events[tile]
         logits = (coefs @ values).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)

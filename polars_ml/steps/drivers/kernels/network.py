@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_ml.numerics.arrays import Singles, Vector
-from polars_ml.steps.drivers.kernels.logit import probability
-from polars_ml.steps.drivers.kernels.pulse import Pulse
 from polars_ml.steps.drivers.kernels.training import Examples
+from polars_ml.steps.drivers.outcome import Outcome
+from polars_ml.threads import stop_if_cancelled
 
 _HIDDEN = (64, 32)
-_RATE = 5e-3
-_DECAY = 0.1
-_SPARSITY = 50.0
+_LEARNING_RATE = 5e-3
+_WEIGHT_DECAY = 0.1
+_GROUP_LASSO = 50.0
 _MOST_STEPS = 6000
 _PATIENCE = 5
 _LEAST_PROGRESS = 3e-4  # In R².
@@ -63,7 +63,7 @@ class Network:
     slopes: Singles
     intercept: float
     layers: _Layers
-    is_binary: bool
+    outcome: Outcome
 
     def predict(self, values: NDArray[np.floating]) -> Vector:
         """The predictions for values (p, n)."""
@@ -73,11 +73,10 @@ class Network:
             out[start : start + _TILE] = (
                 inputs @ self.slopes + self.layers.forward(inputs)[-1][:, 0]
             )
-        out += self.intercept
-        return probability(out) if self.is_binary else out
+        return self.outcome.inverse_link(out + self.intercept)
 
 
-def train_network(rows: Examples, rng: np.random.Generator, pulse: Pulse) -> Network:
+def train_network(rows: Examples, rng: np.random.Generator) -> Network:
     """Train by AdamW on standardized float32 terms, keeping the best running mean of weights."""
     train, check = rows.with_validation(rng)
     p, n = train.values.shape
@@ -100,14 +99,14 @@ def train_network(rows: Examples, rng: np.random.Generator, pulse: Pulse) -> Net
         chosen, order = order[:batch], order[batch:]
         outputs, side = layers.forward(inputs.take(chosen, axis=0)), sides.take(chosen, axis=0)
         predicted = outputs[-1] + side[:, :1]
-        slope = (probability(predicted) if rows.is_binary else predicted) - side[:, 1:2]
+        slope = rows.outcome.inverse_link(predicted) - side[:, 1:2]
         layers.backward(outputs, slope * side[:, 2:], gradient)
         optimizer.step(gradient.flat)
-        _shrink_rows(layers.weights[0], _RATE * _SPARSITY / n**0.5)
+        _shrink_rows(layers.weights[0], _LEARNING_RATE * _GROUP_LASSO / n**0.5)
         mean += (layers.flat - mean) * (2 / between_checks)
         if step % between_checks:
             continue
-        pulse()
+        stop_if_cancelled()
         error = check.squared_error(network.predict(check.values)) / scale
         if error < lowest:
             best, lowest = mean.copy(), error
@@ -124,12 +123,12 @@ def _linear_start(rows: Examples, mean: float) -> Network:
     weighted = deviations * rows.weights
     ridge = p * np.eye(p)
     slopes = np.linalg.solve(weighted @ deviations.T + ridge, weighted @ rows.target)
-    if rows.is_binary:
-        slopes, mean = slopes / (mean * (1 - mean)), np.log(mean / (1 - mean))
+    slopes /= rows.outcome.curvature(mean)
+    intercept = float(rows.outcome.link(mean) - slopes @ centre)
     low, high, single = (
         each.astype(np.float32) for each in (rows.values.min(1), rows.values.max(1), slopes)
     )
-    return Network(low, high, single, float(mean - slopes @ centre), _Layers(p), rows.is_binary)
+    return Network(low, high, single, intercept, _Layers(p), rows.outcome)
 
 
 def _shrink_rows(weights: Singles, amount: float) -> None:
@@ -149,6 +148,6 @@ class _Adam:
         gradient += 1e-12
         self._first += 0.1 * (gradient - self._first)
         self._second += 0.01 * (gradient * gradient - self._second)
-        rate = _RATE * (1 - 0.99**self._steps) ** 0.5 / (1 - 0.9**self._steps)
-        self._weights *= 1 - _RATE * _DECAY
+        rate = _LEARNING_RATE * (1 - 0.99**self._steps) ** 0.5 / (1 - 0.9**self._steps)
+        self._weights *= 1 - _LEARNING_RATE * _WEIGHT_DECAY
         self._weights -= rate * self._first / (np.sqrt(self._second) + 1e-6)

@@ -7,9 +7,8 @@ import numpy as np
 
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.steps.drivers.kernels.cases import Cases, Units
-from polars_ml.steps.drivers.kernels.pulse import Pulse
 from polars_ml.steps.drivers.kernels.regression import correlations, weighted_products
-from polars_ml.threads import parallel_map
+from polars_ml.threads import parallel_map, stop_if_cancelled
 
 _TILE_VALUES = 1 << 16  # Resamples × rows. A row within a tile must fit in 16 bits.
 _TILES_PER_TASK = 16
@@ -27,10 +26,8 @@ class Resamples:
     has its own stretch of the random stream, so any thread can make the draws for any rows.
     """
 
-    def __init__(
-        self, count: int, n: int, units: Units | None, rng: np.random.Generator, pulse: Pulse
-    ) -> None:
-        self._units, self._pulse = units, pulse
+    def __init__(self, count: int, n: int, units: Units | None, rng: np.random.Generator) -> None:
+        self._units = units
         self._tile = _TILE_VALUES >> (count - 1).bit_length()
         n = n if units is None else units.total
         self._sizes = np.diff(np.arange(0, n, self._tile), append=n)
@@ -47,7 +44,7 @@ class Resamples:
             yield from self._draws(span)
             return
         for start in range(span.start, span.stop, self._tile):
-            self._pulse()
+            stop_if_cancelled()
             rows = slice(start, min(start + self._tile, span.stop))
             yield rows, self._by_unit.take(self._units.numbers[rows], axis=0).astype(np.float64).T
 
@@ -66,7 +63,7 @@ class Resamples:
             yield slice(low, high), self._times(tile, rng)[:, low - start : high - start]
 
     def _times(self, tile: int, rng: np.random.Generator) -> Matrix:
-        self._pulse()
+        stop_if_cancelled()
         drawn, size = self._drawn[tile], int(self._sizes[tile])
         cells = (np.arange(len(drawn)) * size).repeat(drawn)
         if size == self._tile:  # A power of two, so plain random bits will do, and are far quicker.

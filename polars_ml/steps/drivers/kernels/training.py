@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_ml.numerics.arrays import Indices, Mask, Vector
+from polars_ml.steps.drivers.outcome import Outcome
 
 _VALIDATION_SHARE = 0.15
 _MOST_VALIDATION = 4000
@@ -19,12 +20,12 @@ class Examples:
     target: Vector
     weights: Vector
     units: Indices
-    is_binary: bool  # Whether the model is a classifier, which predicts a probability.
+    outcome: Outcome
 
     def where(self, kept: Mask) -> "Examples":
         """Some of the rows."""
         parts = (self.target[kept], self.weights[kept], self.units[kept])
-        return Examples(self.values.compress(kept, axis=1), *parts, self.is_binary)
+        return Examples(self.values.compress(kept, axis=1), *parts, self.outcome)
 
     @property
     def mean(self) -> float:

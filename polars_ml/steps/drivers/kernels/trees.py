@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from polars_ml.numerics.arrays import Indices, Matrix, Places, Singles, Vector
 from polars_ml.numerics.jit import kernel
-from polars_ml.steps.drivers.kernels.logit import probability
 from polars_ml.steps.drivers.kernels.training import Examples
+from polars_ml.steps.drivers.outcome import Outcome
 from polars_ml.threads import parallel_map
 
 _TILE = 16
@@ -102,13 +102,13 @@ class Trees:
         errors = self.sums_up(target) - self.sums_up(weight) * self.value.take(self.parent)
         return self._by_term(self.steps() * errors, len(rows.values))
 
-    def boosting_gains(self, rows: Examples, base: float, is_logit: bool) -> Vector:
+    def boosting_gains(self, rows: Examples, base: float, outcome: Outcome) -> Vector:
         """The same for boosted trees, each of which is judged on the errors of those before."""
         errors = np.zeros(len(self.term))
         for part, leaves in self.leaves(rows.values):
             added = self.value.take(leaves)
             before = base + added.cumsum(axis=0) - added
-            left = rows.target[part] - (probability(before) if is_logit else before)
+            left = rows.target[part] - outcome.inverse_link(before)
             errors += self._at_leaves(leaves, left * rows.weights[part])
         return self._by_term(self.steps() * self.sums_up(errors), len(rows.values))
 

@@ -1,0 +1,104 @@
+"""The methods of measuring importance, and how their values become shares and ranks."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+
+from polars_ml.numerics.arrays import Matrix
+
+MAX_EXACT_DRIVERS = 30
+_NOTHING = 1e-14  # A total that rounding alone could leave.
+
+
+class Measures(Protocol):
+    """What a linear method may ask of a stack of B regressions. Each answer is (B, drivers)."""
+
+    def pearson(self) -> Matrix:
+        """The correlations with the target."""
+
+    def std_coef(self) -> Matrix:
+        """The standardized coefficients."""
+
+    def usefulness(self) -> Matrix:
+        """The R² lost without each driver."""
+
+    def johnson(self) -> Matrix:
+        """The relative weights."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """One column of `driver_rankings`."""
+
+    comment: str
+    # How a linear method follows from the regression. LMG has none: it refits on subsets.
+    measure: Callable[[Measures], Matrix] | None = None
+    model: str | None = None  # A learned method's model…
+    probe: Literal["gain", "permutation"] | None = None  # …and what is measured on it.
+    signed: bool = False  # Whether it is on the scale of a correlation rather than of R².
+    as_share: bool = False  # Whether only the shares are reported.
+    by_default: bool = True
+
+    def score(self, values: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+        """The values as reported, shares and ranks, along the last axis. The first wins a tie.
+
+        Where no driver has a positive value, or one is NaN, shares and ranks are NaN.
+        """
+        sizes = np.abs(values) if self.signed else values
+        total = np.maximum(sizes, 0).sum(axis=-1, keepdims=True)
+        total = np.where(total > _NOTHING, total, np.nan)
+        shares = np.maximum(sizes, 0) / total
+        order = np.argsort(-(sizes / total).round(10), axis=-1, kind="stable")
+        ranks = np.where(np.isnan(total), np.nan, order.argsort(axis=-1) + 1)
+        return shares if self.as_share else values, shares, ranks
+
+
+METHODS = {
+    "pearson": Method("The correlation with the target.", lambda fit: fit.pearson(), signed=True),
+    "std_coef": Method(
+        "The coefficient with driver and target both standardized.",
+        lambda fit: fit.std_coef(),
+        signed=True,
+    ),
+    "usefulness": Method("The R² lost when the driver is left out.", lambda fit: fit.usefulness()),
+    "lmg": Method("Its Shapley share of R². These sum to r2, less that of any controls."),
+    "johnson": Method(
+        "Its relative weight by Johnson (2000). These sum as lmg does.", lambda fit: fit.johnson()
+    ),
+    "rf_gini": Method(
+        "Random forest: its share of the decrease in impurity.",
+        model="forest",
+        probe="gain",
+        as_share=True,
+    ),
+    "permutation": Method(
+        "Random forest: the R² lost when the driver is shuffled.",
+        model="forest",
+        probe="permutation",
+    ),
+    "xgboost": Method(
+        "Boosted trees: its share of the total gain.", model="xgboost", probe="gain", as_share=True
+    ),
+    "nn_permutation": Method(
+        "Neural network: the R² lost when the driver is shuffled.", model="nn", probe="permutation"
+    ),
+    "beta_squared": Method(
+        "The square of std_coef, as a share.",
+        lambda fit: fit.std_coef() ** 2,
+        as_share=True,
+        by_default=False,
+    ),
+}
+MODELS = list(dict.fromkeys(each.model for each in METHODS.values() if each.model is not None))
+
+
+def of_model(model: str | None, names: Iterable[str]) -> list[str]:
+    """Those of the methods that are measured on a learned model, or with None the linear ones."""
+    return [name for name in names if METHODS[name].model == model]
+
+
+def measured(regression: Measures, names: Iterable[str]) -> dict[str, Matrix]:
+    """The values of those of the methods that need no subsets."""
+    return {name: measure(regression) for name in names if (measure := METHODS[name].measure)}
