@@ -22,7 +22,7 @@ def packed(version):
 
 
 def unpack(version, folder):
-    path = folder / "fixture.duckdb"
+    path = folder / f"store_v{version}.duckdb"
     path.write_bytes(lzma.decompress(packed(version).read_bytes()))
     return path
 

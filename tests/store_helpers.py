@@ -16,6 +16,7 @@ import polars_ml as pml
 from polars_ml.store.frames import as_query
 
 ROOT = Path(__file__).parents[1]
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX files and signals")
 
 
 def customers(n=60, seed=0, start=0):

@@ -1,4 +1,4 @@
-"""Open, create and copy database files that other processes also use."""
+"""Open and create database files that other processes also use."""
 
 import os
 import random
@@ -11,15 +11,36 @@ from uuid import uuid4
 
 from polars_ml.errors import StoreError
 from polars_ml.model.sql.text import identifier, literal
-from polars_ml.store.frames import Connection, run_long, value_of
+from polars_ml.store.frames import Connection, value_of
 
 # The oldest DuckDB that must open a file. Clients in BI tools lag behind.
-_STORAGE = "storage_version 'v1.4.0'"
-_LOCKED = re.compile(r"Could not set lock|being used by another process|File is already open in")
+STORAGE = "storage_version 'v1.4.0'"
+_LOCKED = re.compile(r"Could not set lock|File is already open in")
 _HOLDER = re.compile(r"(?:is held in|already open in)\s+(.*?\(PID \d+\))", re.DOTALL)
 _HELD_HERE = re.compile(r"different configuration|Unique file handle conflict")
 _CURRENT = "duckdb_databases() where database_name = current_database()"
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.4
+_FIRST_PAUSE = 0.02
+_LONGEST_PAUSE = 0.4
+
+
+class BusyError(StoreError):
+    """A wait for a file or a connection ran out."""
+
+
+class OpenHereError(StoreError):
+    """This process holds a file in a way that DuckDB lets no other connection share."""
+
+
+def resolved(given: str | os.PathLike[str]) -> Path:
+    """The path without links, but for the one that `publish` makes, since it comes to change."""
+    path = Path(given).expanduser().resolve()
+    copies = path.parent.parent
+    return copies.with_name(path.name) if copies.name == copies_of(path).name else path
+
+
+def copies_of(path: Path) -> Path:
+    """The folder that a published copy links into, once a client has held it for writing."""
+    return path.with_name(f".{path.name}.copies")
 
 
 def require_folder(path: Path) -> None:
@@ -41,9 +62,9 @@ def create(path: Path) -> None:
     """
     import duckdb
 
-    with _draft(path) as draft:
+    with draft_of(path) as draft:
         with duckdb.connect() as connection:
-            connection.execute(f"attach {literal(str(draft))} as draft ({_STORAGE})")
+            connection.execute(f"attach {literal(str(draft))} as draft ({STORAGE})")
         try:
             os.link(draft, path)
         except OSError:  # The file is there by now, or this file system has no links.
@@ -59,26 +80,42 @@ def connect(path: Path, write: bool, deadline: float) -> Connection:
     while True:
         try:
             return _open(path, write)
-        except duckdb.Error as error:
-            if _HELD_HERE.search(str(error)):
-                raise StoreError(
+        except (duckdb.Error, UnicodeDecodeError) as error:
+            message = _message(error)
+            if _HELD_HERE.search(message):
+                raise OpenHereError(
                     f"this process already has {str(path)!r} open, read-only, attached or with "
                     "settings of its own",
                     "close that connection, or pass it instead: `pml.Store(connection)`.",
                 ) from None
-            if not _LOCKED.search(str(error)):
-                raise _unreadable(path, str(error)) from None
+            if not _is_lock(message, path, write):
+                raise _unreadable(path, message) from None
             if (left := deadline - time.monotonic()) <= 0:
-                holder = _HOLDER.search(str(error))
-                raise busy(str(path), holder[1] if holder else "another process") from None
+                holder = _HOLDER.search(message)
+                who = holder[1] if holder else f"another process ({message})"
+                raise busy(str(path), who) from None
         # At random, so that those who wait do not all wake together.
         time.sleep(min(left, pause * random.SystemRandom().uniform(0.5, 1)))
         pause = min(2 * pause, _LONGEST_PAUSE)
 
 
+def _message(error: Exception) -> str:
+    """DuckDB cannot decode its own error if it quotes Windows in a legacy code page."""
+    if isinstance(error, UnicodeDecodeError):
+        return error.object.decode(errors="replace")
+    return str(error)
+
+
+def _is_lock(message: str, path: Path, write: bool) -> bool:
+    """Windows gives its reason in the user's language, so a file that should open is locked."""
+    is_allowed = os.access(path, os.R_OK | (os.W_OK if write else 0))
+    return bool(_LOCKED.search(message)) or ("Cannot open file" in message and is_allowed)
+
+
 def _open(path: Path, write: bool) -> Connection:
     import duckdb
 
+    path = path.resolve()
     try:
         connection = duckdb.connect(str(path), read_only=not write)
     except duckdb.ConnectionException:
@@ -89,7 +126,34 @@ def _open(path: Path, write: bool) -> Connection:
     if path_of(connection) is None:
         connection.close()
         raise _unreadable(path, "it holds data in another format")
+    if _is_open(path):
+        return connection
+    # DuckDB has joined a connection of this process to a file that has since been replaced.
+    name = identifier(value_of(connection, "select current_database()"))
+    can_attach = not write and is_read_only(connection)
+    connection.close()
+    if not can_attach:
+        raise OpenHereError(
+            f"{str(path)!r} has been replaced, but this process still has the old file open for "
+            "writing, and DuckDB would give its rows",
+            "close that connection first.",
+        )
+    connection = duckdb.connect()
+    connection.execute(f"attach {literal(str(path))} as {name} (read_only); use {name}")
     return connection
+
+
+def _is_open(path: Path) -> bool:
+    """Whether this process has open the very file that is now at the path."""
+    descriptors = Path("/dev/fd")
+    if not descriptors.is_dir():  # Windows cannot replace a file that is open.
+        return True
+    wanted = path.stat()
+    for entry in descriptors.iterdir():
+        with suppress(OSError):  # Closed since it was listed.
+            if os.path.samestat(os.fstat(int(entry.name)), wanted):
+                return True
+    return False
 
 
 def _unreadable(path: Path, reason: str) -> StoreError:
@@ -99,9 +163,9 @@ def _unreadable(path: Path, reason: str) -> StoreError:
     )
 
 
-def busy(name: str, holder: str) -> StoreError:
+def busy(name: str, holder: str) -> BusyError:
     """The error for a wait that ran out."""
-    return StoreError(
+    return BusyError(
         f"{name!r} is locked by {holder}, and the `timeout` has passed",
         "close it there, or raise `timeout`. Give readers that keep a file open a copy of their "
         "own, with `store.publish(path)`.",
@@ -119,39 +183,22 @@ def is_read_only(connection: Connection) -> bool:
     return bool(value_of(connection, f"select readonly from {_CURRENT}"))
 
 
-def publish(connection: Connection, target: Path) -> None:
-    """Replace the target, in one step, with a copy of the connection's current database."""
-    import duckdb
-
-    require_folder(target)
-    source = path_of(connection)
-    if source is not None and target.exists() and target.samefile(source):
-        raise StoreError(f"{str(target)!r} is the store itself", "publish to another path.")
-    database, copy = value_of(connection, "select current_database()"), f"copy_{uuid4().hex}"
-    with _draft(target) as draft:
-        connection.execute(f"attach {literal(str(draft))} as {copy} (read_write, {_STORAGE})")
-        try:
-            run_long(connection, f"copy from database {identifier(database)} to {copy}")
-            connection.execute(f"checkpoint {copy}")  # Detaching would not report a full disk.
-        finally:
-            with suppress(duckdb.Error):
-                connection.execute(f"detach {copy}")
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        _log_of(target).unlink(missing_ok=True)  # It would be replayed onto the new file.
-        draft.replace(target)
-
-
 @contextmanager
-def _draft(path: Path) -> Iterator[Path]:
+def draft_of(path: Path) -> Iterator[Path]:
     """A free name beside the path, cleared afterwards."""
     draft = path.with_name(f".{path.stem}.{uuid4().hex[:12]}.draft")
     try:
         yield draft
     finally:
-        draft.unlink(missing_ok=True)
-        _log_of(draft).unlink(missing_ok=True)
+        remove(draft)
 
 
-def _log_of(path: Path) -> Path:
+def remove(path: Path) -> None:
+    """Delete a database file and its log, if they exist."""
+    path.unlink(missing_ok=True)
+    log_of(path).unlink(missing_ok=True)
+
+
+def log_of(path: Path) -> Path:
+    """Where DuckDB keeps a file's write-ahead log."""
     return path.with_name(f"{path.name}.wal")

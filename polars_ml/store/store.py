@@ -12,7 +12,7 @@ import polars as pl
 from polars_ml.data.arguments import whole_number
 from polars_ml.errors import InputError, StoreError, quoted
 from polars_ml.model import Model
-from polars_ml.store import checks, files, membership, migrations, runs, views
+from polars_ml.store import checks, files, membership, migrations, publishing, runs, views
 from polars_ml.store.catalog import Catalog
 from polars_ml.store.database import Database, Mode, in_transaction, transaction
 from polars_ml.store.frames import Connection, fetch
@@ -226,7 +226,7 @@ class Store:
             migrations.version_of(connection)
             if in_transaction(connection):
                 raise StoreError("cannot publish inside a transaction", "commit it first.")
-            files.publish(connection, _resolved(path))
+            publishing.publish(connection, files.resolved(path))
 
     @contextmanager
     def _open(self, mode: Mode) -> Iterator[tuple[Connection, list[Run]]]:
@@ -250,7 +250,7 @@ class Store:
 
 def _place(given: object) -> "Path | Connection":
     if isinstance(given, str | os.PathLike) and given != ":memory:":
-        return _resolved(given)
+        return files.resolved(given)
     import duckdb
 
     if isinstance(given, str):
@@ -258,10 +258,6 @@ def _place(given: object) -> "Path | Connection":
     if not isinstance(given, duckdb.DuckDBPyConnection):
         raise InputError(f"a store takes a path or a DuckDB connection, got {type(given).__name__}")
     return given
-
-
-def _resolved(path: str | os.PathLike[str]) -> Path:
-    return Path(path).expanduser().resolve()
 
 
 def _show_instead(connection: Connection, catalog: Catalog, name: str, left: list[Run]) -> None:

@@ -3,7 +3,6 @@
 import os
 import pickle
 import signal
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,57 +18,9 @@ from tests.store_helpers import (
     drivers,
     file_contents,
     plain_sql,
-    python,
+    posix_only,
     segments,
 )
-
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and resource limits")
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "results.duckdb"
-
-
-@pytest.fixture
-def store(path):
-    store = pml.Store(path)
-    store.save("segments", segments(), customers(), "customer_id")
-    return store
-
-
-@pytest.fixture
-def start():
-    """Start Python processes that do not outlive the test."""
-    started = []
-
-    def start(code, *arguments):
-        started.append(python(code, *arguments))
-        return started[-1]
-
-    yield start
-    for process in started:
-        with process:
-            process.kill()
-
-
-HOLDER = """
-import sys, duckdb
-connection = duckdb.connect(sys.argv[1], read_only=sys.argv[2] == "read")
-print("open", flush=True)
-for query in sys.stdin:
-    print(connection.execute(query).fetchall()[0][0], flush=True)
-"""
-
-
-@pytest.fixture
-def hold(start):
-    def hold(path, mode):
-        process = start(HOLDER, path, mode)
-        assert process.stdout.readline() == "open\n"
-        return process
-
-    return hold
 
 
 def test_a_wait_that_runs_out_names_the_holder_and_a_longer_one_succeeds(store, path, hold):
@@ -93,47 +44,6 @@ def test_readers_share_the_file_even_after_a_failed_call(store, path, hold):
     assert impatient.load("segments").tables["cluster_summary"].height == 3
     impatient.publish(path.with_name("copy.duckdb"))
     assert "no model" in str(kept.value)
-
-
-@posix_only
-def test_publish_replaces_a_copy_that_a_reader_holds(store, tmp_path, hold):
-    copy = tmp_path / "dashboard.duckdb"
-    store.publish(copy)
-    reader = hold(copy, "read")
-
-    store.score("segments", customers(5, start=100))
-    store.publish(copy)
-
-    assert reader.communicate("select count(*) from cluster_membership\n")[0] == "60\n"
-    assert file_contents(copy) == file_contents(tmp_path / "results.duckdb")
-    assert sorted(p.name for p in tmp_path.iterdir()) == ["dashboard.duckdb", "results.duckdb"]
-    assert pml.Store(copy).save("segments", segments(), customers(), "customer_id") == 2
-
-
-def test_publish_copies_the_users_tables_too(tmp_path):
-    connection = duckdb.connect()
-    connection.execute("""
-        create table z_regions (id int primary key); insert into z_regions values (1);
-        create table a_shops (region int references z_regions); insert into a_shops values (1)""")
-    pml.Store(connection).save("csat", drivers())
-
-    pml.Store(connection).publish(tmp_path / "copy.duckdb")
-
-    assert plain_sql(tmp_path / "copy.duckdb", "select count(*) from a_shops, driver_rankings") == [
-        (3,)
-    ]
-    connection.begin()
-    with pytest.raises(pml.StoreError, match="inside a transaction"):
-        pml.Store(connection).publish(tmp_path / "copy.duckdb")
-
-
-def test_publish_refuses_the_store_itself_and_a_missing_folder(store, path):
-    for target, message in (
-        (path, "the store itself"),
-        (path.parent / "no/copy", "does not exist"),
-    ):
-        with pytest.raises(pml.StoreError, match=message):
-            store.publish(target)
 
 
 def test_a_store_joins_the_users_transaction(path):
@@ -421,3 +331,27 @@ def test_ctrl_c_stops_a_call_and_leaves_the_store_usable(store, path, start, cal
 
     assert "stopped with 60 rows" in process.communicate(timeout=10)[0]
     assert file_contents(path) == before
+
+
+IN_USE = 'IO Error: Cannot open file "results.duckdb": Файл занят.'
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        duckdb.IOException(IN_USE),
+        UnicodeDecodeError("utf-8", IN_USE.encode("cp1251"), 45, 46, "invalid start byte"),
+    ],
+    ids=["text", "bytes"],
+)
+def test_a_lock_that_windows_reports_in_russian_is_waited_for(store, monkeypatch, error):
+    errors, connect = [error, error], duckdb.connect
+
+    def locked_at_first(*arguments, **options):
+        if errors:
+            raise errors.pop()
+        return connect(*arguments, **options)
+
+    monkeypatch.setattr(duckdb, "connect", locked_at_first)
+
+    assert store.save("csat", drivers()) == 2
