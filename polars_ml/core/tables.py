@@ -1,15 +1,12 @@
-"""The tables that several steps share, and how any table is built."""
+"""How a result table is declared and built."""
 
 from collections.abc import Iterator, Mapping
-from itertools import compress
 from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from polars_ml.data.features import Features, Schema
-from polars_ml.numerics.arrays import Vector
-from polars_ml.numerics.moments import Moments, Spread
+from polars_ml.data.features import Schema
 
 Tables: TypeAlias = Mapping[str, pl.DataFrame]
 
@@ -47,32 +44,6 @@ MODEL_METRICS = Table(
     metric=(TEXT, "The name of the figure, such as n_rows, n_dropped, inertia or r2."),
     value=(REAL, "The figure."),
 )
-MODEL_FEATURES = Table(
-    "model_features",
-    "One row per step and feature, in the order that the step took them.",
-    feature=(TEXT, "A column, or one element of an Array column, as in embedding[3]."),
-    column_name=(TEXT, "The column that holds the feature."),
-    element=(INDEX, "The place in an Array column, from 0. NULL for other columns."),
-    is_category=(FLAG, "Whether the column holds labels rather than numbers."),
-    mean=(REAL, "The mean in the training rows."),
-    std=(REAL, "The standard deviation in the training rows."),
-    missing_share=(REAL, "The fraction of training rows that miss the feature."),
-)
-FEATURE_SCALING = Table(
-    "feature_scaling",
-    "One row per feature of a step that standardizes.",
-    feature=(TEXT, "A column, or one element of an Array column, as in embedding[3]."),
-    mean=(REAL, "What is subtracted."),
-    std=(REAL, "What the difference is divided by. 0 for a constant, which becomes 0."),
-)
-CLUSTER_SUMMARY = Table(
-    "cluster_summary",
-    "One row per cluster or latent class.",
-    cluster=(INDEX, "The cluster, numbered from 0."),
-    n_rows=(COUNT, "The training rows in it, unweighted. Persons, for a latent class."),
-    share=(REAL, "Its weighted fraction of the whole."),
-    inertia=(REAL, "The sum of squared distances to its centroid. NULL for a latent class."),
-)
 
 
 def table(schema: Schema, /, **columns: Any) -> pl.DataFrame:
@@ -96,43 +67,3 @@ def metrics_table(n_rows: int, n_seen: int, **figures: float) -> pl.DataFrame:
     """The `model_metrics` of a step without segments."""
     figures = {"n_rows": n_rows, "n_dropped": n_seen - n_rows, **figures}
     return table(MODEL_METRICS, metric=list(figures), value=list(figures.values()))
-
-
-def scaling_table(features: Features, mean: Vector, std: Vector) -> pl.DataFrame:
-    """The `feature_scaling` of a step that standardizes."""
-    return table(FEATURE_SCALING, feature=features.names, mean=mean, std=std)
-
-
-def features_table(features: Features, moments: Moments, spread: Spread) -> pl.DataFrame:
-    """The `model_features` of a step: what it was given, in the order it was given."""
-    numeric = table(
-        MODEL_FEATURES,
-        feature=features.names,
-        column_name=[column for column, _ in features.origins],
-        element=[element for _, element in features.origins],
-        is_category=[False] * len(features.names),
-        mean=spread.mean,
-        std=np.where(spread.count > 0, spread.std(), np.nan),
-        missing_share=1 - moments.by_column.count / moments.n_weighted,
-    )
-    if not features.categories:
-        return numeric
-    labels = list(features.categories)
-    rest = table(
-        MODEL_FEATURES, feature=labels, column_name=labels, is_category=[True] * len(labels)
-    )
-    place = pl.col("column_name").cast(pl.Enum(features.columns))
-    return pl.concat([numeric, rest]).sort(place, maintain_order=True)
-
-
-def features_from(model_features: pl.DataFrame) -> Features:
-    """The features that a `model_features` table describes."""
-    columns, elements, are_categories = (
-        model_features.get_column(name).to_list()
-        for name in ("column_name", "element", "is_category")
-    )
-    return Features(
-        tuple(dict.fromkeys(columns)),
-        {name: i + 1 for name, i in zip(columns, elements, strict=True) if i is not None},
-        tuple(compress(columns, are_categories)),
-    )

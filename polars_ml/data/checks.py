@@ -87,7 +87,10 @@ def refuse_too_few_rows(moments: Moments, names: Sequence[str], minimum: int, pu
     hint = "use more rows."
     if gaps.any():
         worst = int(gaps.argmax())
-        hint = f"column {names[worst]!r} is missing in {gaps[worst]:,.0f}; fill it or leave it out."
+        hint = (
+            f"column {names[worst]!r} is missing in {gaps[worst]:,.0f}; fill it with `impute`, or "
+            "leave it out."
+        )
     raise TooFewRowsError(
         f"{purpose} needs at least {minimum:,} complete rows, but {moments.n_rows:,} of "
         f"{moments.n_seen:,} rows can be used",
@@ -105,7 +108,8 @@ def refuse_mixed_scaling(
         return
     by_sample, by_population = (np.abs(spread.std(ddof) - 1) < _Z_TOLERANCE for ddof in (1, 0))
     is_z = centred & (by_sample | by_population)
-    others = ~is_z & (spread.squares > 0)
+    is_dummy = np.array(["=" in name for name in features.names]) & (moments.high <= 1)
+    others = ~is_z & ~is_dummy & (spread.squares > 0)
     if not (is_z.any() and others.any()):
         return
     scaled, unscaled = (
@@ -155,8 +159,11 @@ def _is_uneven(std: Vector) -> Mask:
 
 
 def _widest_by_unit(spread: Spread, features: Features) -> tuple[list[str], Vector]:
-    """The elements of an Array share one unit, and so do components. Each counts by its widest."""
-    names = [n.rstrip("0123456789") + "1" if is_component(n) else n for n, _ in features.origins]
+    """An Array's elements share a unit, as do components and levels. Each counts by its widest."""
+    names = [
+        name.rstrip("0123456789") + "1" if is_component(name) else features.dummies.get(name, name)
+        for name, _ in features.origins
+    ]
     places = {name: place for place, name in enumerate(unique(names))}
     widest = np.zeros((len(places), *spread.count.shape[:-1]))
     np.maximum.at(widest, [places[name] for name in names], spread.std().T)

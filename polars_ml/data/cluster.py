@@ -6,17 +6,20 @@ from typing import Any
 
 import polars as pl
 
+from polars_ml.config import Carried
 from polars_ml.data.features import Schema
 from polars_ml.data.files import READ_ERRORS, naming_bad_files, scanned_files
-from polars_ml.data.sources import Pass, S, Source
+from polars_ml.data.reservoir import Reservoir
+from polars_ml.data.sources import Pass, S, StreamedSource
 from polars_ml.data.streaming import LazySource
+from polars_ml.data.text import is_blank
 from polars_ml.errors import InputError, MissingExtraError, quoted
 from polars_ml.progress import track
 
 _BATCHES_PER_PART = 1 << 32  # Keeps batch numbers, which seed random draws, apart.
 
 
-class ClusterSource(Source):
+class ClusterSource(StreamedSource):
     """One task per partition and pass. Tasks hold no state, so Dask can rerun a lost one."""
 
     def __init__(self, parts: Sequence[pl.LazyFrame], client: Any) -> None:
@@ -36,15 +39,36 @@ class ClusterSource(Source):
             for name, dtype in self._schemas[0].items()
         }
 
-    def reduce(self, task: Pass[S]) -> S:
+    def scan(self, task: Pass[S], *, sampled: bool) -> tuple[S, int, pl.DataFrame | None]:
         self._check_schemas(task.columns)
-        futures = [self._submit(_summary, place, task) for place in range(len(self._parts))]
+        count = len(self._parts)
+        futures = [
+            self._submit(_scan, place, task, Reservoir(place, count) if sampled else None)
+            for place in range(count)
+        ]
+        heights: list[int] = []
+        reservoirs: list[Reservoir] = []
+
+        def summaries() -> Iterator[S]:
+            while futures:  # In the order of the parts, so that timing never changes the result.
+                summary, height, reservoir = futures.pop(0).result()
+                heights.append(height)
+                reservoirs.append(reservoir)
+                yield summary
+
         try:
-            # Merged in the order of the parts, so that timing never changes the result.
-            summaries: Iterator[S] = (futures.pop(0).result() for _ in self._parts)
-            return reduce(task.merge, track(summaries, task.label, len(self._parts)))
+            summary = reduce(task.merge, track(summaries(), task.label, count))
         finally:
             self._client.cancel(futures)
+        return summary, sum(heights), Reservoir.pooled(reservoirs) if sampled else None
+
+    def filled(self, column: str) -> pl.Series:
+        self._check_schemas([column])
+        for place in range(len(self._parts)):
+            values: pl.Series = self._submit(_filled, place, column).result()
+            if not is_blank(values):
+                break
+        return values
 
     def peek(self, columns: list[str]) -> pl.DataFrame:
         self._check_schemas(columns)
@@ -56,7 +80,7 @@ class ClusterSource(Source):
 
     def _submit(self, function: Any, place: int, *arguments: Any) -> Any:
         return self._client.submit(
-            _on_part, function, self._parts[place], place, *arguments, pure=False
+            Carried(_on_part), function, self._parts[place], place, *arguments, pure=False
         )
 
     def _check_schemas(self, columns: list[str]) -> None:
@@ -107,6 +131,12 @@ def _head(source: LazySource, place: int, columns: list[str]) -> pl.DataFrame:
     return source.peek(columns)
 
 
-def _summary(source: LazySource, place: int, task: Pass[S]) -> S:
-    batches = source.batches(task.columns, task.rows)
-    return reduce(task.merge, task.summaries(batches, first=place * _BATCHES_PER_PART))
+def _filled(source: LazySource, place: int, column: str) -> pl.Series:
+    return source.filled(column)
+
+
+def _scan(
+    source: LazySource, place: int, task: Pass[S], reservoir: Reservoir | None
+) -> tuple[S, int, Reservoir | None]:
+    summary, height, _ = source.scan_from(task, reservoir, place * _BATCHES_PER_PART)
+    return summary, height, reservoir

@@ -1,14 +1,14 @@
 """The data as one step sees it: a source, behind the steps that were fitted before."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeAlias, TypeVar
+from typing import Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
 import polars as pl
 
-from polars_ml.data import checks
+from polars_ml.data import checks, doubts
 from polars_ml.data.blocks import (
     ALL_ROWS,
     Block,
@@ -19,6 +19,8 @@ from polars_ml.data.blocks import (
     to_block,
 )
 from polars_ml.data.features import Features, Schema, unique
+from polars_ml.data.intake import Doubt, Intake
+from polars_ml.data.reservoir import draw
 from polars_ml.data.sources import FrameSource, Pass, Source
 from polars_ml.numerics.arrays import ColumnViews, Vector
 from polars_ml.numerics.moments import Moments
@@ -27,23 +29,43 @@ from polars_ml.threads import parallel_map
 S = TypeVar("S")
 X = TypeVar("X")
 
+SAMPLE_ROWS = 1 << 15
+
 _Arrays: TypeAlias = tuple[ColumnViews, Vector | None, int, ColumnViews | None]
 
 
-@dataclass(frozen=True)
-class Upstream:
+class Upstream(Protocol):
     """The steps fitted so far, as a function of raw batches."""
 
-    apply: Callable[[pl.DataFrame], pl.DataFrame]
-    reads: list[str]  # The source columns that it needs.
-    writes: frozenset[str]  # The columns that it adds or rewrites.
-    inputs: Features  # The model's inputs, up to and including the step being fitted.
-    row_wise: bool  # If not, it must be given all the rows as one batch.
+    @property
+    def originals(self) -> Features:
+        """The columns that they take from a frame, in the user's units."""
+
+    @property
+    def written(self) -> frozenset[str]:
+        """The columns that they add or rewrite."""
+
+    @property
+    def changed(self) -> frozenset[str]:
+        """Those of them that are no longer in the user's units."""
+
+    @property
+    def row_wise(self) -> bool:
+        """If not, they must be given all the rows as one batch."""
+
+    def reads(self, schema: Schema) -> list[str]:
+        """The columns of such a frame that they need."""
+
+    def apply(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The frame that the next step sees."""
+
+    def clean(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The frame that `originals` are read from: raw, but with its labels and codes recoded."""
 
 
 @dataclass
 class Dataset:
-    """What `Step.fit` reads from. The rules for input are applied here, for every step."""
+    """What `Step.learn` reads from. The rules for input are applied here, for every step."""
 
     source: Source
     schema: Schema  # Of the frame that this step is given.
@@ -51,8 +73,11 @@ class Dataset:
     weights: str | None = None
     roles: list[str] = field(default_factory=list)  # Its other columns, the weights included.
     label: str = "fit"
+    intake: Intake = field(default_factory=Intake)
+    named: Collection[str] = ()  # The features that were not chosen by default.
     upstream: Upstream | None = None
-    guessed: bool = False  # Whether the features were chosen by default.
+    raw_schema: Schema = field(default_factory=dict)  # The source's, behind an upstream.
+    for_model: bool = False  # If not, this is a verb, and no one will read the fit's tables.
     cross_wanted: bool = False  # Whether the next step will reuse the cross-products.
     known: Moments | None = None
     _whole: tuple[ColumnViews, Vector | None] | None = field(default=None, init=False)
@@ -68,9 +93,30 @@ class Dataset:
         return self.source.frame.height if isinstance(self.source, FrameSource) else None
 
     @property
+    def guessed(self) -> bool:
+        """Whether any of the features was chosen by default."""
+        return not set(self.features.columns) <= set(self.named)
+
+    @property
+    def passed_over(self) -> list[str]:
+        """The columns that a default choice has left out."""
+        used = {*self.features.columns, *self.roles}
+        return [name for name in self.schema if name not in used] if self.guessed else []
+
+    @property
     def inputs(self) -> Features:
-        """The model's inputs: the features themselves, unless earlier steps made them."""
-        return self.features if self.upstream is None else self.upstream.inputs
+        """The model's inputs up to this step, in the user's units."""
+        if self.upstream is None:
+            return self.features
+        return self.upstream.originals.union(self.own_inputs)
+
+    @property
+    def own_inputs(self) -> Features:
+        """Those of the inputs that this step is the first to take."""
+        if self.upstream is None:
+            return self.features
+        taken = {*self.upstream.changed, *self.upstream.originals.columns}
+        return self.features.subset(name for name in self.features.columns if name not in taken)
 
     @property
     def whole(self) -> tuple[ColumnViews, Vector | None]:
@@ -88,32 +134,46 @@ class Dataset:
         """
         if self.known is not None and not (cross and self.known.complete.cross is None):
             return self.known
-        features, weights = self.features, self.weights
-        cross = cross or self.cross_wanted
+        return self.accept(self.measure(cross=cross or self.cross_wanted, whole=whole))
+
+    def measure(self, *, cross: bool = False, whole: bool = False) -> Moments:
+        """The moments from a new pass, with no checks but that for infinity."""
+        features = self.features
+        weights = self.weights
         measured = partial(checks.measured, features.names, cross)
         if whole:
-            return self.accept(measured((self.whole[0], self.n_seen or 0, self.whole[1])))
-        return self.accept(
-            self.reduce_frames(
-                lambda frame, _: (features.read(frame), len(frame), read_weights(frame, weights)),
-                measured,
-                Moments.merge,
-                lean=not cross and 8 * len(features.columns) < len(features.names),  # Arrays.
-            )
+            return measured((self.whole[0], self.n_seen or 0, self.whole[1]))
+        return self.reduce_frames(
+            lambda frame, _: (features.read(frame), len(frame), read_weights(frame, weights)),
+            measured,
+            Moments.merge,
+            lean=not cross and 8 * len(features.columns) < len(features.names),  # Arrays.
         )
 
     def accept(self, moments: Moments) -> Moments:
         """Check and keep the numeric features' moments, which a step may measure itself."""
-        checks.refuse_no_rows(moments, self.weights)
-        checks.refuse_extremes(moments, self.features.names)
-        checks.refuse_lost_digits(moments, self.features, self.schema, self._peek)
-        if self.guessed:
-            checks.refuse_mixed_scaling(moments, self.features, self.schema, self._peek)
+        if self.known is None:
+            checks.refuse_no_rows(moments, self.weights)
+            checks.refuse_extremes(moments, self.features.names)
+            checks.refuse_lost_digits(moments, self.features, self.schema, self._peek)
+            doubts.check(self, moments)
+            if Doubt.MIXED_SCALING in self.intake.doubts and self.guessed:
+                checks.refuse_mixed_scaling(moments, self.features, self.schema, self._peek)
         self.known = moments
         return moments
 
     def _peek(self, column: str) -> pl.Series:
-        return self.source.peek([column]).to_series().alias("values")
+        return self.filled(column).alias("values")
+
+    def filled(self, column: str) -> pl.Series:
+        """Enough of a column's values to judge what it holds: in memory, all of them."""
+        if self.upstream is None or column not in self.upstream.written:
+            return self.source.filled(column)
+        return self._prepared(self.source.peek(self._source_columns())).get_column(column)
+
+    def head(self) -> pl.DataFrame:
+        """The source's first rows, with all its columns, to explain an error."""
+        return self.source.peek(list(self.raw_schema or self.schema))
 
     def require_rows(self, minimum: int, purpose: str) -> Moments:
         """The moments, provided that enough rows are complete for a purpose like "3 clusters"."""
@@ -154,10 +214,52 @@ class Dataset:
 
         return self.source.reduce(self._pass(read_raw, summarize, merge, lean))
 
+    def reduce_with_raw(
+        self,
+        read: Callable[[pl.DataFrame, pl.DataFrame], X],
+        summarize: Callable[[X], S],
+        merge: Callable[[S, S], S],
+        also: Sequence[str] = (),
+    ) -> S:
+        """`reduce_frames`, where `read` takes a batch as the step sees it, and then the raw one.
+
+        `also` are further columns of the source to read.
+        """
+        upstream = self.upstream
+
+        def read_raw(raw: pl.DataFrame, _: int) -> X:
+            return read(raw if upstream is None else upstream.apply(raw), raw)
+
+        task = self._pass(read_raw, summarize, merge)
+        return self.source.reduce(replace(task, columns=unique([*task.columns, *also])))
+
     def frame(self) -> pl.DataFrame:
         """All rows of the features and role columns, for a source in memory."""
-        raw = self._raw()
+        return self._prepared(self._raw())
+
+    def _prepared(self, raw: pl.DataFrame) -> pl.DataFrame:
         return raw if self.upstream is None else self.upstream.apply(raw)
+
+    def sample_frame(self, most: int = SAMPLE_ROWS, seed: int = 0) -> pl.DataFrame:
+        """A uniform sample of at most so many rows, usable or not, as the step sees them.
+
+        It is every row of a small source. A stream keeps up to a million rows from its first
+        pass, so ask after `moments`, or this makes a pass of its own.
+        """
+        if self.upstream is not None and not self.upstream.row_wise:
+            return draw(self.frame(), most, seed)
+        return self._prepared(self._raw_sample(most, seed))
+
+    def sample_inputs(self, most: int = SAMPLE_ROWS, seed: int = 0) -> pl.DataFrame:
+        """The same rows, as `inputs` are read from them."""
+        raw = self._raw_sample(most, seed)
+        return raw if self.upstream is None else self.upstream.clean(raw)
+
+    def _raw_sample(self, most: int, seed: int) -> pl.DataFrame:
+        columns = self._source_columns()
+        if self.source.sample(columns) is None:
+            self.source.reduce(self._pass(lambda *_: 0, lambda nothing: nothing, max))
+        return draw(cast(pl.DataFrame, self.source.sample(columns)), most, seed)
 
     def block(self) -> Block:
         """All usable rows as one block, for a source in memory. This is a fit's one copy."""
@@ -212,7 +314,8 @@ class Dataset:
         own = unique([*self.features.columns, *self.roles])
         if self.upstream is None:
             return own
-        return unique([*self.upstream.reads, *(n for n in own if n not in self.upstream.writes)])
+        raw = [name for name in own if name not in self.upstream.written]
+        return unique([*self.upstream.reads(self.raw_schema), *raw])
 
     def _pass(
         self,
@@ -241,7 +344,9 @@ class Dataset:
             if originals is not None:
                 raw = raw.rechunk()  # Once, rather than in each of the two readings below.
             frame = raw if upstream is None else upstream.apply(raw)
-            given = None if originals is None else originals.read(raw)
+            given = None
+            if originals is not None:
+                given = originals.read(raw if upstream is None else upstream.clean(raw))
             return features.read(frame), read_weights(frame, weights), number, given
 
         def build(arrays: _Arrays) -> Block:

@@ -1,15 +1,16 @@
 """The columns that a step works on, and how they become float64 arrays."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 import polars as pl
 
+from polars_ml.data.levels import Levels
+from polars_ml.data.mends import has_title, separator_hint
 from polars_ml.errors import InputError, quoted
 from polars_ml.numerics.arrays import ColumnViews, Matrix, Vector
 
@@ -18,6 +19,7 @@ Schema: TypeAlias = Mapping[str, pl.DataType]
 # From this many rows up, a view of each column costs less than a copy of them all.
 _VIEW_MIN_ROWS = 2048
 _STACK_MAX_COLUMNS = 32  # Up to here, Polars' own conversion spends longer waking its threads.
+_TICKS_PER_DAY = {"ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
 def is_number(dtype: pl.DataType) -> bool:
@@ -26,10 +28,15 @@ def is_number(dtype: pl.DataType) -> bool:
 
 
 def is_vector(dtype: pl.DataType) -> bool:
-    """Whether a column of this type holds a fixed number of numbers per row."""
-    if not isinstance(dtype, pl.Array):
+    """Whether a column of this type holds several numbers per row."""
+    if not isinstance(dtype, pl.Array | pl.List) or getattr(dtype, "size", None) == 0:
         return False
-    return dtype.size > 0 and (dtype.inner.is_numeric() or dtype.inner == pl.Boolean)
+    return dtype.inner.is_numeric() or dtype.inner == pl.Boolean
+
+
+def is_quantity(dtype: pl.DataType) -> bool:
+    """Whether a column of this type is read as numbers: a number, a vector or a Duration."""
+    return is_number(dtype) or is_vector(dtype) or isinstance(dtype, pl.Duration)
 
 
 def is_category(dtype: pl.DataType) -> bool:
@@ -47,73 +54,161 @@ def require_columns(schema: Schema, names: Iterable[str], role: str | None = Non
     guess = f"did you mean {folded[near[0]]!r}? The" if near else "the"
     raise InputError(
         f"the frame has no column {quoted(missing)}" + (f", given as `{role}`" if role else ""),
-        separator_hint(list(schema)) or f"{guess} columns are {quoted(schema, 30)}.",
+        _misread_hint(list(schema)) or f"{guess} columns are {quoted(schema, 30)}.",
     )
 
 
-def separator_hint(names: Sequence[str]) -> str | None:
-    """The mend for a frame whose one column is a whole header line."""
-    separator = re.search(r"[;\t|]", names[0]) if len(names) == 1 else None
-    if separator is None:
-        return None
-    return f"the only column is {names[0]!r}. Read the file with `separator={separator[0]!r}`."
+def no_columns_error(names: list[str]) -> InputError:
+    """The error for a frame with no column to use, which a misread file often causes."""
+    hint = _misread_hint(names) or f"the columns are {quoted(names, 30)}. Name the ones to use."
+    return InputError("the frame has no numeric column to use, other than keys and roles", hint)
+
+
+def _misread_hint(names: list[str]) -> str | None:
+    if has_title(names):
+        return (
+            "a title is above the header. Read the file with `skip_rows=1`, or as many as it has."
+        )
+    return separator_hint(names)
 
 
 @dataclass(frozen=True)
 class Features:
-    """Named columns in order. An Array column of width w stands for w features."""
+    """Named columns in order, and the numeric features that they stand for.
+
+    An Array or List column of width w is w features, and a categorical column with `levels` is
+    a 0/1 feature for each. Until rows are seen, a List has no width and a category no levels.
+    """
 
     columns: tuple[str, ...]
-    widths: Mapping[str, int]  # Of the Array columns alone.
-    categories: tuple[str, ...] = ()  # The columns that hold labels. They have no numbers.
+    widths: Mapping[str, int]  # Of the Array and List columns alone.
+    categories: tuple[str, ...] = ()  # The columns that hold labels and are not one-hot encoded.
+    levels: Mapping[str, Levels] = field(default_factory=dict)
+    lists: frozenset[str] = frozenset()
+    durations: frozenset[str] = frozenset()  # These are read in days.
+    flags: frozenset[str] = frozenset()  # The Boolean columns.
+    # While fitting: the 0/1 columns that an earlier step made, each with its categorical column.
+    dummies: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, columns: Iterable[str], schema: Schema) -> "Features":
-        """The features that these columns of a frame hold."""
+        """The features that these columns of a frame hold, as far as the schema tells."""
         columns = tuple(columns)
         others = {name: schema[name] for name in columns if type(schema[name]) is not pl.Float64}
         return cls(
             columns,
             {name: dtype.size for name, dtype in others.items() if isinstance(dtype, pl.Array)},
             tuple(name for name, dtype in others.items() if is_category(dtype)),
+            lists=frozenset(n for n, dtype in others.items() if isinstance(dtype, pl.List)),
+            durations=frozenset(n for n, dtype in others.items() if isinstance(dtype, pl.Duration)),
+            flags=frozenset(n for n, dtype in others.items() if isinstance(dtype, pl.Boolean)),
         )
+
+    def subset(self, columns: Iterable[str]) -> "Features":
+        """The features of some of the columns."""
+        columns = tuple(columns)
+        wanted = set(columns)
+        return Features(
+            columns,
+            {name: width for name, width in self.widths.items() if name in wanted},
+            tuple(name for name in self.categories if name in wanted),
+            {name: levels for name, levels in self.levels.items() if name in wanted},
+            self.lists & wanted,
+            self.durations & wanted,
+            self.flags & wanted,
+            self.dummies,
+        )
+
+    def union(self, other: "Features") -> "Features":
+        """These features, and then those of the other's further columns."""
+        own = set(self.columns)
+        other = other.subset(name for name in other.columns if name not in own)
+        return Features(
+            self.columns + other.columns,
+            {**self.widths, **other.widths},
+            self.categories + other.categories,
+            {**self.levels, **other.levels},
+            self.lists | other.lists,
+            self.durations | other.durations,
+            self.flags | other.flags,
+        )
+
+    @property
+    def are_counted(self) -> bool:
+        """Whether `names` is final, with no List's width or category's levels still to learn."""
+        return not self.categories and self.lists <= self.widths.keys()
 
     @cached_property
     def numeric(self) -> list[str]:
-        """The columns that hold numbers."""
+        """The columns that are read as numbers, the one-hot encoded ones included."""
         labels = set(self.categories)
         return [name for name in self.columns if name not in labels]
 
     @cached_property
     def origins(self) -> list[tuple[str, int | None]]:
-        """Each numeric feature's column, and its place there if that is an Array."""
+        """Each numeric feature's column, and its place among that column's elements or levels."""
+        sizes = {**self.widths, **{name: len(levels) for name, levels in self.levels.items()}}
         return [
-            (name, element)
+            (name, place)
             for name in self.numeric
-            for element in (range(self.widths[name]) if name in self.widths else (None,))
+            for place in (range(sizes[name]) if name in sizes else (None,))
         ]
 
     @cached_property
     def names(self) -> list[str]:
-        """The numeric features' names, in block order: `age`, `embedding[0]`, `embedding[1]`…"""
-        if not self.widths:
+        """The numeric features' names, in block order: `age`, `embedding[0]`, `country=UK`…"""
+        if not (self.widths or self.levels):
             return self.numeric
-        return [name if i is None else f"{name}[{i}]" for name, i in self.origins]
+        return [name for column in self.numeric for name in self.names_in(column)]
+
+    def names_in(self, column: str) -> list[str]:
+        """The names of the features that one column stands for."""
+        if column in self.levels:
+            return self.levels[column].names(column)
+        if column in self.widths:
+            return [f"{column}[{element}]" for element in range(self.widths[column])]
+        return [column]
+
+    @cached_property
+    def one_hot_groups(self) -> dict[str, list[int]]:
+        """The places in `names` of each categorical column's 0/1 features."""
+        groups: dict[str, list[int]] = {}
+        if self.levels or self.dummies:
+            for place, (name, _) in enumerate(self.origins):
+                if name in self.levels or name in self.dummies:
+                    groups.setdefault(self.dummies.get(name, name), []).append(place)
+        return groups
 
     @property
     def width(self) -> int:
-        """The values in a row, counting a label as one."""
+        """The values in a row, counting a label that is not encoded as one."""
         return len(self.names) + len(self.categories)
 
     def select(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """The frame's columns that hold the numeric features."""
+        """The frame's columns that hold the numeric features, as they are."""
         return pick(frame, self.numeric)
+
+    def numbers(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Those columns as numbers and Arrays: Durations in days, and categories one-hot."""
+        frame = self.select(frame)
+        if not (self.levels or self.durations or self.widths):
+            return frame
+        return frame_of(each for series in frame.get_columns() for each in self._numbers(series))
+
+    def _numbers(self, series: pl.Series) -> list[pl.Series]:
+        if series.name in self.levels:
+            return self.levels[series.name].one_hot(series)
+        if isinstance(series.dtype, pl.Duration):
+            return [in_days(series)]
+        if isinstance(series.dtype, pl.List):
+            return [_as_array(series, self.widths[series.name])]
+        return [series]
 
     def read(self, frame: pl.DataFrame) -> ColumnViews:
         """The numeric features as d float64 columns, with NaN for null. Do not write to them."""
         if not self.numeric:
             return np.empty((0, frame.height))
-        frame = self.select(frame)
+        frame = self.numbers(frame)
         if self.widths:
             return self._read_with_arrays(frame)
         is_narrow = frame.width <= _STACK_MAX_COLUMNS
@@ -136,6 +231,28 @@ class Features:
         return out
 
 
+def in_days(series: pl.Series) -> pl.Series:
+    """A Duration column as Float64 days, with their fractions."""
+    per_day = _TICKS_PER_DAY[cast(pl.Duration, series.dtype).time_unit]
+    ticks = as_floats(series.to_physical())
+    # In NumPy, since Polars multiplies by the reciprocal, and 7 days would not be exactly 7.
+    return pl.Series(series.name, ticks / per_day, nan_to_null=True)
+
+
+def _as_array(series: pl.Series, width: int) -> pl.Series:
+    lists = series.alias("lists")
+    lengths = lists.list.len()
+    if (lengths != width).any():
+        raise InputError(
+            f"column {series.name!r} holds a list of {lengths.filter(lengths != width)[0]} "
+            f"numbers, where every list must have {width}",
+            "keep the rows with "
+            f"`frame.filter(pl.col({series.name!r}).list.len().fill_null({width}) == {width})`, "
+            "or leave the column out.",
+        )
+    return lists.list.to_array(width).alias(series.name)
+
+
 def as_floats(series: pl.Series) -> Vector:
     """One numeric column as float64, with NaN for null. Do not write to it."""
     return (series if type(series.dtype) is pl.Float64 else series.cast(pl.Float64)).to_numpy()
@@ -154,9 +271,9 @@ def flags_as_bytes(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def array_rows(series: pl.Series, width: int) -> Matrix:
-    """An Array column as (n, width), with NaN for null. Float32 stays as it is."""
-    if series.dtype != pl.Array(pl.Float32, width):
-        series = series.cast(pl.Array(pl.Float64, width))
+    """An Array column as (n, width), with NaN for null. Float16 and Float32 come as Float32."""
+    is_narrow = getattr(series.dtype, "inner", None) in (pl.Float16, pl.Float32)
+    series = series.cast(pl.Array(pl.Float32 if is_narrow else pl.Float64, width))
     return series.to_numpy().reshape(len(series), width)
 
 
@@ -182,6 +299,17 @@ def schema_of(frame: pl.DataFrame | pl.LazyFrame) -> Schema:
     if isinstance(frame, pl.LazyFrame):
         return frame.collect_schema()
     raise InputError(f"expected a Polars DataFrame or LazyFrame, got {type(frame).__name__}")
+
+
+def row_width(frame: pl.DataFrame) -> int:
+    """The values in a row of a frame, counting those of its longest Lists."""
+    width = 0
+    for series in frame.get_columns():
+        if isinstance(series.dtype, pl.List):
+            width += cast(int, series.alias("lists").list.len().max() or 1)
+        else:
+            width += getattr(series.dtype, "size", 1)
+    return max(width, 1)
 
 
 def pick(frame: pl.DataFrame, names: list[str]) -> pl.DataFrame:

@@ -21,7 +21,7 @@ _NUMPY_WHOLES = (pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl
 def columns_in_place(frame: pl.DataFrame, features: Features) -> list[NDArray[Any]]:
     """The features, with NaN for null. Integers and Booleans without nulls keep their types."""
     columns = []
-    for series in features.select(frame).get_columns():
+    for series in features.numbers(frame).get_columns():
         is_whole = series.dtype in _NUMPY_WHOLES and not series.has_nulls()
         columns += [series.to_numpy()] if is_whole else list(_block(series))
     return columns
@@ -33,7 +33,7 @@ def read_in_place(frame: pl.DataFrame, features: Features) -> "Strided":
 
     if not features.widths and pl.Float32 not in map(type, frame.dtypes):
         return Strided.of(features.read(frame))
-    return Strided([_block(frame.get_column(name)) for name in features.numeric])
+    return Strided([_block(series) for series in features.numbers(frame).get_columns()])
 
 
 def measure_once(data: Dataset) -> None:
@@ -58,17 +58,19 @@ def _is_small(data: Dataset) -> bool:
 def lies_in_place(frame: pl.DataFrame, features: Features) -> bool:
     """Whether `read_in_place` is sure to copy nothing of a large frame."""
     frame = features.select(frame)
-    is_float = set(map(type, frame.dtypes)) <= {pl.Float32, pl.Float64}
+    is_float = not features.levels and set(map(type, frame.dtypes)) <= {pl.Float32, pl.Float64}
     return is_float and max(frame.n_chunks("all")) == 1 and not any(frame.null_count().row(0))
 
 
 def holds_singles(frame: pl.DataFrame, features: Features) -> bool:
     """Whether all the features are Float32."""
-    return all(_element(frame.get_column(name).dtype) == pl.Float32 for name in features.numeric)
+    return all(
+        _element(dtype) in (pl.Float16, pl.Float32) for dtype in features.select(frame).dtypes
+    )
 
 
 def _element(dtype: pl.DataType) -> Any:
-    return dtype.inner if isinstance(dtype, pl.Array) else dtype
+    return dtype.inner if isinstance(dtype, pl.Array | pl.List) else dtype
 
 
 def _block(series: pl.Series) -> NDArray[Any]:

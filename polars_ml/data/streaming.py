@@ -1,37 +1,55 @@
 """A LazyFrame as a source of batches, read anew on each pass."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import polars as pl
 import polars.selectors as cs
 
-from polars_ml.data.features import Features
+from polars_ml.data.features import row_width
+from polars_ml.data.mends import means_missing
 from polars_ml.data.reservoir import Reservoir
-from polars_ml.data.sources import Pass, S, Source
+from polars_ml.data.sources import Pass, S, StreamedSource
 
 _PEEK_ROWS = 10_000
 
 
-@dataclass(frozen=True)
-class LazySource(Source):
-    """A query too large to collect."""
+class LazySource(StreamedSource):
+    """A query too large to collect. `reservoir` is for its sample, if it is to keep one."""
 
-    query: pl.LazyFrame
-    reservoir: Reservoir | None = None  # Filled in passing, by the first pass over its columns.
+    def __init__(self, query: pl.LazyFrame, reservoir: Reservoir | None = None) -> None:
+        self.query = query
+        self._reservoir = reservoir
 
-    def reduce(self, task: Pass[S]) -> S:
-        batches = self.batches(task.columns, task.rows)
-        if self.reservoir is not None and self.sample(task.columns) is None:
-            batches = self.reservoir.filled_from(batches)
-        return task.run(batches, None)
+    def scan(self, task: Pass[S], *, sampled: bool) -> tuple[S, int, pl.DataFrame | None]:
+        return self.scan_from(task, self._reservoir if sampled else None)
 
-    def sample(self, columns: list[str]) -> pl.DataFrame | None:
-        rows = None if self.reservoir is None else self.reservoir.rows
-        return rows[columns] if rows is not None and set(columns) <= set(rows.columns) else None
+    def scan_from(
+        self, task: Pass[S], reservoir: Reservoir | None, first: int = 0
+    ) -> tuple[S, int, pl.DataFrame | None]:
+        """`scan`, with the batches numbered from `first`."""
+        heights: list[int] = []
+
+        def counted() -> Iterator[pl.DataFrame]:
+            for batch in self.batches(task.columns, task.rows):
+                heights.append(batch.height)
+                yield batch
+
+        batches = counted() if reservoir is None else reservoir.filled_from(counted())
+        summary = task.run(batches, self.n_rows, first)
+        return summary, sum(heights), None if reservoir is None else reservoir.rows
 
     def peek(self, columns: list[str]) -> pl.DataFrame:
         return self._select(columns).head(_PEEK_ROWS).collect()
+
+    def filled(self, column: str) -> pl.Series:
+        values = self._select([column]).select(pl.first().alias("values"))
+        given = pl.col("values").is_not_null()
+        if values.collect_schema()["values"] == pl.String:
+            given = ~means_missing(pl.col("values"))
+        head = values.head(_PEEK_ROWS).collect()
+        if head.height == _PEEK_ROWS and not head.select(given.any()).item():
+            head = head.vstack(values.filter(given).head(_PEEK_ROWS).collect())
+        return head.to_series().alias(column)
 
     def collect(self, columns: list[str]) -> pl.DataFrame:
         """All rows of these columns."""
@@ -39,8 +57,9 @@ class LazySource(Source):
 
     def exceeds(self, limit: int, columns: list[str]) -> bool:
         """Whether these columns take more than `limit` bytes, at eight to a value."""
-        features = Features.of(columns, self.query.collect_schema())
-        most = limit // (8 * features.width)
+        empty = pl.DataFrame(schema=self._select(columns).collect_schema())
+        has_lists = any(isinstance(dtype, pl.List) for dtype in empty.dtypes)
+        most = limit // (8 * row_width(self.peek(columns) if has_lists else empty))
         # Parquet answers from its metadata, and any other query stops at the limit.
         counted = self.query.head(most + 1) if most < 2**32 - 1 else self.query
         return bool(counted.select(pl.len()).collect().item() > most)

@@ -1,5 +1,6 @@
 """Fitted steps in order: fitting, applying, drift and SQL scoring."""
 
-from polars_ml.model.model import FrameT, Model
+from polars_ml.core.chain import FrameT
+from polars_ml.model.model import Model
 
 __all__ = ["FrameT", "Model"]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_ml.core.chain import apply_steps, inputs_of, is_row_wise, reads_of, shortened
+from polars_ml.core.chain import Chain
 from polars_ml.core.step import Fitted
 from polars_ml.core.tables import FLAG, INDEX, REAL, TEXT, Table, table
 from polars_ml.data import checks
@@ -82,8 +82,12 @@ def drift_table(steps: Sequence[Fitted], frame: pl.DataFrame | pl.LazyFrame) -> 
     return pl.concat(parts)
 
 
+def _inputs_of(steps: Sequence[Fitted]) -> dict[str, Fitted]:
+    return {name: fitted for fitted, own in Chain(steps).first_takers for name in own.numeric}
+
+
 def _training_inputs(steps: Sequence[Fitted]) -> pl.DataFrame:
-    inputs = inputs_of(steps)
+    inputs = _inputs_of(steps)
     return pl.concat(
         fitted.tables["model_features"].filter(
             pl.col("column_name").is_in([name for name in inputs if inputs[name] is fitted])
@@ -95,7 +99,7 @@ def _training_inputs(steps: Sequence[Fitted]) -> pl.DataFrame:
 def _read(
     steps: Sequence[Fitted], chain: Sequence[Fitted], frame: pl.DataFrame | pl.LazyFrame
 ) -> _Seen:
-    schema, inputs = schema_of(frame), inputs_of(steps)
+    schema, inputs = schema_of(frame), _inputs_of(steps)
     source: Source = FrameSource(frame) if isinstance(frame, pl.DataFrame) else LazySource(frame)
     if not inputs:
         raise InputError("`drift` compares numeric features, but this model has only categories")
@@ -116,11 +120,11 @@ def _read(
     k = int(chain[-1].vector("cluster_summary", "cluster").max()) + 1 if chain else 0
     if chain:
         with_distance: dict[str, Any] = {"distance": True}
-        before = shortened(chain[:-1])
+        before = Chain(chain[:-1])
         last = Fitted(replace(chain[-1].step, **with_distance), chain[-1].tables)
 
     def read(batch: pl.DataFrame, _: int) -> tuple[ColumnViews, int, Vector | None, list[Vector]]:
-        scores = last.compute(apply_steps(before, batch)) if chain else []
+        scores = last.compute(before.apply(batch)) if chain else []
         arrays = [as_floats(series) for series in scores]
         return features.read(batch), len(batch), read_weights(batch, weights), arrays
 
@@ -133,8 +137,10 @@ def _read(
         distance = checks.measured(["distance"], False, (scores[1:], n, w))
         return _Seen(moments, np.bincount(labels, w, k + 1)[:k].astype(np.float64), distance)
 
-    columns = unique([*inputs, *reads_of(chain, schema), *([] if weights is None else [weights])])
-    rows = batch_rows(len(features.names)) if is_row_wise(chain) else ALL_ROWS
+    columns = unique(
+        [*inputs, *Chain(chain).reads(schema), *([] if weights is None else [weights])]
+    )
+    rows = batch_rows(len(features.names)) if Chain(chain).row_wise else ALL_ROWS
     seen = source.reduce(Pass("drift", columns, rows, read, summarize, _Seen.merge))
     checks.refuse_no_rows(seen.inputs, weights)
     return seen

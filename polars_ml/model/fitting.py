@@ -1,54 +1,53 @@
 """Fit a sequence of steps to a frame, a streamed query or partitions on a cluster."""
 
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import polars as pl
 
 from polars_ml import config
-from polars_ml.core.chain import apply_steps, inputs_of, is_row_wise, reads_of, shortened
+from polars_ml.core.attaching import schema_after
+from polars_ml.core.chain import Chain, UserView
+from polars_ml.core.hooks import UnknownOutputsError
 from polars_ml.core.planning import Plan, plan
-from polars_ml.core.step import Fitted, Step, Transformer
+from polars_ml.core.step import Analysis, Fitted, Step, Transformer
 from polars_ml.data.cluster import ClusterSource
-from polars_ml.data.dataset import Upstream
-from polars_ml.data.features import Features, Schema, present, schema_of, unique
+from polars_ml.data.dataset import Dataset
+from polars_ml.data.features import Features, Schema, present, schema_of
 from polars_ml.data.files import naming_bad_files
 from polars_ml.data.reservoir import Reservoir
+from polars_ml.data.settling import check_text
 from polars_ml.data.sources import FrameSource, Source
 from polars_ml.data.streaming import LazySource
-from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError, LimitError
-from polars_ml.model import Model
+from polars_ml.model.model import Model
 from polars_ml.threads import single_threaded_blas
+
+# From the plans that are still to be fitted to a source that has the columns they read.
+_Supplier: TypeAlias = Callable[[Sequence[Plan]], Source]
+
+_log = logging.getLogger("polars_ml")
 
 
 def fit(frame: pl.DataFrame | pl.LazyFrame, steps: Sequence[Step]) -> Model:
-    """Fit the steps in order. A LazyFrame is collected once if it is small, else streamed."""
+    """Fit the steps in order. A LazyFrame is collected if it is small, else streamed."""
     if isinstance(frame, pl.DataFrame):
-        source: Source = FrameSource(frame)
-        return _fit_planned(source, _plan_all(source, schema_of(frame), steps))
+        source = FrameSource(frame)
+        return _fit(steps, source, schema_of(frame), lambda _: source)
     with naming_bad_files(frame):
-        lazy = LazySource(frame)
-        plans = _plan_all(lazy, schema_of(frame), steps)
-        columns = present([name for each in plans for name in each.reads], plans[0].schema)
-        limit = config.memory_limit()
-        if not lazy.exceeds(limit, columns):
-            return _fit_planned(FrameSource(lazy.collect(columns)), plans)
-        _require_streaming(
-            plans,
-            f"the data exceeds the memory limit of {limit / 1e6:,.0f} MB",
-            "fit on a sample, or raise the limit with `pml.Config(memory_limit=...)`.",
-        )
-        sampled = any(step.USES_SAMPLE for step in steps)
-        return _fit_planned(LazySource(frame, Reservoir() if sampled else None), plans)
+        lazy = LazySource(frame, Reservoir())
+        return _fit(steps, lazy, schema_of(frame), _Collector(lazy))
 
 
 def fit_distributed(parts: Sequence[pl.LazyFrame], *steps: Step, client: Any = None) -> Model:
     """Fit steps to partitions that the workers of a Dask cluster read for themselves.
 
-    Only summaries travel. The model is that of `pl.concat(parts).ml.fit(*steps)`: to rounding
-    error for the exact steps, and to the quality of the optimum for k-means.
+    Only summaries and one bounded sample travel. The model is that of
+    `pl.concat(parts).ml.fit(*steps)`: to rounding error for the exact steps, and to the quality
+    of the optimum for k-means.
 
     Parameters
     ----------
@@ -58,30 +57,117 @@ def fit_distributed(parts: Sequence[pl.LazyFrame], *steps: Step, client: Any = N
         A `distributed.Client`. The default is the current one.
     """
     source = ClusterSource(parts, client)
-    plans = _plan_all(source, source.schema, steps)
-    _require_streaming(
-        plans,
-        "its rows are spread over a cluster",
-        "collect the rows, or a sample of them, and use `frame.ml.fit`.",
-    )
-    return _fit_planned(source, plans)
+
+    def supply(plans: Sequence[Plan]) -> Source:
+        hint = "collect the rows, or a sample of them, and use `frame.ml.fit`."
+        _require_streaming(plans, "its rows are spread over a cluster", hint)
+        return source
+
+    return _fit(steps, source, source.schema, supply)
 
 
-def _plan_all(source: Source, schema: Schema, steps: Sequence[Step]) -> list[Plan]:
-    """Plan every step, so that a mistake in the last is found before the first reads data."""
+class _Collector:
+    """Holds the columns that the steps read of a query, for as long as they fit in memory.
+
+    It collects again only if a step that could not be planned at first reads further columns.
+    """
+
+    def __init__(self, lazy: LazySource) -> None:
+        self._lazy = lazy
+        self._limit = config.memory_limit()
+        self._columns: list[str] = []
+        self._source: Source = lazy
+
+    def __call__(self, plans: Sequence[Plan]) -> Source:
+        reads = [*self._columns, *(name for each in plans for name in each.reads)]
+        columns = present(reads, schema_of(self._lazy.query))
+        if columns != self._columns:
+            self._columns = columns
+            self._source = self._lazy
+            if not self._lazy.exceeds(self._limit, columns):
+                self._source = FrameSource(self._lazy.collect(columns))
+        if self._source is self._lazy:
+            _require_streaming(
+                plans,
+                f"the data exceeds the memory limit of {self._limit / 1e6:,.0f} MB",
+                "fit on a sample, or raise the limit with `pml.Config(memory_limit=...)`.",
+            )
+        return self._source
+
+
+def _require_streaming(plans: Sequence[Plan], situation: str, hint: str) -> None:
+    for each in plans:
+        reason = each.step.cannot_stream(each.features)
+        if reason is not None:
+            name = type(each.step).__name__
+            raise LimitError(f"{name} cannot stream ({reason}), and {situation}", hint)
+
+
+@dataclass(frozen=True)
+class _Handover:
+    """What the steps so far leave to the next."""
+
+    schema: Schema
+    inherited: list[str] | None = None
+
+    def after(self, step: Transformer, features: Features, outputs: Schema) -> "_Handover":
+        """What one more step leaves."""
+        schema = schema_after(self.schema, outputs, step.consumes(features), type(step).__name__)
+        return _Handover(schema, step.passes_on(features, outputs, self.inherited))
+
+
+def _fit(steps: Sequence[Step], raw: Source, raw_schema: Schema, supply: _Supplier) -> Model:
     _check_sequence(steps)
-    roles = _roles(steps)
+    started = time.perf_counter()
+    roles = {name for step in steps for name in step.roles().values() if isinstance(name, str)}
+    handover = _Handover(raw_schema)
+    done: list[Fitted] = []
+    examined: set[str] = set()
+    previous: Dataset | None = None
+    for place, step in enumerate(steps):
+        before = Chain(done)
+        if step.intake.user_units and done:
+            before = UserView(done)
+            handover = _Handover(before.schema_of(raw_schema))
+        # Planned anew each time, since the fit before may have settled its outputs.
+        plans = _plans(steps[place:], handover, roles, None if done else raw)
+        examined |= before.written
+        for each in plans:
+            suspects = [n for n in present(each.suspects, raw_schema) if n not in examined]
+            check_text(replace(each.unsettled(raw), raw_schema=raw_schema), suspects)
+            examined.update(suspects)
+        data = plans[0].dataset(supply(plans), before, raw_schema)
+        _reuse_moments(data, previous, done, handover)
+        data.cross_wanted = _next_needs_cross(data, plans)
+        with single_threaded_blas():
+            done.append(fitted := step.fit_to(data))
+        if isinstance(step, Transformer) and not isinstance(step, Analysis):
+            handover = handover.after(step, data.features, fitted.outputs)
+        previous = replace(data, source=FrameSource(pl.DataFrame()))  # Its moments, not its rows.
+    kinds = ", ".join(type(step).__name__ for step in steps)
+    n_rows = done[-1].tables["model_metrics"].filter(metric="n_rows")["value"].sum()
+    _log.info("fitted %s on %d rows in %.2f s", kinds, n_rows, time.perf_counter() - started)
+    return Model(done)
+
+
+def _plans(
+    steps: Sequence[Step], handover: _Handover, roles: set[str], source: Source | None
+) -> list[Plan]:
+    """Plan as far as the schema can tell, so that a late mistake is found before data is read."""
     plans: list[Plan] = []
-    inherited = None
     for step in steps:
-        plans.append(plan(step, schema, source=source, roles=roles, inherited=inherited))
-        if isinstance(step, Transformer):
-            features = plans[-1].features
-            outputs = step.outputs(features, schema)
-            schema = step.schema_after(features, schema, outputs)
-            inherited = step.passes_on(features, outputs)
-    if suspects := present([name for each in plans for name in each.suspects], plans[0].schema):
-        refuse_numbers_as_text(source.peek(suspects), suspects)
+        if plans and step.intake.user_units:
+            break
+        schema = handover.schema
+        each = plan(step, schema, source=source, roles=roles, inherited=handover.inherited)
+        plans.append(each)
+        source = None
+        if isinstance(step, Transformer) and not isinstance(step, Analysis):
+            try:
+                outputs = step.expected_outputs(each.features, schema)
+            except UnknownOutputsError:
+                break
+            handover = handover.after(step, each.features, outputs)
     return plans
 
 
@@ -93,60 +179,31 @@ def _check_sequence(steps: Sequence[Step]) -> None:
         if not isinstance(step, Step):
             raise InputError(f"`fit` takes steps, got {step!r}", example)
     for step in steps[:-1]:
-        if not isinstance(step, Transformer):
+        if isinstance(step, Analysis):
             raise InputError(
                 f"{type(step).__name__} ends a model, but another step follows it",
                 "put it last, or fit it as a model of its own.",
             )
 
 
-def _roles(steps: Sequence[Step]) -> set[str]:
-    return {name for step in steps for name in step.roles().values() if isinstance(name, str)}
+def _reuse_moments(
+    data: Dataset, previous: Dataset | None, done: Sequence[Fitted], handover: _Handover
+) -> None:
+    """Save a pass, if the step takes just what the one before passed on, with the same weights."""
+    if previous is None or previous.known is None or previous.weights != data.weights:
+        return
+    step = done[-1].step
+    if isinstance(step, Transformer) and list(data.features.columns) == handover.inherited:
+        moments = step.moments_after(done[-1], previous.known)
+        if moments is not None and len(moments.by_column.count) == len(data.features.names):
+            data.accept(moments)
 
 
-def _require_streaming(plans: Sequence[Plan], situation: str, hint: str) -> None:
-    for each in plans:
-        reason = each.step.cannot_stream(each.features)
-        if reason is not None:
-            name = type(each.step).__name__
-            raise LimitError(f"{name} cannot stream ({reason}), and {situation}", hint)
-
-
-def _fit_planned(source: Source, plans: Sequence[Plan]) -> Model:
-    roles = _roles([each.step for each in plans])
-    done: list[Fitted] = []
-    current, known = plans[0], None
-    for following in [*plans[1:], None]:
-        step, features = current.step, current.features
-        data = current.dataset(source, _upstream(done, current, plans[0].schema))
-        data.known = known
-        if following is not None and _hands_over(current, following, list(features.columns)):
-            wide = (data.n_seen or float("inf")) < len(features.names)
-            data.cross_wanted = following.step.needs_cross(following.features) and not wide
-        with single_threaded_blas():
-            done.append(fitted := step.fit_to(data))
-        if following is not None and isinstance(step, Transformer):
-            # Planned again, since the data may have settled how many outputs there are.
-            schema = step.schema_after(features, current.schema, fitted.outputs)
-            passed = step.passes_on(features, fitted.outputs)
-            following = plan(following.step, schema, roles=roles, inherited=passed)
-            reusable = _hands_over(current, following, passed)
-            known = step.moments_after(fitted, data.moments()) if reusable else None
-            current = following
-    return Model(done)
-
-
-def _hands_over(first: Plan, second: Plan, columns: list[str]) -> bool:
-    """Whether the second step takes just these columns from the first, with the same weights."""
-    weights = [each.step.roles().get("weights") for each in (first, second)]
-    return list(second.features.columns) == columns and weights[0] == weights[1]
-
-
-def _upstream(done: Sequence[Fitted], current: Plan, raw: Schema) -> Upstream | None:
-    if not done:
-        return None
-    writes = frozenset(name for fitted in done for name in fitted.outputs)
-    own = [name for name in current.features.numeric if name not in writes]
-    inputs = Features.of(unique([*inputs_of(done), *own]), raw)
-    apply = partial(apply_steps, shortened(done))
-    return Upstream(apply, reads_of(done, raw), writes, inputs, is_row_wise(done))
+def _next_needs_cross(data: Dataset, plans: Sequence[Plan]) -> bool:
+    """Whether the next step will reuse this one's moments, and wants cross-products in them."""
+    if len(plans) < 2 or plans[1].features.columns != data.features.columns:
+        return False
+    if plans[1].step.roles().get("weights") != data.weights:
+        return False
+    is_wide = (data.n_seen or float("inf")) < len(data.features.names)
+    return plans[1].step.needs_cross(plans[1].features) and not is_wide

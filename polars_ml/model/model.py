@@ -1,44 +1,37 @@
 """A model: a sequence of fitted steps."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, TypeVar
+from functools import partial
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, overload
 
 import polars as pl
 
-from polars_ml.core.chain import (
-    apply_steps,
-    attach_lazily,
-    inputs_of,
-    is_row_wise,
-    reads_of,
-    shortened,
-)
+from polars_ml.core.chain import Chain, FrameT
+from polars_ml.core.clusters import CLUSTER_NAMES, Clusterer, named, names_of
 from polars_ml.core.step import Fitted, Transformer
-from polars_ml.core.tables import INDEX
-from polars_ml.data.choice import check_same_shape
-from polars_ml.data.features import Schema, present, require_columns, schema_of
-from polars_ml.data.text import refuse_numbers_as_text
+from polars_ml.core.tables import INDEX, table
+from polars_ml.data.foreign import as_frame
 from polars_ml.errors import InputError, quoted
 from polars_ml.model.summary import as_html, as_text
 
 if TYPE_CHECKING:
     from polars_ml.plotting import Plots
 
-FrameT = TypeVar("FrameT", pl.DataFrame, pl.LazyFrame)
-
 
 class Model:
-    """Fitted steps, in order. Get one from `frame.ml.fit` or `store.load`; it never changes."""
+    """Fitted steps, in order. Get one from `frame.ml.fit` or `store.load`; it never changes.
+
+    Some steps give it methods of their own, as `KeyDrivers` gives `explain`.
+    """
 
     def __init__(self, steps: Sequence[Fitted]) -> None:
-        self._steps = tuple(steps)
-        self._shortened = shortened(steps)
+        self._chain = Chain(steps)
 
     @property
     def steps(self) -> tuple[Fitted, ...]:
         """Each step's options (`.step`) and its own tables (`.tables`)."""
-        return self._steps
+        return self._chain.steps
 
     @property
     def tables(self) -> Mapping[str, pl.DataFrame]:
@@ -50,12 +43,18 @@ class Model:
         >>> model.tables["feature_scaling"].rows()
         [(0, 'spend', 20.0, 10.0)]
         """
-        return _Tables(self._steps)
+        return _Tables(self.steps)
 
-    def transform(self, frame: FrameT) -> FrameT:
+    @overload
+    def transform(self, frame: FrameT) -> FrameT: ...
+    @overload
+    def transform(self, frame: object) -> Any: ...
+    def transform(self, frame: object) -> Any:
         """Apply the model to a frame, without refitting. Columns are matched by name.
 
-        A row that misses a feature gets null results. A LazyFrame stays lazy, and streams.
+        The frame's own columns come back as they were, unless the model ends with a step that
+        rewrites them, or a PCA replaces them. A row that misses a feature gets null results. A
+        LazyFrame stays lazy, and streams.
 
         Examples
         --------
@@ -63,18 +62,24 @@ class Model:
         >>> model.transform(pl.DataFrame({"spend": [40, None]}))["spend"].to_list()
         [2.0, None]
         """
-        schema = schema_of(frame)
-        if not any(fitted.outputs for fitted in self._steps):
+        rows: Any = as_frame(frame)
+        return self._scoring().transform(rows)
+
+    def _scoring(self) -> Chain:
+        """The chain, provided that it gives something for each row."""
+        last = self.steps[-1]
+        kind = type(last.step).__name__
+        if isinstance(last.step, Transformer) and not last.outputs:
             raise InputError(
-                f"{type(self._steps[-1].step).__name__} adds no columns to a frame",
+                f"this {kind} was saved without what it needs to score rows",
+                "fit it again with this release.",
+            )
+        if not self._chain.outputs:
+            raise InputError(
+                f"{kind} adds no columns to a frame",
                 f"its results are in `model.tables`: {quoted(self.tables)}.",
             )
-        if isinstance(frame, pl.DataFrame):
-            refuse_numbers_as_text(frame, present(list(inputs_of(self._steps)), schema))
-        schemas = list(accumulate(self._shortened, _schema_after, initial=schema))
-        if isinstance(frame, pl.DataFrame):
-            return apply_steps(self._shortened, frame)
-        return _apply_lazily(self._shortened, frame, schemas)
+        return self._chain
 
     def to_sql(self, table: str) -> str:
         """A DuckDB query that applies this Standardize, PCA or KMeans model to a table or view.
@@ -83,9 +88,9 @@ class Model:
         """
         from polars_ml.model.sql import scoring_query
 
-        return scoring_query(self._steps, table)
+        return scoring_query(self.steps, table)
 
-    def drift(self, frame: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
+    def drift(self, frame: object) -> pl.DataFrame:
         """Compare a frame with the training data, one figure a row. A LazyFrame streams.
 
         `metric` is `mean`, `std` or `missing_share` for a `feature`, `share` for a `cluster`,
@@ -94,7 +99,30 @@ class Model:
         """
         from polars_ml.model.drift import drift_table
 
-        return drift_table(self._steps, frame)
+        return drift_table(self.steps, as_frame(frame))
+
+    def name_clusters(self, names: Mapping[int, str]) -> "Model":
+        """A new model that also gives `cluster_name`, wherever it gives `cluster`.
+
+        The names are for the last step that assigns clusters, and join any that it has. A
+        cluster without a name gets null.
+
+        Examples
+        --------
+        >>> frame = pl.DataFrame({"spend": [1, 2, 50]})
+        >>> model = frame.ml.fit(pml.KMeans(2)).name_clusters({0: "Light", 1: "Heavy"})
+        >>> model.transform(frame)["cluster_name"].to_list()
+        ['Light', 'Light', 'Heavy']
+        """
+        clusterers = [fitted for fitted in self.steps if isinstance(fitted.step, Clusterer)]
+        if not clusterers:
+            raise InputError("the model has no step that assigns clusters, so none to name")
+        last = clusterers[-1]
+        _check_names(names, last.tables["cluster_summary"]["cluster"].to_list())
+        known = dict(sorted((names_of(last) | {int(c): n for c, n in names.items()}).items()))
+        rows = table(CLUSTER_NAMES, cluster=list(known), cluster_name=list(known.values()))
+        renamed = Fitted(last.step, {**last.tables, CLUSTER_NAMES.name: rows})
+        return Model([renamed if fitted is last else fitted for fitted in self.steps])
 
     @property
     def plot(self) -> "Plots":
@@ -103,33 +131,35 @@ class Model:
 
         return Plots(self)
 
+    def __getattr__(self, name: str) -> Any:
+        """A method that one of the steps declares. If several do, the last one's."""
+        if not name.startswith("_"):
+            for place, fitted in reversed(list(enumerate(self.steps))):
+                if name in fitted.step.METHODS:
+                    method = partial(getattr(fitted.step, name), Chain(self.steps[: place + 1]))
+                    method.__doc__ = method.func.__doc__
+                    return method
+        raise AttributeError(f"neither a Model nor any of this one's steps has {name!r}")
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *(n for fitted in self.steps for n in fitted.step.METHODS)]
+
     def __repr__(self) -> str:
-        return as_text(self._steps)
+        return as_text(self.steps)
 
     def _repr_html_(self) -> str:
         filled = [name for name, table in self.tables.items() if table.height]
-        return as_html(self._steps, filled, self.plot.available)
+        return as_html(self.steps, filled, self.plot.available)
 
 
-def _schema_after(schema: Schema, fitted: Fitted) -> Schema:
-    """The schema after one step, which must find the columns that it needs."""
-    if not isinstance(fitted.step, Transformer):
-        return schema
-    check_same_shape(fitted.features, schema)
-    require_columns(schema, fitted.step.also_reads(schema))
-    return fitted.step.schema_after(fitted.features, schema, fitted.outputs)
-
-
-def _apply_lazily(
-    steps: Sequence[Fitted], query: pl.LazyFrame, schemas: Sequence[Schema]
-) -> pl.LazyFrame:
-    for fitted, (before, after) in zip(steps, pairwise(schemas), strict=True):
-        if fitted.outputs:
-            reads, row_wise = reads_of([fitted], before), is_row_wise([fitted])
-            query = attach_lazily(
-                query, reads, fitted.compute, fitted.outputs, after, row_wise=row_wise
-            )
-    return query
+def _check_names(names: object, clusters: list[int]) -> None:
+    example = 'pass a dict from number to text, as in `{0: "Regulars", 1: "Lapsed"}`.'
+    if not isinstance(names, Mapping) or not all(isinstance(n, str) for n in names.values()):
+        raise InputError(f"`names` must give text for clusters, got {names!r}", example)
+    if unknown := [c for c in names if not isinstance(c, Integral) or int(c) not in clusters]:
+        raise InputError(
+            f"the model has no cluster {quoted(unknown)}", f"its clusters are {quoted(clusters)}."
+        )
 
 
 class _Tables(Mapping[str, pl.DataFrame]):
@@ -142,11 +172,17 @@ class _Tables(Mapping[str, pl.DataFrame]):
     def __getitem__(self, name: str) -> pl.DataFrame:
         if name not in self._names:
             raise KeyError(f"this model has no table {name!r}; it has {quoted(self._names, 30)}")
-        return pl.concat(
-            table.select(pl.repeat(place, table.height, dtype=INDEX).alias("step"), pl.all())
-            for place, fitted in enumerate(self._steps)
-            if (table := fitted.tables.get(name)) is not None
-        )
+        parts = []
+        for place, fitted in enumerate(self._steps):
+            if (rows := fitted.tables.get(name)) is None:
+                continue
+            columns = [pl.repeat(place, rows.height, dtype=INDEX, eager=True).alias("step")]
+            for series in rows.get_columns():
+                columns.append(series)
+                if series.name == "cluster" and "cluster_name" not in rows and names_of(fitted):
+                    columns.append(named(series, names_of(fitted)))
+            parts.append(pl.DataFrame(columns))
+        return pl.concat(parts, how="diagonal")
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)

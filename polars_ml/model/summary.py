@@ -16,7 +16,7 @@ def as_text(steps: Sequence[Fitted]) -> str:
     lines = ["Model"]
     for place, fitted in enumerate(steps):
         columns = f"columns: {quoted(fitted.features.columns)}"
-        details = [columns, _rows(fitted), fitted.step.headline(fitted)]
+        details = [columns, _skipped(fitted, steps), _rows(fitted), fitted.step.headline(fitted)]
         lines += [f"  {place}: {_call(fitted)}", *(f"     {line}" for line in details if line)]
     return "\n".join(lines)
 
@@ -31,7 +31,7 @@ def as_html(steps: Sequence[Fitted], tables: Sequence[str], charts: Sequence[str
             f"<code>{escape(_call(fitted))}</code>",
             escape(fitted.step.headline(fitted)),
             f'<span style="white-space:nowrap">{_rows(fitted)}</span>',
-            _columns(fitted.features.columns),
+            _columns(fitted.features.columns) + _small(_skipped(fitted, steps)),
         ]
         body += f"<tr>{''.join(f'<td {_CELL}>{cell}</td>' for cell in cells)}</tr>"
     footer = "<br>".join(
@@ -46,6 +46,21 @@ def as_html(steps: Sequence[Fitted], tables: Sequence[str], charts: Sequence[str
 
 def _call(fitted: Fitted) -> str:
     return fitted.step.describe(skip=("columns",))
+
+
+def _skipped(fitted: Fitted, steps: Sequence[Fitted]) -> str:
+    """The columns that a step's default choice passed over, unless the model uses them anyway."""
+    used = {
+        name for each in steps for name in (*each.features.columns, *each.step.roles().values())
+    }
+    for earlier in steps[: steps.index(fitted)]:
+        used.update(earlier.tables["skipped_columns"]["column_name"])
+    names = [name for name in fitted.tables["skipped_columns"]["column_name"] if name not in used]
+    return f"passed over: {quoted(names, 30)}" if names else ""
+
+
+def _small(text: str) -> str:
+    return text and f"<br><small>{escape(text)}</small>"
 
 
 def _rows(fitted: Fitted) -> str:

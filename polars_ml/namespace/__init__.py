@@ -4,7 +4,7 @@ from typing import Any, overload
 
 import polars as pl
 
-from polars_ml.errors import InputError
+from polars_ml.data.foreign import as_frame
 from polars_ml.namespace.expression import ExprNamespace
 from polars_ml.namespace.frame import FrameNamespace
 
@@ -14,7 +14,9 @@ def ml(target: pl.DataFrame, /) -> FrameNamespace[pl.DataFrame]: ...
 @overload
 def ml(target: pl.LazyFrame, /) -> FrameNamespace[pl.LazyFrame]: ...
 @overload
-def ml(target: pl.Expr, /) -> ExprNamespace: ...
+def ml(target: pl.Expr, /) -> ExprNamespace: ...  # type: ignore[overload-overlap]
+@overload
+def ml(target: object, /) -> FrameNamespace[Any]: ...
 def ml(target: Any, /) -> Any:
     """The same as `target.ml`, but with static types, since checkers cannot see that attribute.
 
@@ -23,11 +25,10 @@ def ml(target: Any, /) -> Any:
     >>> pml.ml(pl.DataFrame({"spend": [10, 20, 30]})).standardize()["spend"].to_list()
     [-1.0, 0.0, 1.0]
     """
-    if not isinstance(target, pl.DataFrame | pl.LazyFrame | pl.Expr):
-        raise InputError(
-            f"`ml` takes a Polars DataFrame, LazyFrame or Expr, got {type(target).__name__}"
-        )
-    return ExprNamespace(target) if isinstance(target, pl.Expr) else FrameNamespace(target)
+    if isinstance(target, pl.Expr):
+        return ExprNamespace(target)
+    frame: Any = as_frame(target)
+    return FrameNamespace(frame)
 
 
 class _Accessor:

@@ -4,7 +4,7 @@ import polars as pl
 
 from polars_ml.config import Carried
 from polars_ml.core.step import Transformer
-from polars_ml.data.features import is_number
+from polars_ml.data.features import Features, is_number
 from polars_ml.model import Model
 from polars_ml.namespace.grouped import GroupFit
 from polars_ml.namespace.zscore import z_score
@@ -61,7 +61,7 @@ class ExprNamespace:
         step = PCA(
             n, standardize=standardize, weights=weights, reconstruction_error=reconstruction_error
         )
-        step.require_known_outputs({})
+        step.expected_outputs(Features((), {}), {})  # A share is refused at once.
         return self._fit(step, packed=True).alias("pca")
 
     def kmeans(

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from polars_ml.core.attaching import attach
 from polars_ml.core.planning import plan
 from polars_ml.core.step import Transformer
 from polars_ml.data.features import Schema, frame_of
@@ -38,7 +39,7 @@ class GroupFit:
         schema: Schema = dtype.to_schema() if isinstance(dtype, pl.Struct) else {name: dtype}  # type: ignore[assignment]
         self._step = _on_all_fields(step, schema)
         self._plan = plan(self._step, schema)
-        self._outputs = self._step.outputs(self._plan.features, schema)
+        self._outputs = self._step.expected_outputs(self._plan.features, schema)
         self._fields = {**schema, **self._outputs} if in_place else dict(self._outputs)
         self.dtype = pl.Struct(self._fields) if packed else next(iter(self._fields.values()))
         self._warnings: dict[object, object] = {}
@@ -68,13 +69,15 @@ class GroupFit:
             pieces = list(self._pieces(frame, sizes)) if len(sizes) > 1 else [self._fit_one(frame)]
         outputs = [pl.concat(column) for column in zip(*pieces, strict=True)]
         if self._in_place:
-            outputs = self._step.attach(frame, self._plan.features, outputs).get_columns()
+            outputs = attach(frame, outputs, self._step.consumes(self._plan.features)).get_columns()
         return frame_of(outputs).to_struct() if self._packed else outputs[0]
 
     def _pieces(self, frame: pl.DataFrame, sizes: Indices) -> Iterator[list[pl.Series]]:
         """The outputs in order: of the groups fitted together, and of the rest one by one."""
         bounds, at = np.append(0, sizes[sizes > 0].cumsum()), 0
-        together = self._step.fit_apply_groups(self._plan.dataset_of(frame), bounds)
+        together = None
+        if self._plan.features.are_counted:
+            together = self._step.fit_apply_groups(self._plan.dataset_of(frame), bounds)
         columns, is_done = together or ([], np.zeros(len(bounds) - 1, dtype=bool))
         left = np.column_stack([bounds[:-1], bounds[1:]])[~is_done].tolist()
         for start, stop in track(left, "Groups", len(left)):
@@ -90,7 +93,7 @@ class GroupFit:
         try:
             with _turn() if is_small else nullcontext():
                 outputs = self._step.fit_apply(self._plan.dataset_of(frame))
-            self._step.check_promise(self._outputs, outputs)
+            outputs = self._step.as_expected(self._outputs, outputs)
         except TooFewRowsError as error:
             reason = str(error).partition("\n")[0]
             warn(f"groups too small to fit get nulls. In the first of them, {reason}.")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from polars_ml.core.chain import attach_lazily
+from polars_ml.core.attaching import attach, attach_lazily, schema_after
 from polars_ml.core.planning import plan
 from polars_ml.data.choice import Columns, check_same_shape
 from polars_ml.data.features import present, schema_of
@@ -105,24 +105,24 @@ class NeighbourVerbs(Verbs[FrameT]):
 
 def _trained_in_place(frame: pl.DataFrame, train: pl.DataFrame, step: KNN) -> pl.DataFrame:
     planned, schema = plan(step, schema_of(train), source=FrameSource(train)), schema_of(frame)
-    data, features = planned.dataset_of(train), planned.features
+    data = planned.dataset_of(train)
+    features = data.features
     refuse_numbers_as_text(frame, present(features.columns, schema))
     check_same_shape(features, schema)
-    step.schema_after(features, schema, step.outputs(features, planned.schema))
+    schema_after(schema, step.expected_outputs(features, planned.schema), (), "KNN")
     with single_threaded_blas():
-        return step.attach(frame, features, step.fit_apply_to(data, frame))
+        return attach(frame, step.fit_apply_to(data, frame), ())
 
 
 def _trained_when_collected(frame: pl.LazyFrame, train: pl.LazyFrame, step: KNN) -> pl.LazyFrame:
     planned, schema = plan(step, schema_of(train)), schema_of(frame)
     features = planned.features
     check_same_shape(features, schema)
-    outputs = step.outputs(features, planned.schema)
-    after = step.schema_after(features, schema, outputs)
+    outputs = step.expected_outputs(features, planned.schema)
+    after = schema_after(schema, outputs, (), "KNN")
 
     def compute(rows: pl.DataFrame) -> list[pl.Series]:
         columns = fit(train, [step]).steps[0].compute(rows)
-        step.check_promise(outputs, columns)
-        return columns
+        return step.as_expected(outputs, columns)
 
     return attach_lazily(frame, list(features.columns), compute, outputs, after, row_wise=False)

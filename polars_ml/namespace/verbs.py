@@ -1,16 +1,19 @@
 """Run one step as a verb: fit it to a frame and return its result, now or lazily."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 import polars as pl
 import polars.selectors as cs
 
-from polars_ml.core.chain import attach_lazily
+from polars_ml.config import Carried
+from polars_ml.core.attaching import attach, attach_lazily, schema_after
+from polars_ml.core.hooks import UnknownOutputsError
 from polars_ml.core.planning import Plan, plan
 from polars_ml.core.step import Analysis, Step, Transformer
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import schema_of, unique
+from polars_ml.data.features import Features, Schema, schema_of, unique
 from polars_ml.data.sources import FrameSource
 from polars_ml.model import FrameT
 from polars_ml.threads import single_threaded_blas
@@ -30,38 +33,47 @@ class Verbs(Generic[FrameT]):
 
     def _apply(self, step: Transformer) -> FrameT:
         """The frame with the step's outputs."""
-        frame, planned = self._frame, self._plan(step)
-        features, schema = planned.features, planned.schema
-        outputs = step.outputs(features, schema)
-        after = step.schema_after(features, schema, outputs)
-        compute = _checked(planned, step.fit_apply)
+        frame = self._frame
+        planned = self._plan(step)
+
+        def after(features: Features, outputs: Schema) -> Schema:
+            owner = type(step).__name__
+            return schema_after(planned.schema, outputs, step.consumes(features), owner)
+
         if isinstance(frame, pl.DataFrame):
-            return step.attach(frame, features, compute(frame))
-        step.require_known_outputs(schema)
+            data = planned.dataset_of(frame)
+            with suppress(UnknownOutputsError):  # Find a clash of names before a long fit.
+                after(data.features, step.expected_outputs(data.features, planned.schema))
+            columns = _run(step.fit_apply, data)
+            after(data.features, {series.name: series.dtype for series in columns})
+            return attach(frame, columns, step.consumes(data.features))
+        expected = step.expected_outputs(planned.features, planned.schema)
 
-        def as_promised(rows: pl.DataFrame) -> list[pl.Series]:
-            columns = compute(rows)
-            step.check_promise(outputs, columns)
-            return columns
+        def compute(rows: pl.DataFrame) -> list[pl.Series]:
+            return step.as_expected(expected, _run(step.fit_apply, planned.dataset_of(rows)))
 
-        return attach_lazily(frame, _reads(planned), as_promised, outputs, after, row_wise=False)
+        schema = after(planned.features, expected)
+        return attach_lazily(frame, _reads(planned), compute, expected, schema, row_wise=False)
 
     def _analyse(self, step: Analysis) -> FrameT:
         """The step's table."""
-        frame, planned = self._frame, self._plan(step)
-        compute = _checked(planned, step.result)
+        frame = self._frame
+        planned = self._plan(step)
         if isinstance(frame, pl.DataFrame):
-            return compute(frame)
+            return _run(step.result, planned.dataset_of(frame))
         schema = step.result_schema(planned.features)
-        return frame.select(cs.by_name(_reads(planned))).map_batches(compute, schema=schema)
+
+        def compute(rows: pl.DataFrame) -> pl.DataFrame:
+            result = _run(step.result, planned.dataset_of(rows))
+            return result.match_to_schema(dict(schema), missing_columns="insert")
+
+        used = frame.select(cs.by_name(_reads(planned)))
+        return used.map_batches(Carried(compute), schema=schema)
 
 
-def _checked(planned: Plan, run: Callable[[Dataset], R]) -> Callable[[pl.DataFrame], R]:
-    def compute(frame: pl.DataFrame) -> R:
-        with single_threaded_blas():
-            return run(planned.dataset_of(frame))
-
-    return compute
+def _run(fit: Callable[[Dataset], R], data: Dataset) -> R:
+    with single_threaded_blas():
+        return fit(data)
 
 
 def _reads(planned: Plan) -> list[str]:

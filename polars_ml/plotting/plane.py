@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from polars_ml.core.scaling import Scaling
 from polars_ml.core.step import Fitted
 from polars_ml.errors import InputError, quoted
 from polars_ml.numerics.arrays import Matrix, Vector
@@ -13,7 +14,6 @@ from polars_ml.plotting.sampling import Sample
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.text import shortened
 from polars_ml.steps.pca.step import PCA
-from polars_ml.steps.prepare.standardize import scaling_of
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def _title_of(stage: Stage, name: str) -> str:
 
 def _of_components(fitted: Fitted, sample: Sample) -> Plane:
     """The sample's principal components, in the units in which the step measures distance."""
-    centre, factor = fitted.vector("model_features", "mean"), scaling_of(fitted)[1]
+    centre, factor = fitted.vector("model_features", "mean"), Scaling.of(fitted).factor
     mean, root = np.average(sample.values, axis=1, weights=sample.weights), np.sqrt(sample.weights)
     rows = (sample.values - mean[:, None]) * factor[:, None] * root
     if rows.shape[1] < 2:

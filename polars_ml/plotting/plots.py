@@ -5,6 +5,7 @@ from functools import wraps
 from importlib import import_module
 from typing import Any, cast
 
+from polars_ml.core.registry import registered_steps
 from polars_ml.core.step import Step
 from polars_ml.errors import InputError, MissingExtraError, quoted
 from polars_ml.plotting import clusters, silhouette
@@ -85,7 +86,7 @@ class Plots:
 
 def declared_charts() -> dict[str, Chart]:
     """The charts of all registered steps, by name."""
-    return {chart.name: chart for kind in Step.KINDS.values() for chart in _charts_of(kind)}
+    return {chart.name: chart for kind in registered_steps().values() for chart in _charts_of(kind)}
 
 
 def require_modules(*names: str) -> None:

@@ -7,12 +7,13 @@ from typing import Protocol
 
 import polars as pl
 
-from polars_ml.core.chain import apply_steps, inputs_of
+from polars_ml.core.chain import Chain
+from polars_ml.core.scaling import Scaling
 from polars_ml.core.step import Fitted, Transformer
 from polars_ml.data.features import Features
 from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Matrix
-from polars_ml.steps.prepare.standardize import Standardize, scaling_of
+from polars_ml.steps.prepare.standardize import Standardize
 
 
 class Drawable(Protocol):
@@ -58,9 +59,7 @@ class Stage:
     @cached_property
     def inputs(self) -> Features:
         """The columns that these steps take from a frame."""
-        users = inputs_of([*self.before, self.fitted])
-        widths = {n: f.features.widths[n] for n, f in users.items() if n in f.features.widths}
-        return Features(tuple(users), widths)
+        return Chain([*self.before, self.fitted]).inputs
 
     def table(self, name: str) -> pl.DataFrame:
         """One of the step's own tables."""
@@ -73,7 +72,7 @@ class Stage:
 
     def scaled(self, values: Matrix) -> Matrix:
         """Values of the features (d, n), centred and in the units of the step's distances."""
-        centre, factor = scaling_of(self.fitted)
+        centre, factor = Scaling.of(self.fitted).centre, Scaling.of(self.fitted).factor
         return (values - centre[:, None]) * factor[:, None]
 
     def unscaled(self, name: str, value: float) -> tuple[float, float]:
@@ -90,7 +89,7 @@ class Stage:
 
     def given(self, raw: pl.DataFrame) -> pl.DataFrame:
         """A frame as the step sees it."""
-        return apply_steps(self._feeders, raw)
+        return Chain(self._feeders).apply(raw)
 
     @cached_property
     def _feeders(self) -> list[Fitted]:

@@ -7,6 +7,7 @@ from functools import cache
 
 import polars as pl
 
+from polars_ml.core.registry import registered_steps
 from polars_ml.core.step import Step
 from polars_ml.core.tables import Table
 from polars_ml.errors import InputError, StoreError, warn
@@ -47,7 +48,9 @@ class _SqlTable:
 
 def declared_tables(steps: Iterable[Step] = ()) -> list[Table]:
     """The tables that every store has, and then those of these steps."""
-    built_in = [kind for kind in Step.KINDS.values() if kind.__module__.startswith("polars_ml.")]
+    built_in = [
+        kind for kind in registered_steps().values() if kind.__module__.startswith("polars_ml.")
+    ]
     tables = [table for kind in [*built_in, *steps] for table in kind.table_schemas().values()]
     return list({id(table): table for table in tables}.values())
 

@@ -9,6 +9,7 @@ from datetime import UTC, date, datetime
 
 import polars as pl
 
+from polars_ml.core.registry import name_of, registered_steps
 from polars_ml.core.step import Fitted, Step
 from polars_ml.core.tables import Table, Tables
 from polars_ml.errors import InputError, StoreError, quoted
@@ -147,7 +148,7 @@ def add(
     run_id = int(value_of(connection, "select run_id from _polars_ml.last_run"))
     # A clock that is behind, here or on another machine, must not reorder the runs.
     saved_at = f"greatest({timestamp(now())}, max(saved_at))"
-    kinds = [type(fitted.step).__name__ for fitted in model.steps]
+    kinds = [name_of(type(fitted.step)) for fitted in model.steps]
     options = json.dumps([fitted.step.options() for fitted in model.steps])
     connection.execute(
         "insert into _polars_ml.runs "
@@ -170,13 +171,13 @@ def load(connection: Connection, run_id: int) -> Model:
     [(kinds, options)] = rows_of(
         connection, f"select steps, options from _polars_ml.runs where run_id = {run_id}"
     )
-    if unknown := [kind for kind in kinds if kind not in Step.KINDS]:
+    if unknown := [kind for kind in kinds if kind not in registered_steps()]:
         raise StoreError(
             f"run {run_id} has a step {quoted(unknown)} that polars_ml {__version__} lacks",
             "upgrade polars_ml, or import the module that defines the step.",
         )
     pairs = zip(kinds, json.loads(options), strict=True)
-    steps = [Step.KINDS[kind].from_options(given) for kind, given in pairs]
+    steps = [registered_steps()[kind].from_options(given) for kind, given in pairs]
     stored = step_tables(connection)
     names = dict.fromkeys(name for step in steps for name in step.table_schemas())
     query = f"from _polars_ml.{{}} where run_id = {run_id} order by row_index"

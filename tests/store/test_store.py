@@ -10,7 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_ml as pml
-from polars_ml.core.step import Step
+from polars_ml.core.registry import registered_steps
 from tests.store_helpers import answers, choices, customers, drivers, file_contents, segments
 
 
@@ -87,12 +87,12 @@ def test_a_loaded_model_and_its_views_equal_the_original(case, tmp_path):
 def test_the_round_trips_cover_every_step():
     tested = {type(step) for _, steps in MODELS.values() for step in steps()}
     exported = (getattr(pml, name) for name in pml.__all__)
-    assert tested == {kind for kind in exported if kind in Step.KINDS.values()}
+    assert tested == {kind for kind in exported if kind in registered_steps().values()}
 
 
 def test_every_declared_table_matches_its_views(store):
     store.save("csat", drivers())
-    for kind in (kind for kind in Step.KINDS.values() if hasattr(pml, kind.__name__)):
+    for kind in (kind for kind in registered_steps().values() if hasattr(pml, kind.__name__)):
         for name, schema in kind.table_schemas().items():
             expected = {"model": pl.String, "run_id": pl.Int64, "step": pl.Int32, **schema}
             if "cluster" in schema and "cluster_names" in pml.KMeans.table_schemas():

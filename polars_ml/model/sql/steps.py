@@ -8,13 +8,13 @@ a constant for every row.
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 
-from polars_ml.core.chain import inputs_of
+from polars_ml.core.chain import Chain
+from polars_ml.core.scaling import Scaling
 from polars_ml.core.step import Fitted, Transformer
 from polars_ml.errors import InputError
 from polars_ml.model.sql.query import Query
 from polars_ml.model.sql.text import number, numbers, table_name
 from polars_ml.numerics.arrays import Matrix
-from polars_ml.steps.prepare.standardize import scaling_of
 
 _NAN = "'nan'::double"
 
@@ -38,7 +38,8 @@ def query_over(steps: Sequence[Fitted], source: str) -> str:
                 "and KMeans can",
                 "use `model.transform`, or save the model and query its views.",
             )
-    inputs = {name: fitted.features.widths.get(name) for name, fitted in inputs_of(steps).items()}
+    raw = Chain(steps).inputs
+    inputs = {name: raw.widths.get(name) for name in raw.columns}
     query = Query(source, inputs)
     for fitted in steps:
         step = fitted.step
@@ -92,7 +93,7 @@ def _scaled_distances(query: Query, fitted: Fitted, given: str, centroids: Matri
 
     Those are measured again as `transform` does, subtracting before scaling. That is far slower.
     """
-    centre, factor = scaling_of(fitted)
+    centre, factor = Scaling.of(fitted).centre, Scaling.of(fitted).factor
     row = _row(query, fitted, _scaled(query, fitted))
     quick = _distances(query, row, (centroids - centre) * factor)
     [bound] = query.compute([_or_null(f"(list_min({quick}) + 1) * (1 + 1e-9) - 1")])
@@ -105,7 +106,7 @@ def _scaled_distances(query: Query, fitted: Fitted, given: str, centroids: Matri
 
 def _scaled(query: Query, fitted: Fitted) -> list[str]:
     """Each column, centred and scaled. Centring first keeps a large offset from costing digits."""
-    centre, factor = scaling_of(fitted)
+    centre, factor = Scaling.of(fitted).centre, Scaling.of(fitted).factor
     scaled, at = [], 0
     for name in fitted.features.columns:
         value, width = query.value(name), fitted.features.widths.get(name)

@@ -35,14 +35,7 @@ def take_census(data: Dataset, reader: Reader) -> Census:
         reader, partial(_summarize, reader), partial(_merge, reader)
     )
     moments, features = census.moments, slice(-1)
-    data.accept(
-        Moments(
-            moments.n_seen,
-            moments.n_weighted,
-            _indexed(moments.by_column, features, cross=False),
-            _indexed(moments.complete, features, cross=False),
-        )
-    )
+    data.accept(moments.columns(features))
     checks.refuse_extremes(moments, [*reader.features.names, reader.target])
     return census
 

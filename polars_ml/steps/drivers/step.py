@@ -3,19 +3,21 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, replace
 from decimal import Decimal
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import polars as pl
 
+from polars_ml.core.registry import step
 from polars_ml.core.step import Analysis, Fitted
 from polars_ml.core.tables import Tables
 from polars_ml.data.arguments import one_of, whole_number
 from polars_ml.data.choice import Columns, is_key, named_columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema, is_category, is_number, unique
+from polars_ml.data.intake import Doubt, Intake
 from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError, LimitError, quoted
 from polars_ml.steps.drivers import schemas
@@ -30,7 +32,7 @@ _ALL = [name for name, method in METHODS.items() if method.by_default]
 _NAMED_METHODS = {"all": _ALL, "linear": of_model(None, _ALL)}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@step("KeyDrivers")
 class KeyDrivers(Analysis):
     """The step of `frame.ml.key_drivers`, which describes the options."""
 
@@ -55,7 +57,10 @@ class KeyDrivers(Analysis):
         schemas.DRIVER_COEFFICIENTS,
     )
     ROLES: ClassVar = ("target", "weights", "by", "respondent")
-    TAKES_CATEGORIES: ClassVar = True
+
+    @property
+    def intake(self) -> Intake:
+        return Intake(one_hot=False, doubts=Doubt.ALL & ~Doubt.LOST_ROWS)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -126,7 +131,7 @@ class KeyDrivers(Analysis):
         """The same step with names in place of any selectors in `groups`."""
         return replace(self, groups=self.named_groups(schema)) if self.groups else self
 
-    def choose(self, columns: list[str], schema: Schema) -> list[str]:
+    def choose(self, columns: list[str], schema: Schema) -> Features:
         for role in ("by", "respondent"):
             if (name := getattr(self, role)) is not None and not _holds_labels(schema[name]):
                 raise InputError(
@@ -135,7 +140,8 @@ class KeyDrivers(Analysis):
                 )
         if not is_number(schema[self.target]) and schema[self.target] != pl.String:
             raise self._target_error(schema)
-        return unique([*columns, *(c for own in self.named_groups(schema).values() for c in own)])
+        grouped = [c for own in self.named_groups(schema).values() for c in own]
+        return Features.of(unique([*columns, *grouped]), schema)
 
     def inspects(self, schema: Schema) -> list[str]:
         if not self.bootstrap or self.respondent is not None:

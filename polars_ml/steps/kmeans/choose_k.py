@@ -1,12 +1,13 @@
 """ChooseK: the inertia and silhouette of k-means for each of several k."""
 
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import ClassVar
 
 import numpy as np
 import polars as pl
 
+from polars_ml.core.registry import step
 from polars_ml.core.step import Analysis, Fitted
 from polars_ml.core.tables import COUNT, FLAG, INDEX, REAL, Table, Tables, metrics_table, table
 from polars_ml.data.arguments import whole_number, whole_numbers
@@ -32,7 +33,7 @@ K_SELECTION = Table(
 _NO_INERTIA = 1e-24  # As a share of the total, less than this is rounding.
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@step("ChooseK")
 class ChooseK(Analysis):
     """The step of `frame.ml.choose_k`, which describes the options."""
 
@@ -45,7 +46,6 @@ class ChooseK(Analysis):
 
     TABLES: ClassVar = (K_SELECTION,)
     ROLES: ClassVar = ("weights",)
-    USES_SAMPLE: ClassVar = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

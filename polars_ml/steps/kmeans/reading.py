@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
+from polars_ml.core.scaling import Scaling
 from polars_ml.data.blocks import Block, read_weights
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.in_place import rows_in_place
 from polars_ml.numerics.arrays import Vector
-from polars_ml.numerics.moments import Moments, reciprocal
+from polars_ml.numerics.moments import Moments
 from polars_ml.steps.kmeans.kernels.rows import Span
 from polars_ml.steps.kmeans.kernels.streamed import (
     SAMPLE_ROWS_PER_CLUSTER,
@@ -26,15 +25,14 @@ class Units(NamedTuple):
 
     moments: Moments
     factor: Vector
+    scaling: Scaling
 
     @classmethod
     def of(cls, data: Dataset, k: int, standardize: bool) -> "Units":
         """Measure the data, which must have rows enough for k clusters."""
         moments = data.require_rows(k, f"finding {k:,} cluster{'s' * (k > 1)}")
-        if standardize:
-            return cls(moments, reciprocal(moments.complete.std()))
-        data.warn_if_unscaled()
-        return cls(moments, np.ones(len(data.features.names)))
+        scaling = Scaling.fit(data, standardize)
+        return cls(moments, scaling.factor, scaling)
 
     @property
     def total_inertia(self) -> float:

@@ -1,14 +1,12 @@
 """The tables of a k-means fit."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
-from polars_ml.core.tables import CLUSTER_SUMMARY, INDEX, REAL, TEXT, Table, metrics_table, table
-from polars_ml.numerics.arrays import Indices
-from polars_ml.numerics.moments import reciprocal
+from polars_ml.core.clusters import CLUSTER_SUMMARY, by_cluster_and_feature, profiles_table
+from polars_ml.core.tables import INDEX, REAL, TEXT, Table, metrics_table, table
 from polars_ml.steps.kmeans.kernels.tally import DISTANCE, INERTIA
 
 if TYPE_CHECKING:
@@ -20,15 +18,6 @@ CLUSTER_CENTROIDS = Table(
     cluster=(INDEX, "The cluster, numbered from 0."),
     feature=(TEXT, "A column, or one element of an Array column, as in embedding[3]."),
     value=(REAL, "The centroid, in the units that the step was given."),
-)
-CLUSTER_PROFILES = Table(
-    "cluster_profiles",
-    "One row per cluster and model input, in original units even after PCA.",
-    cluster=(INDEX, "The cluster, numbered from 0."),
-    feature=(TEXT, "A column, or one element of an Array column, as in embedding[3]."),
-    mean=(REAL, "The mean in the cluster."),
-    overall_mean=(REAL, "The mean over all clusters."),
-    z=(REAL, "The difference of the two, in overall standard deviations."),
 )
 KMEANS_STEPS = Table(
     "kmeans_steps",
@@ -65,15 +54,11 @@ def tables_of(solution: "Solution") -> dict[str, pl.DataFrame]:
             inertia=tally.sums[:, INERTIA],
         ),
         "cluster_centroids": table(
-            CLUSTER_CENTROIDS, **_keys(numbers, data.features.names), value=solution.centres.ravel()
+            CLUSTER_CENTROIDS,
+            **by_cluster_and_feature(numbers, data.features.names),
+            value=solution.centres.ravel(),
         ),
-        "cluster_profiles": table(
-            CLUSTER_PROFILES,
-            **_keys(numbers, data.inputs.names),
-            mean=means.ravel(),
-            overall_mean=np.tile(overall, len(numbers)),
-            z=((means - overall) * reciprocal(std) + 0.0).ravel(),
-        ),
+        "cluster_profiles": profiles_table(numbers, data.inputs.names, means, overall, std),
     }
 
 
@@ -83,13 +68,9 @@ def steps_table(solution: "Solution") -> pl.DataFrame:
     return table(
         KMEANS_STEPS,
         iteration=np.arange(len(path)).repeat(path[0].size),
-        **_keys(np.tile(solution.numbers, len(path)), solution.data.features.names),
+        **by_cluster_and_feature(
+            np.tile(solution.numbers, len(path)), solution.data.features.names
+        ),
         value=path.ravel(),
         inertia=inertia.repeat(path[0].size),
     )
-
-
-def _keys(numbers: Indices, names: Sequence[str]) -> dict[str, Any]:
-    """Every cluster with every feature."""
-    features = pl.Series(names, dtype=TEXT).gather(np.tile(np.arange(len(names)), len(numbers)))
-    return {"cluster": numbers.repeat(len(names)), "feature": features}

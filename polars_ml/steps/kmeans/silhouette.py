@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
+from polars_ml.core.scaling import Scaling
 from polars_ml.core.step import Applier, Fitted, Transformer
 from polars_ml.core.tables import REAL, Tables
 from polars_ml.data.choice import Columns
@@ -14,7 +15,6 @@ from polars_ml.data.features import Features, Schema
 from polars_ml.data.in_place import columns_in_place
 from polars_ml.data.labels import encode, restricted
 from polars_ml.errors import LimitError, TooFewRowsError
-from polars_ml.numerics.moments import reciprocal
 
 MAX_ROWS = 2_000_000
 MAX_WORK = 2e14  # Rows squared, times features.
@@ -39,7 +39,10 @@ class Silhouette(Transformer):
     def applier(self, fitted: Fitted) -> Applier:
         raise TypeError("a silhouette does not apply to new rows")
 
-    def outputs(self, features: Features, schema: Schema) -> Schema:
+    def outputs(self, fitted: Fitted) -> Schema:
+        return self.expected_outputs(fitted.features, {})
+
+    def expected_outputs(self, features: Features, schema: Schema) -> Schema:
         return {self.prefix + "silhouette": REAL}
 
     def fit_apply(self, data: Dataset) -> list[pl.Series]:
@@ -59,9 +62,8 @@ class Silhouette(Transformer):
                 f"a silhouette needs two clusters, but column {self.labels!r} is "
                 f"{frame[self.labels][int(labels.argmax())]!r} in every complete row"
             )
-        if not self.standardize:
-            data.warn_if_unscaled()
-        factor = reciprocal(moments.complete.std()) if self.standardize else None
+        scaling = Scaling.fit(data, self.standardize)
+        factor = scaling.factor if self.standardize else None
         values = silhouettes(columns, labels, factor=factor)
         return [pl.Series(self.prefix + "silhouette", values, nan_to_null=True)]
 

@@ -1,7 +1,7 @@
 """The KMeans step: its options, and how a fit is applied."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass
+from dataclasses import KW_ONLY, asdict
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
@@ -10,15 +10,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_ml.core.step import Applier, Fitted, GroupOutputs, Transformer
-from polars_ml.core.tables import (
-    CLUSTER_SUMMARY,
-    FEATURE_SCALING,
-    INDEX,
-    REAL,
-    Tables,
-    scaling_table,
-)
+from polars_ml.core.clusters import Clusterer
+from polars_ml.core.hooks import GroupOutputs
+from polars_ml.core.registry import step
+from polars_ml.core.scaling import FEATURE_SCALING, Scaling
+from polars_ml.core.step import Applier, Fitted
+from polars_ml.core.tables import INDEX, REAL, Tables
 from polars_ml.data.arguments import one_of, whole_number
 from polars_ml.data.blocks import score_rows
 from polars_ml.data.choice import Columns
@@ -28,14 +25,7 @@ from polars_ml.errors import InputError, LimitError, quoted
 from polars_ml.numerics.arrays import Indices, Matrix, Vector
 from polars_ml.numerics.moments import Moments
 from polars_ml.steps.kmeans.matching import Earlier, HasTables
-from polars_ml.steps.kmeans.results import (
-    CLUSTER_CENTROIDS,
-    CLUSTER_PROFILES,
-    KMEANS_STEPS,
-    steps_table,
-    tables_of,
-)
-from polars_ml.steps.prepare.standardize import scaling_of
+from polars_ml.steps.kmeans.results import CLUSTER_CENTROIDS, KMEANS_STEPS, steps_table, tables_of
 from polars_ml.threads import kept_threads
 
 if TYPE_CHECKING:
@@ -56,8 +46,8 @@ def check_cluster_count(name: str, k: object) -> None:
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class KMeans(Transformer):
+@step("KMeans")
+class KMeans(Clusterer):
     """The step of `frame.ml.kmeans`, which describes the options."""
 
     k: int
@@ -77,13 +67,10 @@ class KMeans(Transformer):
 
     TABLES: ClassVar = (
         FEATURE_SCALING,
-        CLUSTER_SUMMARY,
         CLUSTER_CENTROIDS,
-        CLUSTER_PROFILES,
         KMEANS_STEPS,
     )
     ROLES: ClassVar = ("weights",)
-    USES_SAMPLE: ClassVar = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -102,28 +89,12 @@ class KMeans(Transformer):
             object.__setattr__(self, "match", Earlier.of(self.match))
 
     def learn(self, data: Dataset) -> Tables:
-        solution = self._solve(data, described=True)
+        solution = self._solve(data)
         tables = tables_of(solution)
-        if self.standardize:
-            spread = data.moments().complete
-            tables["feature_scaling"] = scaling_table(data.features, spread.mean, spread.std())
+        tables |= solution.units.scaling.tables(data.features)
         if self.history:
             tables["kmeans_steps"] = steps_table(solution)
         return tables
-
-    def fit_apply(self, data: Dataset) -> list[pl.Series]:
-        from polars_ml.steps.kmeans.groups import labels_of_one
-
-        labels = None
-        if self._has_short_way:
-            labels = labels_of_one(data, int(self.k), self.standardize, self._settings)
-        if labels is None:
-            solution = self._solve(data, described=self.match is not None)
-            labels = None if self.distance or self.match else solution.labels()
-            if labels is None:
-                centres, factor = solution.centres, solution.units.factor
-                return self._score(data.frame(), data.features, centres, factor, solution.numbers)
-        return [pl.Series(self.prefix + "cluster", labels)]
 
     def fit_apply_groups(self, data: Dataset, bounds: Indices) -> GroupOutputs | None:
         from polars_ml.steps.kmeans.groups import labels_of_many
@@ -150,23 +121,31 @@ class KMeans(Transformer):
             seed=int(self.seed),
         )
 
-    def _solve(self, data: Dataset, *, described: bool) -> "Solution":
+    def _solve(self, data: Dataset) -> "Solution":
         from polars_ml.steps.kmeans.reading import Units
         from polars_ml.steps.kmeans.solving import solve
 
         if isinstance(self.match, Earlier):
             self.match.shared(data.inputs.names)
+        self.expected_outputs(data.features, data.schema)
         k, start = int(self.k), self.init.copy() if isinstance(self.init, np.ndarray) else None
         with kept_threads():
             solution = solve(data, Units.of(data, k, self.standardize), k, start, self._settings)
-            if described:
-                solution.complete_tally()
+            solution.complete_tally()
         if isinstance(self.match, Earlier):
             solution.number_like(self.match)
         return solution
 
-    def outputs(self, features: Features, schema: Schema) -> Schema:
-        if isinstance(self.init, np.ndarray) and self.init.shape[1] != len(features.names):
+    def outputs(self, fitted: Fitted) -> Schema:
+        return self.expected_outputs(fitted.features, {})
+
+    def expected_outputs(self, features: Features, schema: Schema) -> Schema:
+        has_start = isinstance(self.init, np.ndarray) and features.are_counted
+        if (
+            has_start
+            and isinstance(self.init, np.ndarray)
+            and self.init.shape[1] != len(features.names)
+        ):
             raise InputError(
                 f"`init` has {self.init.shape[1]} values to a centre, but there are "
                 f"{len(features.names)} features: {quoted(features.names)}"
@@ -177,7 +156,7 @@ class KMeans(Transformer):
     def applier(self, fitted: Fitted) -> Applier:
         numbers = fitted.vector("cluster_summary", "cluster").astype(np.int64)
         centres = fitted.vector("cluster_centroids", "value").reshape(len(numbers), -1)
-        _, factor = scaling_of(fitted)
+        factor = Scaling.of(fitted).factor
         return lambda frame: self._score(frame, fitted.features, centres, factor, numbers)
 
     def _score(
@@ -197,7 +176,7 @@ class KMeans(Transformer):
             labels = labels if renumbered is None else renumbered[labels]
             return [labels, np.sqrt(squares, out=squares)] if self.distance else [labels]
 
-        return score_rows(frame, features, score, self.outputs(features, {}), "KMeans")
+        return score_rows(frame, features, score, self.expected_outputs(features, {}), "KMeans")
 
     def moments_after(self, fitted: Fitted, moments: Moments) -> Moments:
         return moments

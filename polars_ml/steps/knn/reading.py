@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from polars_ml.core.scaling import Scaling
 from polars_ml.data.blocks import batch_rows, slices
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.in_place import (
@@ -101,7 +102,8 @@ class Labelled:
         k: int,
     ) -> Training:
         spread = self.data.moments().complete
-        factor = reciprocal(spread.std()) if self.standardize else np.ones(len(spread.count))
+        scaling = Scaling.standard(spread, self.data.features)
+        factor = scaling.factor if self.standardize else np.ones(len(spread.count))
         if classes is not None:
             if kept is not None:
                 targets[~kept] = -1

@@ -1,21 +1,16 @@
 """The KNN step."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, replace
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import polars as pl
 
+from polars_ml.core.registry import step
+from polars_ml.core.scaling import FEATURE_SCALING, Scaling
 from polars_ml.core.step import Applier, Fitted, Transformer
-from polars_ml.core.tables import (
-    FEATURE_SCALING,
-    REAL,
-    features_table,
-    metrics_table,
-    scaling_table,
-    table,
-)
+from polars_ml.core.tables import REAL, metrics_table, table
 from polars_ml.data.arguments import one_of, whole_numbers
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
@@ -33,7 +28,7 @@ if TYPE_CHECKING:
 _SCORES = {target.CLASSIFICATION: "loo_accuracy", target.REGRESSION: "loo_r2"}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@step("KNN")
 class KNN(Transformer):
     """The step of `frame.ml.knn`, which describes the options.
 
@@ -75,20 +70,18 @@ class KNN(Transformer):
         selects, ks = not isinstance(self.k, int), self._ks
         labelled = self._read(data, leave_one_out=selects)
         moments, k, figures = labelled.data.moments(), ks[0], {}
-        tables = {each.name: table(each) for each in self.TABLES}
+        tables: dict[str, pl.DataFrame] = {}
         if selects:
             k, scores, _ = labelled.in_place(ks[-1]).leave_one_out(ks, predict=False)
             figures[_SCORES[labelled.task]] = scores[ks.index(k)]
             is_best = [each == k for each in ks]
             tables["knn_selection"] = table(KNN_SELECTION, k=ks, score=scores, is_best=is_best)
-        training, spread = labelled.copied(k), moments.complete
+        training = labelled.copied(k)
         if self.standardize:
-            tables["feature_scaling"] = scaling_table(data.features, spread.mean, spread.std())
-        shared = {
-            "model_metrics": metrics_table(moments.n_rows, moments.n_seen, k=k, **figures),
-            "model_features": features_table(data.features, moments, spread),
-        }
-        return HeldTables(shared | tables | training.target_tables(self.target), training)
+            tables |= Scaling.fit(labelled.data, standardize=True).tables(data.features)
+        tables["model_metrics"] = metrics_table(moments.n_rows, moments.n_seen, k=k, **figures)
+        tables |= training.target_tables(self.target)
+        return HeldTables(self.completed(tables, labelled.data), training)
 
     def fit_to(self, data: Dataset) -> Fitted:
         """The tables are kept as `learn` gives them, since one is built only if it is read."""
@@ -104,21 +97,22 @@ class KNN(Transformer):
             labelled.data.warn_if_unscaled()
         return labelled
 
-    def outputs(self, features: Features, schema: Schema) -> Schema:
+    def expected_outputs(self, features: Features, schema: Schema) -> Schema:
         """A target whose values must settle the task counts as classes until they have."""
         dtype = schema[self.target]
         task = target.task_of_type(self.target, dtype, self.task)
         return self._schema(dtype, task or target.CLASSIFICATION)
 
-    def check_promise(self, promised: Schema, columns: list[pl.Series]) -> None:
-        if len(columns) < len(promised):
+    def as_expected(self, expected: Schema, columns: list[pl.Series]) -> list[pl.Series]:
+        if len(columns) < len(expected):
             raise InputError(
                 f"target column {self.target!r} has more than {target.MOST_WHOLE_CLASSES} distinct "
                 "values, but a lazy verb had to name its columns before seeing them",
                 'pass `task="regression"`, or `task="classification"` if they are classes.',
             )
+        return columns
 
-    def fitted_outputs(self, fitted: Fitted) -> Schema:
+    def outputs(self, fitted: Fitted) -> Schema:
         _, task, dtype = fitted.tables["knn_target"].row(0)
         return self._schema(target.type_from_text(dtype), task)
 

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from polars_ml.core.scaling import Scaling
 from polars_ml.core.step import Fitted
 from polars_ml.core.tables import INDEX, REAL, Tables, table
 from polars_ml.data.features import Features
@@ -19,7 +20,6 @@ from polars_ml.steps.knn import target
 from polars_ml.steps.knn.kernels.ballots import class_sizes
 from polars_ml.steps.knn.kernels.predictor import Predictor
 from polars_ml.steps.knn.tables import KNN_CLASSES, KNN_ROWS, KNN_TARGET
-from polars_ml.steps.prepare.standardize import scaling_of
 from polars_ml.threads import kept_threads
 
 
@@ -106,7 +106,7 @@ class Training:
         return cls(
             Strided([rows["features"].explode().to_numpy().reshape(rows.height, -1).T]),
             None,
-            scaling_of(fitted)[1],
+            Scaling.of(fitted).factor,
             rows["class_index" if len(stored) else "value"].to_numpy(),
             target.classes_from_text(stored, dtype) if len(stored) else None,
             dtype,

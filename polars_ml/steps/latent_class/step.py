@@ -1,25 +1,22 @@
 """The LatentClass step."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import ClassVar
 
 import numpy as np
 import polars as pl
 
-from polars_ml.core.step import Applier, Fitted, Transformer
-from polars_ml.core.tables import (
-    CLUSTER_SUMMARY,
-    INDEX,
-    REAL,
-    Tables,
-    features_table,
-    metrics_table,
-)
+from polars_ml.core.clusters import Clusterer
+from polars_ml.core.feature_tables import features_table
+from polars_ml.core.registry import step
+from polars_ml.core.step import Applier, Fitted
+from polars_ml.core.tables import INDEX, REAL, Tables, metrics_table
 from polars_ml.data.arguments import whole_number, whole_numbers
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema, present
+from polars_ml.data.intake import Intake
 from polars_ml.data.labels import restricted
 from polars_ml.errors import TooFewRowsError, warn
 from polars_ml.numerics.arrays import Matrix, Vector
@@ -31,8 +28,8 @@ from polars_ml.steps.latent_class.kernels.sets import Sets
 from polars_ml.threads import parallel_map
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class LatentClass(Transformer):
+@step("LatentClass")
+class LatentClass(Clusterer):
     """The step of `frame.ml.latent_class`, which describes the options."""
 
     chosen: str
@@ -47,7 +44,6 @@ class LatentClass(Transformer):
     prefix: str = ""
 
     TABLES: ClassVar = (
-        CLUSTER_SUMMARY,
         tables.CLASS_COEFFICIENTS,
         tables.CLASS_SHARES,
         tables.CLASS_SELECTION,
@@ -62,6 +58,10 @@ class LatentClass(Transformer):
         object.__setattr__(self, "n_classes", counts if is_list else counts[0])
         whole_number("n_init", self.n_init)
         whole_number("seed", self.seed, 0)
+
+    @property
+    def intake(self) -> Intake:
+        return Intake(takes_categories=False)
 
     def roles(self) -> dict[str, str]:
         return {"chosen": self.chosen, "occasion": self.occasion, **super().roles()}
@@ -116,7 +116,10 @@ class LatentClass(Transformer):
             **tables.of_solutions(solutions, best, names),
         }
 
-    def outputs(self, features: Features, schema: Schema) -> Schema:
+    def outputs(self, fitted: Fitted) -> Schema:
+        return self.expected_outputs(fitted.features, {})
+
+    def expected_outputs(self, features: Features, schema: Schema) -> Schema:
         types = {"cluster": INDEX, "cluster_probability": REAL, "choice_probability": REAL}
         return {self.prefix + name: dtype for name, dtype in types.items()}
 

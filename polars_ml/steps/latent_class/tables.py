@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from polars_ml.core.tables import CLUSTER_SUMMARY, FLAG, INDEX, REAL, TEXT, Table, Tables, table
+from polars_ml.core.clusters import CLUSTER_SUMMARY
+from polars_ml.core.tables import FLAG, INDEX, REAL, TEXT, Table, Tables, table
 from polars_ml.steps.latent_class.estimation import Solution
 
 CLASS_COEFFICIENTS = Table(

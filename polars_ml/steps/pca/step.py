@@ -1,24 +1,17 @@
 """Principal component analysis."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from numbers import Integral, Real
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from polars_ml.core.hooks import UnknownOutputsError
+from polars_ml.core.registry import step
+from polars_ml.core.scaling import FEATURE_SCALING, Scaling
 from polars_ml.core.step import Applier, Fitted, Transformer
-from polars_ml.core.tables import (
-    FEATURE_SCALING,
-    INDEX,
-    REAL,
-    TEXT,
-    Table,
-    Tables,
-    metrics_table,
-    scaling_table,
-    table,
-)
+from polars_ml.core.tables import INDEX, REAL, TEXT, Table, Tables, metrics_table, table
 from polars_ml.data.blocks import refuse_infinity, scoring_rows, slices
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
@@ -26,9 +19,9 @@ from polars_ml.data.features import Features, Schema
 from polars_ml.errors import InputError, LimitError, TooFewRowsError
 from polars_ml.numerics.arrays import ColumnViews, Matrix, Vector
 from polars_ml.numerics.components import axes_of, project, residual_squares, with_fixed_signs
-from polars_ml.numerics.moments import Moments, reciprocal
+from polars_ml.numerics.moments import Moments
 from polars_ml.progress import track
-from polars_ml.steps.prepare.standardize import Standardize, scaling_of
+from polars_ml.steps.prepare.standardize import Standardize
 from polars_ml.threads import parallel_map
 
 MAX_SIDE = 10_000  # The smaller of rows and features: the side of the matrix to decompose.
@@ -61,14 +54,13 @@ class _Projection(NamedTuple):
 
 
 class _Solution(NamedTuple):
-    centre: Vector
-    factor: Vector
+    scaling: Scaling
     axes: Matrix
     variances: Vector
     total: float
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@step("PCA")
 class PCA(Transformer):
     """The step of `frame.ml.pca`, which describes the options."""
 
@@ -102,7 +94,7 @@ class PCA(Transformer):
         return int(self.n) if self.n is not None and self.n >= 1 else None
 
     def learn(self, data: Dataset) -> Tables:
-        centre, _, axes, variances, total = self._solve(data)
+        scaling, axes, variances, total = self._solve(data)
         moments, names = data.moments(), pl.Series(data.features.names)
         components, shares = np.arange(1, len(axes) + 1), variances / total
         tables = {
@@ -123,11 +115,10 @@ class PCA(Transformer):
                 loading=axes.ravel(),
             ),
         }
-        if self.standardize:
-            tables["feature_scaling"] = scaling_table(data.features, centre, moments.complete.std())
-        return tables
+        return tables | scaling.tables(data.features)
 
     def _solve(self, data: Dataset) -> _Solution:
+        self._check_count(data.features)
         d, wide = len(data.features.names), _is_wide(data)
         if (side := (data.n_seen or 0) if wide else d) > MAX_SIDE:
             raise LimitError(
@@ -138,12 +129,11 @@ class PCA(Transformer):
         data.moments(cross=not wide, whole=wide)
         moments = data.require_rows(max(2, self._count or 0), f"PCA({self.n})")
         spread = moments.complete
-        factor = reciprocal(spread.std()) if self.standardize else np.ones(d)
+        scaling = Scaling.fit(data, self.standardize)
+        factor = scaling.factor
         total = float(spread.variance() @ factor**2)
         if total == 0:
             raise TooFewRowsError("PCA needs a column that varies, but all are constant")
-        if not self.standardize:
-            data.warn_if_unscaled()
         if wide:
             variances, axes = _wide_axes(data, factor, self._count)
         else:
@@ -152,7 +142,7 @@ class PCA(Transformer):
         if self._share is not None:
             count = min(count, 1 + int((variances.cumsum() / total < self._share - 1e-12).sum()))
         axes = np.ascontiguousarray(with_fixed_signs(axes[:count]))
-        return _Solution(spread.mean, factor, axes, variances[:count], total)
+        return _Solution(scaling, axes, variances[:count], total)
 
     def cannot_stream(self, features: Features) -> str | None:
         if len(features.names) <= MAX_SIDE:
@@ -162,16 +152,30 @@ class PCA(Transformer):
     def needs_cross(self, features: Features) -> bool:
         return len(features.names) <= MAX_SIDE
 
-    def outputs(self, features: Features, schema: Schema) -> Schema:
+    def choose(self, columns: list[str], schema: Schema) -> Features:
+        features = Features.of(columns, schema)
+        self._check_count(features)
+        return features
+
+    def _check_count(self, features: Features) -> None:
         d = len(features.names)
-        if (self._count or 0) > d:
+        if features.are_counted and 0 < d < (self._count or 0):
             raise InputError(
                 f"`n` asks for {self.n} components, but there are only {d} features",
                 f"pass at most {d}, or None for all.",
             )
-        return self._schema(self._count or d)
 
-    def fitted_outputs(self, fitted: Fitted) -> Schema:
+    def expected_outputs(self, features: Features, schema: Schema) -> Schema:
+        if self._share is not None or not (self._count or features.are_counted):
+            cause = f"a share ({self.n})" if self._share else "`n=None` on categories or Lists"
+            raise UnknownOutputsError(
+                f"a lazy verb or an expression must know its columns, which {cause} leaves to "
+                "the data",
+                f"pass a count, or use `frame.ml.fit(pml.PCA({self.n})).transform(frame)`.",
+            )
+        return self._schema(self._count or len(features.names))
+
+    def outputs(self, fitted: Fitted) -> Schema:
         return self._schema(fitted.tables["pca_variance"].height)
 
     def _schema(self, count: int) -> Schema:
@@ -179,20 +183,13 @@ class PCA(Transformer):
         names += ["reconstruction_error"] * self.reconstruction_error
         return {self.prefix + name: REAL for name in names}
 
-    def require_known_outputs(self, schema: Schema) -> None:
-        if self._share is not None:
-            raise InputError(
-                f"a lazy verb or an expression must know its columns, which a share ({self.n}) "
-                "leaves to the data",
-                f"pass a count, or use `frame.ml.fit(pml.PCA({self.n})).transform(frame)`.",
-            )
-
-    def check_promise(self, promised: Schema, columns: list[pl.Series]) -> None:
-        if len(columns) < len(promised):
+    def as_expected(self, expected: Schema, columns: list[pl.Series]) -> list[pl.Series]:
+        if len(columns) < len(expected):
             raise TooFewRowsError(
                 "there are too few rows for a component per feature, which the query expects",
                 f"ask for at most {len(columns) - self.reconstruction_error}.",
             )
+        return columns
 
     def moments_after(self, fitted: Fitted, moments: Moments) -> Moments:
         return moments.uncorrelated(fitted.vector("pca_variance", "variance"))
@@ -200,15 +197,18 @@ class PCA(Transformer):
     def consumes(self, features: Features) -> tuple[str, ...]:
         return () if self.keep else features.columns
 
-    def passes_on(self, features: Features, outputs: Schema) -> list[str]:
+    def passes_on(
+        self, features: Features, outputs: Schema, inherited: list[str] | None
+    ) -> list[str]:
         return list(outputs)[: len(outputs) - self.reconstruction_error]
 
     def applier(self, fitted: Fitted) -> Applier:
-        centre, factor = scaling_of(fitted)
+        scaling = Scaling.of(fitted)
+        centre, factor = scaling.centre, scaling.factor
         shift = np.zeros(len(centre))
         if fitted.absorbed is not None:
-            first_centre, first_factor = scaling_of(fitted.absorbed)
-            centre, factor, shift = first_centre, first_factor * factor, centre * factor
+            first = Scaling.of(fitted.absorbed)
+            centre, factor, shift = first.centre, first.factor * factor, centre * factor
         axes = fitted.vector("pca_loadings", "loading").reshape(-1, len(centre))
         projection = _Projection(centre, factor, shift, axes)
         return lambda frame: self._scores(frame, fitted.features, projection)
@@ -217,20 +217,12 @@ class PCA(Transformer):
         same = before.features.columns == fitted.features.columns
         return isinstance(before.step, Standardize) and same and not self.keep
 
-    def fit_apply(self, data: Dataset) -> list[pl.Series]:
-        centre, factor, axes, _, _ = self._solve(data)
-        projection = _Projection(centre, factor, np.zeros(len(centre)), axes)
-        known = data.whole[0] if _is_wide(data) else None
-        return self._scores(data.frame(), data.features, projection, known)
-
     def _scores(
         self,
         frame: pl.DataFrame,
         features: Features,
         projection: _Projection,
-        columns: ColumnViews | None = None,
     ) -> list[pl.Series]:
-        """`columns` are the frame's features, if they have been read already."""
         centre, factor, shift, axes = projection
         names = list(self._schema(len(axes)))
         out = [np.empty(frame.height) for _ in names]
@@ -249,8 +241,6 @@ class PCA(Transformer):
             return has_gaps
 
         batches = enumerate(map(features.read, slices(features.select(frame), rows)))
-        if columns is not None and frame.height <= rows:
-            batches = enumerate([columns])
         gaps = any(list(track(parallel_map(score, batches), "PCA", -(-frame.height // rows))))
         return [pl.Series(name, x, nan_to_null=gaps) for name, x in zip(names, out, strict=True)]
 
