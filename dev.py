@@ -10,9 +10,13 @@ python dev.py benchmarks   time the library beside its peers
 import os
 import subprocess
 import sys
-import tomllib
 import venv
 from pathlib import Path
+
+if sys.version_info < (3, 11):  # noqa: UP036
+    sys.exit(f"polars_ml needs Python 3.11 or later, and this is {sys.version.split()[0]}.")
+
+import tomllib
 
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
@@ -40,7 +44,8 @@ def run(command: list[str]) -> None:
 
 def set_up(task: str) -> None:
     """Install what a task needs, unless that was done since `pyproject.toml` last changed."""
-    project, stamp = (ROOT / "pyproject.toml").read_text(encoding="utf-8"), VENV / f"{task}.done"
+    project = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
+    stamp = VENV / f"{task}.done"
     if stamp.exists() and stamp.read_text(encoding="utf-8") == project:
         return
     print(f"Installing what {task!r} needs into {VENV.name} ...", flush=True)
@@ -49,7 +54,9 @@ def set_up(task: str) -> None:
     extras, groups, _ = TASKS[task]
     package = f".[{','.join(extras)}]" if extras else "."
     tools = [tool for name in groups for tool in tomllib.loads(project)["dependency-groups"][name]]
-    run(["python", "-m", "pip", "install", "--quiet", "--editable", package, *tools])
+    # An older wheel is better than a newer release that would have to be built from source.
+    install = ["python", "-m", "pip", "install", "--quiet", "--prefer-binary"]
+    run([*install, "--editable", package, *tools])
     stamp.write_text(project, encoding="utf-8")
 
 

@@ -9,6 +9,7 @@ from textwrap import dedent, indent
 import polars as pl
 
 import polars_ml as pml
+from polars_ml.errors import printable
 
 _PROFILES = """
     select cluster, n_rows as wines, feature, mean, overall_mean
@@ -100,8 +101,7 @@ def _query(store: pml.Store, query: str) -> None:
 
 def _show(text: str) -> None:
     """Print a block, in characters that any terminal or log can encode."""
-    encoding = sys.stdout.encoding or "ascii"
-    print(indent(text, "   ").encode(encoding, "replace").decode(encoding), flush=True)
+    print(printable(indent(text, "   ")), flush=True)
 
 
 if __name__ == "__main__":

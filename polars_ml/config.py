@@ -1,13 +1,14 @@
 """Settings for the process, or for one thread inside a `with` block."""
 
+import math
 import os
 import re
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import ContextDecorator, suppress
+from functools import cache
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any, Generic, ParamSpec, Self, TypeVar
 
 from polars_ml.errors import InputError, warn
@@ -17,7 +18,6 @@ R = TypeVar("R")
 
 # A fit holds the collected columns and one working copy, and Polars needs room to read.
 _SHARE_OF_AVAILABLE_MEMORY = 0.25
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class _Thread(threading.local):
@@ -40,8 +40,9 @@ class Config(ContextDecorator):
     Parameters
     ----------
     threads
-        How many threads the math runs on. The default is one per usable core. Results do
-        not depend on it. Polars' own pool is set by `POLARS_MAX_THREADS`.
+        How many threads the math runs on. The default is one per core that the process, or its
+        container, may use. Results do not depend on it. Polars' own pool is set by
+        `POLARS_MAX_THREADS`.
     memory_limit
         The size of data, in bytes or as text such as `"2GB"`, above which a fit on a
         LazyFrame streams. The default is a quarter of the available memory.
@@ -157,16 +158,28 @@ def thread_count() -> int:
     """How many threads the math may use."""
     if (threads := _setting("threads")) is not None:
         return int(threads)
+    return min(_usable_cores(), _container_cores())
+
+
+def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _container_cores() -> int:
+    import proclimits
+
+    return math.ceil(proclimits.get_cpu_limit() or sys.maxsize)
 
 
 def available_memory() -> int:
     """The bytes that this process can still take, within its container's limit if it has one."""
+    import proclimits
     import psutil
 
     available = psutil.virtual_memory().available
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return min(available, int(limit)) if limit.isdigit() else available
+    budget = proclimits.get_memory_budget()
+    return available if budget is None else min(available, budget.available)
 
 
 def memory_limit() -> int:

@@ -1,6 +1,7 @@
 """The errors and warnings that this library raises."""
 
 import sys
+import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -82,3 +83,17 @@ def quoted(names: Iterable[object], most: int = 12) -> str:
     names = list(names)
     shown = ", ".join(repr(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def printable(text: str) -> str:
+    """The text in characters that standard output can encode: `R²` may become `R2`."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+
+    def spelled(character: str) -> str:
+        if character.encode(encoding, "ignore"):
+            return character
+        plain = {"×": "x", "−": "-", "–": "-"}.get(character)
+        plain = plain or unicodedata.normalize("NFKC", character)
+        return plain.encode(encoding, "backslashreplace").decode(encoding)
+
+    return text if text.isascii() else "".join(map(spelled, text))

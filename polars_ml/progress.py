@@ -21,7 +21,8 @@ class Progress:
     """
 
     def __init__(self, label: str, total: int | None = None) -> None:
-        self._label, self._total = label, total
+        self._label = label
+        self._total = total
         self._start = time.monotonic()
         self._done = 0
         self._bar: Any = None

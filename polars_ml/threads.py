@@ -13,12 +13,15 @@ from functools import cache
 from itertools import chain, count, islice
 from typing import Any, TypeVar
 
+import polars as pl
+
 from polars_ml import config
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _worker = threading.local()
+_one_value = pl.Series([True])
 _blas_lock = threading.Lock()
 _blas_users = 0
 _blas_limit: Any = None
@@ -82,12 +85,14 @@ def share_out(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     if threads < 2:
         return list(parallel_map(function, items))
     results: dict[int, R] = {}
-    places, cancelled = count(), threading.Event()
+    places = count()
+    cancelled = threading.Event()
 
     def work() -> None:
         _worker.cancelled = cancelled
         try:
-            while not cancelled.is_set() and (place := next(places)) < len(items):
+            while (place := next(places)) < len(items):
+                stop_if_cancelled()
                 results[place] = function(items[place])
         except CancelledError:
             pass  # Another thread has failed, and its error is the one to raise.
@@ -114,7 +119,8 @@ def share_out(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 def _result(future: Future[R]) -> R:
     """Wait in short spells, since Ctrl-C does not always wake a thread that waits without end."""
     while not future.done():
-        wait([future], timeout=0.1)
+        if not wait([future], timeout=0.1).done:
+            stop_if_cancelled()
     return future.result()
 
 
@@ -122,6 +128,10 @@ def stop_if_cancelled() -> None:
     """End the current task if its `parallel_map` was interrupted or has failed."""
     if hasattr(_worker, "cancelled") and _worker.cancelled.is_set():
         raise CancelledError
+    if threading.current_thread() is not threading.main_thread():
+        # Python hears Ctrl-C only on the main thread, which may be waiting for the query that
+        # called us. Polars hears it too, and then any call to it raises KeyboardInterrupt.
+        _one_value.is_null()
 
 
 @cache

@@ -1,6 +1,7 @@
 """Say which file broke a query. Polars reports what was wrong, but seldom where."""
 
 import glob
+import io
 import json
 import os
 import warnings
@@ -19,6 +20,16 @@ _SCANNERS: dict[str, Callable[..., pl.LazyFrame]] = {
     "Csv": pl.scan_csv,
 }
 _MISMATCHES = (pl.exceptions.SchemaError, pl.exceptions.ColumnNotFoundError)
+_MOST_PLAN_BYTES = 20_000_000
+
+
+class _SmallBuffer(io.BytesIO):
+    """Takes a plan of paths and expressions, but gives up on one that holds many rows."""
+
+    def write(self, data: Any) -> int:
+        if self.tell() > _MOST_PLAN_BYTES:
+            raise OSError("the plan is too large")
+        return super().write(data)
 
 
 @contextmanager
@@ -26,6 +37,8 @@ def naming_bad_files(query: pl.LazyFrame) -> Iterator[None]:
     """If reading fails and one of the query's files is to blame, raise an error that names it."""
     try:
         yield
+    except pl.exceptions.InvalidOperationError:
+        raise  # The query's own fault, which reading every file again would not explain.
     except READ_ERRORS as error:
         for kind, paths in scanned_files(query):
             path = _culprit(kind, paths, error) if kind in _SCANNERS else None
@@ -39,6 +52,8 @@ def naming_bad_files(query: pl.LazyFrame) -> Iterator[None]:
 
 def scanned_files(query: pl.LazyFrame) -> list[tuple[str, list[str]]]:
     """The format and the files of each scan in a query, as far as they can be told."""
+    if not _may_scan(query):
+        return []
     scans = []
 
     def note(node: dict[str, Any]) -> dict[str, Any]:
@@ -50,8 +65,18 @@ def scanned_files(query: pl.LazyFrame) -> list[tuple[str, list[str]]]:
     # Only the serialized plan lists the paths, and it needs no file to be readable. If it
     # cannot be had, the caller's error is less helpful but still true.
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        json.loads(query.serialize(format="json"), object_hook=note)
+        query.serialize(plan := _SmallBuffer(), format="json")
+        json.loads(plan.getvalue(), object_hook=note)
     return scans
+
+
+def _may_scan(query: pl.LazyFrame) -> bool:
+    """False for a query on frames in memory, whose serialized plan would hold all their rows."""
+    try:
+        return " SCAN [" in query.explain(optimized=False)
+    except READ_ERRORS as error:
+        # A file that cannot be opened also stops a query from being planned.
+        return isinstance(error, OSError | pl.exceptions.ComputeError | pl.exceptions.NoDataError)
 
 
 def _files(pattern: str) -> list[str]:
@@ -62,9 +87,8 @@ def _files(pattern: str) -> list[str]:
 
 def _culprit(kind: str, paths: list[str], error: Exception) -> str | None:
     """The first file that, read alone or beside the first, fails as the query did."""
-    scan, symptom = _SCANNERS[kind], str(error).partition("\n")[0]
-    if isinstance(error, pl.exceptions.InvalidOperationError):
-        return None  # The query's own fault, which reading every file again would not explain.
+    scan = _SCANNERS[kind]
+    symptom = str(error).partition("\n")[0]
     for rows in (1, None):  # The start of every file, before the whole of any.
         for path in paths:
             try:

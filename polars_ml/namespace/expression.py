@@ -1,5 +1,10 @@
 """`expr.ml`: the verbs inside expressions."""
 
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
+
 import polars as pl
 
 from polars_ml.config import Carried
@@ -11,6 +16,8 @@ from polars_ml.namespace.zscore import z_score
 from polars_ml.steps.kmeans.step import Init, KMeans
 from polars_ml.steps.pca.step import PCA
 from polars_ml.steps.prepare.standardize import Standardize
+
+Native: TypeAlias = Callable[[pl.Expr, pl.DataType], pl.Expr]
 
 
 class ExprNamespace:
@@ -33,14 +40,8 @@ class ExprNamespace:
         >>> frame.select(pl.col("spend").ml.standardize().over("shop"))["spend"].to_list()
         [-1.0, 0.0, 1.0, 0.0]
         """
-        step = Standardize(ddof=ddof, weights=weights)
-
-        def build(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-            if is_number(dtype) and weights is None:
-                return z_score(expr, dtype, ddof)
-            return _by_group(step, expr, dtype, packed=isinstance(dtype, pl.Struct), in_place=True)
-
-        return self._expr.pipe_with_dtype(build)
+        native = partial(z_score, ddof=ddof) if weights is None else None
+        return self._fit(Standardize(ddof=ddof, weights=weights), native=native)
 
     def pca(
         self,
@@ -102,17 +103,26 @@ class ExprNamespace:
         )
         return self._fit(step, packed=distance).alias("cluster")
 
-    def _fit(self, step: Transformer, *, packed: bool) -> pl.Expr:
-        return self._expr.pipe_with_dtype(
-            lambda expr, dtype: _by_group(step, expr, dtype, packed=packed, in_place=False)
-        )
+    def _fit(
+        self, step: Transformer, *, packed: bool | None = None, native: Native | None = None
+    ) -> pl.Expr:
+        """The step's outputs, as a struct if `packed`. By default they have the input's shape.
 
+        `native` stands in for the step on a column of plain numbers.
+        """
+        # Made now, since Polars may call `build` later and on another thread.
+        with_settings = Carried(operator.call)
 
-def _by_group(
-    step: Transformer, expr: pl.Expr, dtype: pl.DataType, *, packed: bool, in_place: bool
-) -> pl.Expr:
-    name = expr.meta.output_name(raise_if_undetermined=False) or ""
-    fit = GroupFit(step, name, dtype, packed=packed, in_place=in_place)
-    # With each group as one list, Polars calls into Python once for many groups, not once each.
-    lists = expr.implode().map_batches(Carried(fit), pl.List(fit.dtype), is_elementwise=True)
-    return lists.explode(empty_as_null=False)
+        def build(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+            if native is not None and (is_number(dtype) or dtype == pl.Duration):
+                return native(expr, dtype)
+            name = expr.meta.output_name(raise_if_undetermined=False) or ""
+            is_packed = isinstance(dtype, pl.Struct) if packed is None else packed
+            fit = GroupFit(step, name, dtype, packed=is_packed, in_place=packed is None)
+            # With each group as one list, Polars calls into Python once for many groups.
+            lists = expr.implode().map_batches(
+                partial(with_settings, fit), pl.List(fit.dtype), is_elementwise=True
+            )
+            return lists.explode(empty_as_null=False)
+
+        return self._expr.pipe_with_dtype(build)

@@ -14,12 +14,16 @@ import polars as pl
 from polars_ml.core.attaching import attach
 from polars_ml.core.planning import plan
 from polars_ml.core.step import Transformer
+from polars_ml.data import doubts
+from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Schema, frame_of
+from polars_ml.data.intake import Doubt
 from polars_ml.errors import TooFewRowsError, each_warning_once, warn
 from polars_ml.numerics.arrays import Indices
 from polars_ml.progress import track
 from polars_ml.threads import single_threaded_blas
 
+_FEW_ROWS = 50
 _SMALL_GROUP_VALUES = 8192
 _fitting_small_groups = threading.RLock()
 
@@ -34,8 +38,10 @@ class GroupFit:
     def __init__(
         self, step: Transformer, name: str, dtype: pl.DataType, *, packed: bool, in_place: bool
     ) -> None:
-        self._name, self._is_struct = name, isinstance(dtype, pl.Struct)
-        self._packed, self._in_place = packed, in_place
+        self._name = name
+        self._is_struct = isinstance(dtype, pl.Struct)
+        self._packed = packed
+        self._in_place = in_place
         schema: Schema = dtype.to_schema() if isinstance(dtype, pl.Struct) else {name: dtype}  # type: ignore[assignment]
         self._step = _on_all_fields(step, schema)
         self._plan = plan(self._step, schema)
@@ -74,31 +80,45 @@ class GroupFit:
 
     def _pieces(self, frame: pl.DataFrame, sizes: Indices) -> Iterator[list[pl.Series]]:
         """The outputs in order: of the groups fitted together, and of the rest one by one."""
-        bounds, at = np.append(0, sizes[sizes > 0].cumsum()), 0
+        # Doubts are judged on all the rows: some small group will always look odd by chance.
+        if (whole := self._dataset(frame)).intake.doubts:
+            doubts.check(whole, whole.measure())
+        bounds = np.append(0, sizes[sizes > 0].cumsum())
         together = None
         if self._plan.features.are_counted:
-            together = self._step.fit_apply_groups(self._plan.dataset_of(frame), bounds)
+            together = self._step.fit_apply_groups(_without(Doubt.ALL, whole), bounds)
         columns, is_done = together or ([], np.zeros(len(bounds) - 1, dtype=bool))
         left = np.column_stack([bounds[:-1], bounds[1:]])[~is_done].tolist()
+        at = 0
         for start, stop in track(left, "Groups", len(left)):
             if at < start:
                 yield [series.slice(at, start - at) for series in columns]
-            yield self._fit_one(frame.slice(start, stop - start))
+            yield self._fit_one(frame.slice(start, stop - start), trusted=True)
             at = stop
         if at < frame.height:
             yield [series.slice(at) for series in columns]
 
-    def _fit_one(self, frame: pl.DataFrame) -> list[pl.Series]:
+    def _dataset(self, frame: pl.DataFrame) -> Dataset:
+        # The streaming engine may send a small group alone, and it cannot be told from a column.
+        data = self._plan.dataset_of(frame)
+        return _without(Doubt.LOST_ROWS, data) if frame.height < _FEW_ROWS else data
+
+    def _fit_one(self, frame: pl.DataFrame, *, trusted: bool = False) -> list[pl.Series]:
         is_small = frame.height * len(self._plan.features.names) <= _SMALL_GROUP_VALUES
         try:
             with _turn() if is_small else nullcontext():
-                outputs = self._step.fit_apply(self._plan.dataset_of(frame))
+                data = self._dataset(frame)
+                outputs = self._step.fit_apply(_without(Doubt.ALL, data) if trusted else data)
             outputs = self._step.as_expected(self._outputs, outputs)
         except TooFewRowsError as error:
             reason = str(error).partition("\n")[0]
             warn(f"groups too small to fit get nulls. In the first of them, {reason}.")
             return pl.DataFrame(schema=self._outputs).clear(frame.height).get_columns()
         return outputs
+
+
+def _without(unwanted: Doubt, data: Dataset) -> Dataset:
+    return replace(data, intake=replace(data.intake, doubts=data.intake.doubts & ~unwanted))
 
 
 def _as_rows(groups: pl.Series) -> tuple[pl.Series, Indices]:

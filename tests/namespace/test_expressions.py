@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 import polars_ml as pml
 
 BOTH = pl.struct("x", "y")
+SIZE = pl.when(pl.col("w") > 0.5).then(pl.lit("big")).otherwise(pl.lit("small")).alias("size")
 # Each expression, and the frame verbs that it stands for.
 TWINS = {
     "standardize a column": (
@@ -33,6 +34,18 @@ TWINS = {
     "kmeans of a column": (
         pl.col("x").ml.kmeans(2),
         lambda f: f.ml.kmeans(2, "x").select("cluster"),
+    ),
+    "kmeans of a list": (
+        pl.concat_list("x", "y").ml.kmeans(2),
+        lambda f: f.ml.kmeans(2, ["x", "y"]).select("cluster"),
+    ),
+    "kmeans with a category": (
+        pl.struct("x", SIZE).ml.kmeans(2, standardize=True),
+        lambda f: f.select("x", SIZE).ml.kmeans(2, pl.all(), standardize=True).select("cluster"),
+    ),
+    "pca with a category": (
+        pl.struct("x", SIZE).ml.pca(1),
+        lambda f: f.select("x", SIZE).ml.pca(1, pl.all()).select(pca=pl.struct("pc1")),
     ),
     "weighted kmeans": (
         pl.struct("x", "y", "w").ml.kmeans(3, weights="w", seed=4),
@@ -156,8 +169,8 @@ def test_several_large_fits_at_once_do_not_starve_polars_threads():
     [
         (lambda: BOTH.ml.pca(0.9), "fit"),
         (lambda: BOTH.ml.pca(3), "only 2 features"),
-        (lambda: pl.col("x").cast(pl.String).ml.standardize(), "'x' is String"),
-        (lambda: pl.concat_list("x", "y").ml.kmeans(2), "to_array"),
+        (lambda: pl.col("x").cast(pl.String).ml.standardize(), "not known until it is fitted"),
+        (lambda: pl.col("g").cast(pl.Date).ml.standardize(), "'g' is Date"),
         (lambda: BOTH.ml.kmeans(2, weights="w"), "no column 'w'"),
     ],
 )
@@ -166,6 +179,7 @@ def test_bad_input_is_named(expression, message):
         FRAME.select(expression())
 
 
+@pytest.mark.filterwarnings("ignore:gaps leave")
 @given(st.integers(0, 1000), st.integers(1, 6), st.sampled_from(list(TWINS)))
 def test_groups_agree_on_any_data(seed, groups, name):
     frame, (expression, verbs) = synthetic(90, groups, seed), TWINS[name]
@@ -257,3 +271,73 @@ def test_display_settings_do_not_reach_the_z_scores():
 
     x = frame["x"].to_numpy()
     np.testing.assert_allclose(found["x"], (x - x.mean()) / x.std(ddof=1), rtol=1e-14)
+
+
+Z = pl.col("x").ml.standardize()
+
+
+@pytest.mark.parametrize("engine", ["in-memory", "streaming"])
+@pytest.mark.parametrize(
+    "then",
+    [lambda z: (z.abs() > 1).sum(), pl.Expr.max, pl.Expr.mean, lambda z: z.ml.kmeans(2)],
+    ids=["count", "max", "mean", "kmeans"],
+)
+def test_anything_may_follow_a_z_score_on_every_engine(engine, then):
+    by_hand = (pl.col("x") - pl.col("x").mean()) / pl.col("x").std()
+
+    for query in (
+        lambda f, e: f.group_by("g").agg(e).sort("g"),
+        lambda f, e: f.select(e.over("g")),
+        lambda f, e: f.select(e),
+    ):
+        found = query(FRAME.lazy(), then(Z)).collect(engine=engine)
+        assert_frame_equal(found, query(FRAME, then(by_hand)))
+
+
+@pytest.mark.parametrize(
+    "dtype", [pl.Int64, pl.UInt64, pl.Int128, pl.Decimal(30, 0), pl.Duration("ns")]
+)
+def test_close_epoch_nanoseconds_keep_their_z_scores(dtype):
+    frame = pl.DataFrame({"x": [1_700_000_000_000_000_000 + i for i in range(3)]}).cast(dtype)
+
+    assert frame.select(Z)["x"].to_list() == pytest.approx([-1, 0, 1])
+
+
+def test_integers_that_span_their_whole_type_do_not_overflow():
+    frame = pl.DataFrame({"x": [-(2**63), 0, 2**63 - 1]})
+
+    assert frame.select(Z)["x"].to_list() == pytest.approx([-1, 0, 1])
+
+
+RATINGS = pl.DataFrame({"g": [0, 1] * 30, "x": [1, 2, 3, 4, 5] * 11 + [99] * 5})
+
+
+@lazily
+@pytest.mark.parametrize("grouped", [False, True])
+def test_doubts_obey_the_block_in_which_a_query_is_built_or_run(lazy, grouped):
+    def build():
+        clusters = pl.col("x").ml.kmeans(2)
+        return clusters.over("g") if grouped else clusters
+
+    built_outside = build()
+    with pytest.raises(pml.InputError, match="no answer"):
+        run(lambda f: f.select(built_outside), lazy, RATINGS)
+    with pml.Config(strict=False), pytest.warns(pml.PolarsMLWarning, match="no answer"):
+        run(lambda f: f.select(built_outside), lazy, RATINGS)
+    with pml.Config(strict=False):
+        query = RATINGS.lazy().select(build())
+    with pytest.warns(pml.PolarsMLWarning, match="no answer"):
+        query.collect()
+
+
+@lazily
+@pytest.mark.parametrize("groups", [1, 3])
+def test_one_small_group_with_gaps_does_not_refuse_the_query(lazy, groups):
+    odd = pl.DataFrame({"g": 9, "x": [1.0, 2, 3, 4, 5], "y": [1.0, 2, None, None, None]})
+    frame = pl.concat([synthetic(300_000, groups).select(odd.columns), odd], how="vertical_relaxed")
+
+    over = run(lambda f: f.select(BOTH.ml.kmeans(2).over("g")), lazy, frame)
+    listed = run(lambda f: f.group_by("g").agg(BOTH.ml.kmeans(2)), lazy, frame)
+
+    assert over["cluster"].tail(5).to_list() == [0, 1, None, None, None]
+    assert listed.filter(g=9)["cluster"].item().to_list() == [0, 1, None, None, None]
