@@ -1,15 +1,18 @@
 """Verbs that compare each row with the others."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import polars as pl
+import polars.selectors as cs
 
 from polars_ml.core.attaching import attach, attach_lazily, schema_after
-from polars_ml.core.planning import plan
-from polars_ml.data.choice import Columns, check_same_shape
-from polars_ml.data.features import present, schema_of
+from polars_ml.core.planning import Plan, plan
+from polars_ml.core.step import Transformer
+from polars_ml.data.choice import Columns, check_same_shape, typed_blanks
+from polars_ml.data.dataset import Dataset
+from polars_ml.data.features import present, schema_of, unique
 from polars_ml.data.sources import FrameSource
-from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError
 from polars_ml.model import FrameT
 from polars_ml.model.fitting import fit
@@ -72,15 +75,18 @@ class NeighbourVerbs(Verbs[FrameT]):
         Parameters
         ----------
         k
-            How many neighbours. Of a list, the one with the best leave-one-out score is used.
+            How many neighbours. Of a list, the best by leave-one-out is used: for classes by
+            the Brier score, for numbers by R².
         train
-            The rows to learn from. Without it, each row is predicted from all the others.
+            The rows to learn from. Without it, each row is predicted from all the others but
+            its copies.
         standardize
             Measure distances in the training rows' z-scores.
         task
-            `"classification"` or `"regression"`. By default text, Boolean, and integers or
-            times with at most 20 distinct values are classes. A lazy verb must know its
-            columns, so there a regression on integers or times has to be asked for.
+            `"classification"` or `"regression"`. By default text, Boolean, floats that are all 0
+            or 1, and integers or times with at most 20 distinct values are classes. A lazy verb
+            must know its columns, so there floats are a regression, and one on integers or
+            times has to be asked for.
         prefix
             Put in front of the new columns' names.
 
@@ -92,37 +98,59 @@ class NeighbourVerbs(Verbs[FrameT]):
         """
         step = KNN(target, k, columns, standardize=standardize, task=task, prefix=prefix)
         frame = self._frame
+        if isinstance(frame, pl.LazyFrame):
+            if isinstance(
+                train, pl.DataFrame
+            ):  # The model can be fitted now, so the rows can stream.
+                return fit(train, [step]).transform(frame)
+            if (
+                task is None
+                and _planned(frame if train is None else train, step).schema[target].is_float()
+            ):
+                step = replace(step, task="regression")
         if train is None:
             return self._apply(step)
-        if not isinstance(train, pl.DataFrame | pl.LazyFrame):
-            raise InputError(f"`train` must be a Polars frame, got {type(train).__name__}")
-        if isinstance(frame, pl.LazyFrame) and isinstance(train, pl.LazyFrame):
-            return _trained_when_collected(frame, train, step)
-        if isinstance(frame, pl.DataFrame) and isinstance(train, pl.DataFrame):
-            return _trained_in_place(frame, train, step)
-        return fit(train, [step]).transform(frame)
+        return self._against(train, step, lambda data, rows: step.fit_to(data).compute(rows))
+
+    def _against(
+        self,
+        train: pl.DataFrame | pl.LazyFrame,
+        step: Transformer,
+        apply: Callable[[Dataset, pl.DataFrame], list[pl.Series]],
+    ) -> FrameT:
+        """The frame with the columns that `apply` gives for the training data and its rows."""
+        frame = self._frame
+        schema = schema_of(frame)
+        planned = _planned(train, step)
+        known = train.lazy().select(cs.by_name(unique([*planned.reads, *planned.suspects])))
+
+        def compute(rows: pl.DataFrame) -> list[pl.Series]:
+            data = planned.dataset_of(train if isinstance(train, pl.DataFrame) else known.collect())
+            check_same_shape(data.features, schema_of(rows))
+            with single_threaded_blas():
+                return apply(data, typed_blanks(rows, data.features))
+
+        expected = step.expected_outputs(planned.features, planned.schema)
+        if isinstance(frame, pl.DataFrame):
+            columns = compute(frame)
+            schema_after(schema, {each.name: each.dtype for each in columns}, (), "the verb")
+            return attach(frame, columns, ())
+        features = planned.features
+        check_same_shape(
+            features.subset(n for n in features.columns if n not in features.lists), schema
+        )
+        return attach_lazily(
+            frame,
+            present(features.columns, schema),
+            lambda rows: step.as_expected(expected, compute(rows)),
+            expected,
+            schema_after(schema, expected, (), "the verb"),
+            row_wise=False,
+        )
 
 
-def _trained_in_place(frame: pl.DataFrame, train: pl.DataFrame, step: KNN) -> pl.DataFrame:
-    planned, schema = plan(step, schema_of(train), source=FrameSource(train)), schema_of(frame)
-    data = planned.dataset_of(train)
-    features = data.features
-    refuse_numbers_as_text(frame, present(features.columns, schema))
-    check_same_shape(features, schema)
-    schema_after(schema, step.expected_outputs(features, planned.schema), (), "KNN")
-    with single_threaded_blas():
-        return attach(frame, step.fit_apply_to(data, frame), ())
-
-
-def _trained_when_collected(frame: pl.LazyFrame, train: pl.LazyFrame, step: KNN) -> pl.LazyFrame:
-    planned, schema = plan(step, schema_of(train)), schema_of(frame)
-    features = planned.features
-    check_same_shape(features, schema)
-    outputs = step.expected_outputs(features, planned.schema)
-    after = schema_after(schema, outputs, (), "KNN")
-
-    def compute(rows: pl.DataFrame) -> list[pl.Series]:
-        columns = fit(train, [step]).steps[0].compute(rows)
-        return step.as_expected(outputs, columns)
-
-    return attach_lazily(frame, list(features.columns), compute, outputs, after, row_wise=False)
+def _planned(train: object, step: Transformer) -> Plan:
+    if not isinstance(train, pl.DataFrame | pl.LazyFrame):
+        raise InputError(f"`train` must be a Polars frame, got {type(train).__name__}")
+    source = FrameSource(train) if isinstance(train, pl.DataFrame) else None
+    return plan(step, schema_of(train), source=source)

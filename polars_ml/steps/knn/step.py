@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from polars_ml.core.registry import step
-from polars_ml.core.scaling import FEATURE_SCALING, Scaling
+from polars_ml.core.scaling import FEATURE_SCALING
 from polars_ml.core.step import Applier, Fitted, Transformer
-from polars_ml.core.tables import REAL, metrics_table, table
+from polars_ml.core.tables import REAL, metrics_table
 from polars_ml.data.arguments import one_of, whole_numbers
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
@@ -19,13 +19,10 @@ from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Matrix
 from polars_ml.steps.knn import target
 from polars_ml.steps.knn.tables import KNN_CLASSES, KNN_ROWS, KNN_SELECTION, KNN_TARGET
-from polars_ml.threads import kept_threads
 
 if TYPE_CHECKING:
     from polars_ml.steps.knn.reading import Labelled
     from polars_ml.steps.knn.training import HeldTables, Training
-
-_SCORES = {target.CLASSIFICATION: "loo_accuracy", target.REGRESSION: "loo_r2"}
 
 
 @step("KNN")
@@ -52,7 +49,7 @@ class KNN(Transformer):
         ks = whole_numbers("k", self.k)
         object.__setattr__(self, "k", ks if isinstance(self.k, Iterable) else ks[0])
         if self.task is not None:
-            one_of("task", self.task, _SCORES)
+            one_of("task", self.task, (target.CLASSIFICATION, target.REGRESSION))
 
     def roles(self) -> dict[str, str]:
         return {"target": self.target}
@@ -67,35 +64,30 @@ class KNN(Transformer):
     def learn(self, data: Dataset) -> "HeldTables":
         from polars_ml.steps.knn.training import HeldTables
 
-        selects, ks = not isinstance(self.k, int), self._ks
-        labelled = self._read(data, leave_one_out=selects)
-        moments, k, figures = labelled.data.moments(), ks[0], {}
-        tables: dict[str, pl.DataFrame] = {}
-        if selects:
-            k, scores, _ = labelled.in_place(ks[-1]).leave_one_out(ks, predict=False)
-            figures[_SCORES[labelled.task]] = scores[ks.index(k)]
-            is_best = [each == k for each in ks]
-            tables["knn_selection"] = table(KNN_SELECTION, k=ks, score=scores, is_best=is_best)
-        training = labelled.copied(k)
-        if self.standardize:
-            tables |= Scaling.fit(labelled.data, standardize=True).tables(data.features)
-        tables["model_metrics"] = metrics_table(moments.n_rows, moments.n_seen, k=k, **figures)
-        tables |= training.target_tables(self.target)
-        return HeldTables(self.completed(tables, labelled.data), training)
+        labelled, training = self._read(data, leave_one_out=not isinstance(self.k, int))
+        tables = labelled.scaling.tables(data.features) | training.target_tables(self.target)
+        if isinstance(self.k, int):
+            figures: dict[str, float] = {"k": self.k}
+        else:
+            tables["knn_selection"], figures = training.select(self._ks)
+            training = replace(training, k=int(figures["k"]))
+        moments = labelled.data.moments()
+        tables["model_metrics"] = metrics_table(moments.n_rows, moments.n_seen, **figures)
+        return HeldTables(self.completed(tables, replace(data, known=moments)), training)
 
     def fit_to(self, data: Dataset) -> Fitted:
         """The tables are kept as `learn` gives them, since one is built only if it is read."""
         return Fitted(replace(self, columns=list(data.features.columns)), self.learn(data))
 
-    def _read(self, data: Dataset, *, leave_one_out: bool) -> "Labelled":
+    def _read(self, data: Dataset, *, leave_one_out: bool) -> tuple["Labelled", "Training"]:
         from polars_ml.steps.knn.reading import Labelled
+        from polars_ml.steps.knn.training import Training
 
-        labelled, k = Labelled.of(data, self.target, self.task, self.standardize), self._ks[-1]
+        k = self._ks[-1]
+        target.task_of_type(self.target, data.schema[self.target], self.task)
         purpose = f"leave-one-out with k={k}" if leave_one_out else f"KNN with k={k}"
-        labelled.data.require_rows(k + leave_one_out, purpose)
-        if not self.standardize:
-            labelled.data.warn_if_unscaled()
-        return labelled
+        labelled = Labelled.of(data, self.target, self.standardize, k + leave_one_out, purpose)
+        return labelled, Training.read(labelled, self.target, self.task, k, copy=data.for_model)
 
     def expected_outputs(self, features: Features, schema: Schema) -> Schema:
         """A target whose values must settle the task counts as classes until they have."""
@@ -123,37 +115,40 @@ class KNN(Transformer):
         return schema
 
     def _named(self, training: "Training", results: Matrix) -> list[pl.Series]:
-        names, columns = self._schema(training.dtype, training.task), training.columns(results)
-        return [column.alias(name) for name, column in zip(names, columns, strict=True)]
+        names = self._schema(training.dtype, training.task)
+        return list(map(pl.Series.alias, training.columns(results), names))
 
     def applier(self, fitted: Fitted) -> Applier:
         from polars_ml.steps.knn.training import Training
 
-        training, features = Training.of(fitted), fitted.features
+        training = Training.of(fitted)
+        features = fitted.features
         return lambda frame: self._named(training, training.predict(frame, features, training.k))
 
     def fit_apply(self, data: Dataset) -> list[pl.Series]:
         """Predict each training row from the others, and a row without a target from them all."""
-        labelled, ks = self._read(data, leave_one_out=True), self._ks
-        training = labelled.in_place(ks[-1])
-        k, _, results = training.leave_one_out(ks, predict=True)
-        if training.kept is not None:
-            rest = np.flatnonzero(~training.kept)
-            results[:, rest] = training.predict(labelled.frame[rest], data.features, k)
-        return self._named(training, results)
-
-    def fit_apply_to(self, data: Dataset, frame: pl.DataFrame) -> list[pl.Series]:
-        """The columns for another frame, with no copy of the training rows and no tables."""
-        selects, ks = not isinstance(self.k, int), self._ks
-        with kept_threads():
-            training = self._read(data, leave_one_out=selects).in_place(ks[-1])
-            k = training.leave_one_out(ks, predict=False)[0] if selects else ks[0]
-            return self._named(training, training.predict(frame, data.features, k))
+        labelled, training = self._read(data, leave_one_out=True)
+        k = self.k if isinstance(self.k, int) else int(training.select(self._ks)[1]["k"])
+        results = training.predictor.leave_one_out(k)
+        if labelled.kept is None:
+            return self._named(training, results)
+        whole = np.empty((len(results), len(labelled.frame)))
+        whole[:, labelled.kept] = results
+        rest = np.flatnonzero(~labelled.kept)
+        whole[:, rest] = training.predict(labelled.frame[rest], data.features, k)
+        return self._named(training, whole)
 
     def headline(self, fitted: Fitted) -> str:
-        n_classes, task = len(fitted.tables["knn_classes"]), fitted.tables["knn_target"]["task"][0]
+        n_classes = len(fitted.tables["knn_classes"])
         text = f"{n_classes:,} classes" if n_classes else "regression"
         text += f", k={fitted.metric('k'):.0f}"
-        if (score := fitted.metric(_SCORES[task])) is None:
-            return text
-        return f"{text}, leave-one-out {'accuracy' if n_classes else 'R²'} {score:.3f}"
+        if (r2 := fitted.metric("loo_r2")) is not None:
+            text += f", leave-one-out R² {r2:.3f}"
+        if (accuracy := fitted.metric("loo_accuracy")) is not None:
+            text += f", leave-one-out accuracy {accuracy:.3f}"
+        if (brier := fitted.metric("loo_brier")) is not None:
+            text += (
+                f" (majority baseline {fitted.metric('majority_accuracy'):.3f}), "
+                f"Brier score {brier:.4f} (baseline {fitted.metric('majority_brier'):.4f})"
+            )
+        return text

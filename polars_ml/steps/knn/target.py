@@ -4,8 +4,10 @@ import json
 import re
 from typing import Any, cast
 
+import numpy as np
 import polars as pl
 
+from polars_ml.config import doubt
 from polars_ml.core.tables import REAL
 from polars_ml.data.blocks import refuse_infinity
 from polars_ml.data.features import as_floats, is_category
@@ -15,6 +17,7 @@ from polars_ml.numerics.arrays import Vector
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 MOST_WHOLE_CLASSES = 20  # With more distinct values, whole numbers and times are quantities.
+_MOST_CODES = 100
 _CODE = r"(?i)^(-?\d+|true|false)$"
 
 
@@ -39,7 +42,17 @@ def task_of(name: str, target: pl.Series, asked: str | None) -> str:
     """The task for this target, whose missing values are null."""
     task = task_of_type(name, target.dtype, asked)
     if task is None:
-        return CLASSIFICATION if _has_few_values(target) else REGRESSION
+        if _has_few_values(target):
+            return CLASSIFICATION
+        if target.dtype.is_integer() and _may_number_classes(target):
+            doubt(
+                f"target column {name!r} counts from {target.min()!r} to {target.max()!r}, so it "
+                "may be codes of classes, which a regression would average",
+                'pass `task="classification"`, or `task="regression"` if it is a quantity.',
+            )
+        return REGRESSION
+    if asked is None and target.dtype.is_float() and _is_flag(target):
+        return CLASSIFICATION
     if asked is None and target.dtype == pl.String and not _holds_codes(target):
         refuse_numbers_as_text(target.to_frame(name), [name])
     return task
@@ -54,6 +67,24 @@ def _has_few_values(target: pl.Series) -> bool:
         part.n_unique() - part.has_nulls() <= MOST_WHOLE_CLASSES
         for part in (target.head(1000), target)
     )
+
+
+def _may_number_classes(target: pl.Series) -> bool:
+    """Whether integers run from 0 or 1, repeat, and lack the smooth histogram of a quantity."""
+    least = cast(int, target.min())
+    if least not in (0, 1) or cast(int, target.max()) - least >= _MOST_CODES:
+        return False
+    counts = np.bincount(target.drop_nulls().cast(pl.UInt8).to_numpy())[least:]
+    if counts.mean() < 3 or (counts > 0).mean() < 0.9:
+        return False
+    # Next to a common value of a quantity lies another common one: the autocorrelation is high.
+    logs = np.log1p(counts) - np.median(np.log1p(counts))
+    return bool(logs[1:] @ logs[:-1] <= 0.5 * (logs @ logs))
+
+
+def _is_flag(target: pl.Series) -> bool:
+    """Whether floats are 0 and 1, as a flag with gaps is after pandas or a spreadsheet."""
+    return target.min() == 0 and target.max() == 1 and bool(((target == 0) | (target == 1)).all())
 
 
 def _holds_codes(text: pl.Series) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -14,26 +14,61 @@ from polars_ml.core.step import Fitted
 from polars_ml.core.tables import INDEX, REAL, Tables, table
 from polars_ml.data.features import Features
 from polars_ml.data.in_place import complete_in_place, read_in_place
-from polars_ml.numerics.arrays import Mask, Matrix, Vector
+from polars_ml.data.labels import encode, recode
+from polars_ml.numerics.arrays import Indices, Labels, Matrix, Vector
+from polars_ml.numerics.moments import Spread, reciprocal
 from polars_ml.numerics.strided import Strided
 from polars_ml.steps.knn import target
-from polars_ml.steps.knn.kernels.ballots import class_sizes
-from polars_ml.steps.knn.kernels.predictor import Predictor
-from polars_ml.steps.knn.tables import KNN_CLASSES, KNN_ROWS, KNN_TARGET
-from polars_ml.threads import kept_threads
+from polars_ml.steps.knn.kernels.predictor import Classifier, Predictor, Regressor
+from polars_ml.steps.knn.kernels.search import Index
+from polars_ml.steps.knn.reading import Labelled
+from polars_ml.steps.knn.tables import KNN_CLASSES, KNN_ROWS, KNN_SELECTION, KNN_TARGET
+
+_BATCH_VALUES = 1 << 17
 
 
 @dataclass(frozen=True)
 class Training:
-    """n rows with their targets, perhaps in the memory of the frame that they came from."""
+    """n complete rows with their targets, perhaps in the memory of the frame they came from."""
 
     rows: Strided  # In the units given.
-    kept: Mask | None  # Those that are complete and have a target; None for all.
     factor: Vector
     targets: NDArray[Any]  # (n): quantities, or places among the classes.
     classes: pl.Series | None  # In the order in which they win a vote that nothing else settles.
     dtype: pl.DataType  # Of the target column.
     k: int  # The largest that will be asked for.
+
+    @classmethod
+    def read(cls, labelled: Labelled, name: str, task: str | None, k: int, *, copy: bool) -> Self:
+        """The rows that have the target of this name. `task` is the option as given."""
+        task = target.task_of(name, labelled.column, task)
+        rows = labelled.rows(copy=copy)
+        factor = labelled.scaling.factor
+        labels = labelled.labels
+        if task == target.REGRESSION:
+            values = target.quantities(name, labels)
+            return cls(rows, factor, values.copy() if copy else values, None, labels.dtype, k)
+        codes, classes = encode(labels, np.int32)
+        order = _ranked_classes(codes, rows, labelled.data.moments().complete)
+        recode(codes, order.argsort())
+        return cls(rows, factor, codes, classes.gather(order), labels.dtype, k)
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> "Training":
+        """The training rows of a fitted KNN."""
+        if isinstance(fitted.tables, HeldTables):
+            return fitted.tables.training
+        rows = fitted.tables["knn_rows"]
+        stored = fitted.tables["knn_classes"]["stored"]
+        dtype = target.type_from_text(fitted.tables["knn_target"]["dtype"][0])
+        return cls(
+            Strided([rows["features"].explode().to_numpy().reshape(rows.height, -1).T]),
+            Scaling.of(fitted).factor,
+            rows["class_index" if len(stored) else "value"].to_numpy(),
+            target.classes_from_text(stored, dtype) if len(stored) else None,
+            dtype,
+            int(fitted.metric("k") or 0),
+        )
 
     @property
     def task(self) -> str:
@@ -42,15 +77,16 @@ class Training:
 
     @cached_property
     def predictor(self) -> Predictor:
-        """The search tree, built on first use."""
-        n_classes = 0 if self.classes is None else len(self.classes)
-        return Predictor(self.rows, self.kept, self.factor, self.targets, n_classes, self.k)
+        """The search tree with the targets, built on first use."""
+        index = Index(self.rows, self.factor, self.k)
+        if self.classes is None:
+            return Regressor(index, self.targets)
+        return Classifier(index, self.targets, len(self.classes))
 
     def predict(self, frame: pl.DataFrame, features: Features, k: int) -> Matrix:
         """The predictor's results for a frame's rows."""
         queries = read_in_place(frame, features)
-        with kept_threads():
-            return self.predictor.predict(queries, complete_in_place(queries, features), k)
+        return self.predictor.predict(queries, complete_in_place(queries, features), k)
 
     def columns(self, results: Matrix) -> list[pl.Series]:
         """The predictor's results as the prediction, and for classes its probability."""
@@ -61,14 +97,24 @@ class Training:
             ]
         return [self.classes[columns[0].cast(pl.UInt32)], columns[1]]
 
-    def leave_one_out(self, ks: list[int], predict: bool) -> tuple[int, Vector, Matrix]:
-        """The best k, each k's accuracy or R², and on request the best one's results."""
-        targets = self.targets if self.kept is None else self.targets[self.kept]
-        total = len(targets) * (np.var(targets - targets[0]) if self.classes is None else 1.0)
-        del targets
-        with kept_threads():
-            losses, results = self.predictor.leave_one_out(ks, predict)
-        return ks[losses.argmin()], 1 - losses / (total or np.nan), results
+    def select(self, ks: list[int]) -> tuple[pl.DataFrame, dict[str, float]]:
+        """The `knn_selection` table, and the best k with its figures."""
+        losses = self.predictor.losses(ks)
+        best = int((losses[0] <= losses[0].min() * (1 + 1e-12)).argmax())
+        if self.classes is None:
+            scores = {"score": 1 - losses[0] / (np.var(self.targets - self.targets[0]) or np.nan)}
+            figures = {"loo_r2": scores["score"][best]}
+        else:
+            scores = {"score": 1 - losses[1], "brier": losses[0]}
+            shares = _class_sizes(self.targets) / len(self.targets)
+            figures = {
+                "loo_accuracy": scores["score"][best],
+                "loo_brier": scores["brier"][best],
+                "majority_accuracy": shares.max(),
+                "majority_brier": 1 - shares @ shares,
+            }
+        selection = table(KNN_SELECTION, k=ks, is_best=[k == ks[best] for k in ks], **scores)
+        return selection, {"k": ks[best], **figures}
 
     def rows_table(self) -> pl.DataFrame:
         """The `knn_rows` table, of rows that are one copy. It shares their memory if it can."""
@@ -92,33 +138,38 @@ class Training:
                 class_index=np.arange(len(label)),
                 label=label,
                 stored=stored,
-                n_rows=class_sizes(self.targets, len(label)),
+                n_rows=_class_sizes(self.targets),
             )
         return tables
 
-    @classmethod
-    def of(cls, fitted: Fitted) -> "Training":
-        """The training rows of a fitted KNN."""
-        if isinstance(fitted.tables, HeldTables):
-            return fitted.tables.training
-        rows, stored = fitted.tables["knn_rows"], fitted.tables["knn_classes"]["stored"]
-        dtype = target.type_from_text(fitted.tables["knn_target"]["dtype"][0])
-        return cls(
-            Strided([rows["features"].explode().to_numpy().reshape(rows.height, -1).T]),
-            None,
-            Scaling.of(fitted).factor,
-            rows["class_index" if len(stored) else "value"].to_numpy(),
-            target.classes_from_text(stored, dtype) if len(stored) else None,
-            dtype,
-            int(fitted.metric("k") or 0),
-        )
+
+def _class_sizes(codes: Labels) -> Indices:
+    sizes = np.zeros(codes.max() + 1, np.int64)
+    np.add.at(sizes, codes, 1)  # `bincount` would first widen all the codes.
+    return sizes
+
+
+def _ranked_classes(codes: Labels, rows: Strided, spread: Spread) -> Indices:
+    """The codes, the commonest first, in an order free of row order and spelling."""
+    counts = _class_sizes(codes)
+    marks = np.zeros(len(counts))
+    if len(np.unique(counts)) < len(counts):
+        # An arbitrary smooth function of a class's z-scores tells equally large classes apart.
+        d = len(spread.count)
+        mix = reciprocal(spread.std()) * np.log(np.arange(2, d + 2) + np.e)
+        step = max(_BATCH_VALUES // d, len(rows.blocks))
+        for part in (slice(start, start + step) for start in range(0, rows.n, step)):
+            values = np.concatenate([block[:, part] for block in rows.blocks]).T
+            np.add.at(marks, codes[part], np.sin((values - spread.mean) @ mix + 1))
+    return np.lexsort(((marks / counts).round(9), -counts))
 
 
 class HeldTables(Mapping[str, pl.DataFrame]):
     """A fresh fit's tables. `knn_rows` takes more room than its rows, so waits until it is read."""
 
     def __init__(self, tables: Tables, training: Training) -> None:
-        self._tables, self.training = tables, training
+        self._tables = tables
+        self.training = training
 
     @cached_property
     def _rows(self) -> pl.DataFrame:

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal, assert_series_equal
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_diabetes, load_wine
-from sklearn.metrics import r2_score
+from sklearn.metrics import brier_score_loss, r2_score
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.preprocessing import StandardScaler
 
 import polars_ml as pml
-from polars_ml.steps.knn.kernels import predictor
+from polars_ml.steps.knn.kernels import search
 from tests import reference
 
 
@@ -66,9 +66,7 @@ def test_new_rows_are_scaled_by_the_training_rows():
     )
 
 
-@pytest.mark.parametrize("most_kept", [0, 10**6], ids=["searched again", "kept"])
-def test_a_list_of_k_is_scored_by_leave_one_out(monkeypatch, most_kept):
-    monkeypatch.setattr(predictor, "_MOST_KEPT", most_kept)
+def test_a_list_of_k_is_scored_by_leave_one_out():
     points, y = load_diabetes(return_X_y=True)
     ks, frame = range(1, 31), frame_of(points, y)
     predictions = [KNeighborsRegressor(k).fit(points, y).predict(None) for k in ks]
@@ -100,6 +98,9 @@ SHAPES = {
     "heavy tails": lambda rng, size: rng.standard_cauchy(size=size),
     "binary": lambda rng, size: rng.integers(2, size=size) * 1.0,
     "sparse": lambda rng, size: (rng.random(size) < 0.02) * 1.0,
+    "few strong directions": lambda rng, size: (
+        rng.normal(size=(size[0], 6)) @ rng.normal(size=(6, size[1])) + rng.normal(size=size) / 3
+    ),
     "tight clusters, beyond float32": lambda rng, size: (
         rng.integers(9, size=(size[0], 1)) * 1e9 + rng.normal(size=size)
     ),
@@ -107,7 +108,7 @@ SHAPES = {
 
 
 @pytest.mark.filterwarnings("ignore:the standard deviation")
-@pytest.mark.parametrize(("d", "k"), [(1, 1), (3, 70), (12, 5), (90, 3)])
+@pytest.mark.parametrize(("d", "k"), [(1, 1), (3, 70), (12, 5), (130, 3)])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_neighbours_are_exact(shape, d, k):
     rng = np.random.default_rng(0)
@@ -121,6 +122,21 @@ def test_neighbours_are_exact(shape, d, k):
     np.testing.assert_allclose(
         pl.concat([new, left_out]), shared_means(distances, y, k), atol=1e-12
     )
+
+
+@pytest.mark.parametrize("d", [3, 130], ids=["narrow", "projected"])
+@pytest.mark.filterwarnings("ignore:the standard deviation")
+def test_rows_within_float32_rounding_of_a_boundary_get_the_nearer_side(d):
+    rng = np.random.default_rng(0)
+    directions = np.linalg.qr(rng.normal(size=(d, 3)))[0].T  # Oblique to every axis.
+    middles = rng.uniform(-500, 500, size=(1500, 2)) @ directions[1:]
+    sides = rng.choice([-1.0, 1.0], size=len(middles))
+    points = np.vstack([middles + 0.01 * directions[0], middles - 0.01 * directions[0]])
+    train = frame_of(points, np.repeat([1.0, -1.0], len(middles)))
+
+    result = frame_of(middles + 1e-8 * sides[:, None] * directions[0]).ml.knn("y", 1, train=train)
+
+    np.testing.assert_array_equal(result["knn_prediction"], sides)
 
 
 @given(
@@ -219,7 +235,9 @@ def test_a_row_leaves_no_trace_in_its_own_prediction():
 def test_a_query_too_far_to_tell_rows_apart_gets_their_mean(x):
     train = frame_of(np.arange(500)[:, None], np.arange(500.0))
 
-    assert frame_of([[x]]).ml.knn("y", 3, train=train)["knn_prediction"].item() == 249.5
+    result = frame_of([[x]]).ml.knn("y", 3, "column_0", train=train)
+
+    assert result["knn_prediction"].item() == 249.5
 
 
 CLASSES = [
@@ -348,7 +366,7 @@ def test_bad_input_is_named(y, options, message):
 
 
 def test_a_search_is_refused_by_what_the_tree_cannot_prune(monkeypatch):
-    monkeypatch.setattr(predictor, "MAX_WORK", 1e8)
+    monkeypatch.setattr(search, "MAX_WORK", 1e8)
     rng = np.random.default_rng(0)
     frame = frame_of(rng.normal(size=(20_000, 30)), rng.normal(size=20_000))
 
@@ -360,3 +378,129 @@ def test_a_search_is_refused_by_what_the_tree_cannot_prune(monkeypatch):
 def test_a_fit_that_would_have_to_stream_is_refused(penguins):
     with pml.Config(memory_limit=100), pytest.raises(pml.LimitError, match="KNN cannot stream"):
         penguins.lazy().ml.fit(pml.KNN("species"))
+
+
+def test_a_vast_list_of_k_is_refused_at_once(penguins):
+    with pytest.raises(pml.LimitError, match="`k` lists more than"):
+        penguins.ml.knn("species", range(1, 10**9))
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+@pytest.mark.parametrize("d", [2, 6])
+def test_copies_of_a_row_are_left_out_together(task, d):
+    rng = np.random.default_rng(0)
+    points, y = rng.normal(size=(400, d)), rng.integers(2, size=400)
+    twice = frame_of(np.vstack([points, points]), np.tile(y, 2))
+    from_others = KNeighborsRegressor(1).fit(points, y).predict(None)
+
+    selection = twice.ml.fit(pml.KNN("y", [1, 3, 9], task=task)).tables["knn_selection"]
+    result = twice.ml.knn("y", 1, task=task)["knn_prediction"]
+
+    np.testing.assert_array_equal(result, np.tile(from_others, 2))
+    assert selection["score"].max() < 0.6
+
+
+def test_k_may_exceed_the_rows_that_are_left_beside_the_copies():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=200)
+    twice = frame_of(np.tile(rng.normal(size=(200, 4)), (2, 1)), np.tile(y, 2))
+
+    result = twice.ml.knn("y", 399)["knn_prediction"]
+
+    np.testing.assert_allclose(result[:200], (y.sum() - y) / 199)
+
+
+def test_k_for_a_rare_class_is_chosen_by_the_brier_score():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(4000, 3))
+    y = rng.random(4000) < 1 / (1 + np.exp(4.8 - 1.5 * points[:, 0]))
+    ks = [1, 3, 5, 10, 20, 40, 80]
+    shares = [KNeighborsClassifier(k).fit(points, y).predict_proba(None) for k in ks]
+    wanted = [brier_score_loss(y, each, scale_by_half=False) for each in shares]
+
+    model = frame_of(points, y).ml.fit(pml.KNN("y", ks))
+
+    selection = model.tables["knn_selection"]
+    np.testing.assert_allclose(selection["brier"], wanted)
+    assert selection.filter("is_best")["k"].item() == ks[np.argmin(wanted)] >= 40
+    assert f"majority baseline {1 - y.mean():.3f}" in repr(model)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("evenness", [2, 1000])
+def test_many_integer_codes_need_a_task(first, evenness):
+    rng = np.random.default_rng(0)
+    codes = rng.choice(26, size=1000, p=rng.dirichlet(np.full(26, evenness)))
+    frame = frame_of(
+        rng.normal(size=(26, 5))[codes] + rng.normal(size=(1000, 5)) / 99, codes + first
+    )
+
+    with pytest.raises(pml.InputError, match='task="classification"'):
+        frame.ml.knn("y", 1)
+
+    assert frame.ml.knn("y", 1, task="classification")["knn_prediction"].equals(frame["y"])
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: rng.negative_binomial(2, 0.25, 2000),
+        lambda rng: rng.binomial(40, rng.beta(2, 2, 2000)),
+        lambda rng: rng.integers(18, 80, 2000),
+    ],
+    ids=["visits", "marks", "ages"],
+)
+def test_whole_quantities_need_no_task(draw):
+    rng = np.random.default_rng(0)
+
+    result = frame_of(rng.normal(size=(2000, 2)), draw(rng)).ml.knn("y")
+
+    assert "knn_probability" not in result
+
+
+def test_a_flag_held_as_floats_is_classes_unless_the_verb_is_lazy():
+    frame = pl.DataFrame({"x": [0, 1, 2, 8, 9], "y": [0.0, 1.0, 0.0, None, 1.0]})
+
+    assert frame.ml.knn("y", 3).row(1) == (1, 1.0, 0.0, pytest.approx(2 / 3))
+    assert frame.ml.knn("y", 3, train=frame).columns[-1] == "knn_probability"
+    for train in (None, frame.lazy()):
+        assert_frame_equal(
+            frame.lazy().ml.knn("y", 3, train=train).collect(),
+            frame.ml.knn("y", 3, train=train, task="regression"),
+        )
+
+
+def test_a_categorical_column_is_one_hot_with_a_total_variance_of_one(penguins, tmp_path):
+    rows = penguins.drop_nulls()
+    dummies = rows["island"].to_dummies().to_numpy()
+    mass = rows["bill_length_mm", "bill_depth_mm", "flipper_length_mm"].to_numpy()
+    points = np.hstack([mass / mass.std(axis=0), dummies / dummies.var(axis=0).sum() ** 0.5])
+    y = rows["body_mass_g"].to_numpy()
+    names = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "island"]
+    store = pml.Store(tmp_path / "results.duckdb")
+    store.save("mass", rows[::2].ml.fit(pml.KNN("body_mass_g", 3, names, standardize=True)))
+
+    options = {"standardize": True, "task": "regression"}
+    result = rows.lazy().ml.knn("body_mass_g", 3, names, **options).collect()
+
+    wanted = KNeighborsRegressor(3).fit(points, y).predict(None)
+    np.testing.assert_allclose(result["knn_prediction"], wanted)
+    assert_frame_equal(
+        store.load("mass").transform(rows),
+        rows.ml.knn("body_mass_g", 3, names, train=rows[::2], **options),
+    )
+
+
+@pytest.mark.parametrize(
+    "dtype", [pl.Array(pl.Float16, 8), pl.Array(pl.Float32, 8), pl.List(pl.Float32)], ids=str
+)
+def test_embeddings_of_any_type_give_the_answer_of_their_values(dtype):
+    rng = np.random.default_rng(0)
+    points, y = rng.normal(size=(300, 8)).astype(np.float16).astype(float), rng.normal(size=300)
+    frame = pl.DataFrame({"vector": pl.Series(points).cast(dtype), "y": y})
+    peer = KNeighborsRegressor(5).fit(points, y)
+
+    np.testing.assert_allclose(frame.ml.knn("y")["knn_prediction"], peer.predict(None))
+    for rows in (frame, frame.lazy()):
+        result = rows.ml.knn("y", train=rows).lazy().collect()
+        np.testing.assert_allclose(result["knn_prediction"], peer.predict(points))

@@ -1,128 +1,156 @@
 """Predict from training rows: for new rows, or for each of them from the others."""
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
 
 import numpy as np
 
-from polars_ml.errors import LimitError
 from polars_ml.numerics.arrays import Indices, Labels, Mask, Matrix, Places, Vector
+from polars_ml.numerics.repeats import originals
 from polars_ml.numerics.strided import Strided
-from polars_ml.numerics.tasks import tracked_share_out
-from polars_ml.steps.knn.kernels.ballots import collect_ballots
-from polars_ml.steps.knn.kernels.search import points_scanned, search
-from polars_ml.steps.knn.kernels.splits import by_leaf
-from polars_ml.steps.knn.kernels.tree import build_tree
-from polars_ml.steps.knn.kernels.votes import vote
-
-MAX_WORK = 1e15  # Pairs of rows that the tree cannot prune, times the features.
-_TASK_WORK = 2e10
-_TASK_VOTES = 1 << 17
-_PROBES = 24
-_MOST_KEPT = 1 << 24  # Predictions held for every k, until the best one is known.
+from polars_ml.steps.knn.kernels import votes
+from polars_ml.steps.knn.kernels.search import Index, Neighbours
 
 
-class Predictor:
-    """The kept ones of n rows, with targets (n) that are classes from 0 unless `n_classes` is 0.
+class Predictor(ABC):
+    """An index with a target for each of its rows. Results are (WIDTH, rows)."""
 
-    Results are (2, rows) for classes, the winner and its share of the vote, else (1, rows).
-    They are NaN for rows that are not kept.
-    """
+    WIDTH: int
 
-    def __init__(
-        self,
-        rows: Strided,
-        kept: Mask | None,
-        factor: Vector,
-        targets: Vector | Labels,
-        n_classes: int,
-        k: int,
-    ) -> None:
-        self._rows, self._targets = rows, targets
-        self._tree, twins = build_tree(rows, kept, factor, k)
-        self._n_points = int(self._tree.sizes.sum())
-        n_repeats = len(self._tree.rows) - self._n_points
-        self._ballots = collect_ballots(twins, n_repeats, targets, n_classes)
-        self._width = 2 if n_classes else 1
+    def __init__(self, index: Index, targets: Vector | Labels) -> None:
+        self._index = index
+        self._targets = targets.view()
+        self._targets.flags.writeable = False  # As in a loaded model, so kernels compile once.
+
+    @abstractmethod
+    def _predictions(self, found: Neighbours, ks: Indices, held_out: Indices | None) -> Matrix:
+        """The results (WIDTH or more, ks, m). With `held_out`, the queries are training rows."""
+
+    @abstractmethod
+    def _losses(self, predictions: Matrix, rows: Places) -> Matrix:
+        """Each kind of loss, summed for each k. The first kind chooses k."""
 
     def predict(self, queries: Strided, kept: Mask | None, k: int) -> Matrix:
-        """The results for new rows."""
-        order, starts = by_leaf(self._tree.splits, queries, kept)
-        out, ks = np.full((self._width, queries.n), np.nan), np.array([k])
+        """The results for the kept queries, and NaN for the others."""
+        out = np.full((self.WIDTH, queries.n), np.nan)
 
-        def run(part: slice) -> None:
-            rows, leaves = _with_leaves(order, starts, part)
-            wanted = min(k, self._n_points)
-            for which, found in search(self._tree, queries.layout, rows, leaves, wanted):
-                lists, nobody = np.arange(len(which)), np.full(len(which), -1)
-                out[:, rows[which]] = vote(self._ballots, found, lists, nobody, ks)[:, 0]
+        def record(found: Neighbours) -> None:
+            out[:, found.queries] = self._predictions(found, np.array([k]), None)[: self.WIDTH, 0]
 
-        tracked_share_out(run, self._parts(queries, order, starts, k, len(order)), "KNN")
+        self._index.search(queries, kept, k, record)
         return out
 
-    def leave_one_out(self, ks: list[int], predict: bool) -> tuple[Vector, Matrix]:
-        """The loss for each k, as errors or squared error, and on request the best k's results."""
-        tree, n = self._tree, self._rows.n
-        keep = predict and (len(ks) == 1 or len(ks) * n <= _MOST_KEPT)
-        kept = np.full((self._width, len(ks), n if keep else 0), np.nan)
+    def leave_one_out(self, k: int) -> Matrix:
+        """The results for each training row, from the others."""
+        rows = self._index.rows
+        out = np.empty((self.WIDTH, rows.n))
+        copies = self._copies
 
-        def run(part: slice) -> Vector:
-            loss = np.zeros(len(ks))
-            for rows, out in self._votes_without(*_with_leaves(tree.rows, tree.starts, part), ks):
-                misses = out[0] - self._targets[rows]
-                loss += (misses != 0 if self._ballots.n_classes else misses**2).sum(axis=1)
-                if keep:
-                    kept[:, :, rows] = out
-            return loss
+        def record(found: Neighbours) -> None:
+            predictions = self._predictions(found, np.array([k]), copies[found.queries])
+            out[:, found.queries] = predictions[: self.WIDTH, 0]
 
-        parts = self._parts(self._rows, tree.rows, tree.starts, ks[-1] + 1, self._n_points)
-        losses: Vector = np.sum(tracked_share_out(run, parts, "KNN"), axis=0)
-        best = int(losses.argmin())
-        if predict and not keep:
-            return losses, self.leave_one_out([ks[best]], predict)[1]
-        return losses, np.ascontiguousarray(kept[:, best])
+        self._index.search(rows, None, k + 1, record)
+        return out
 
-    def _votes_without(
-        self, rows: Indices, leaves: Indices, ks: list[int]
-    ) -> Iterator[tuple[Indices, Matrix]]:
-        """Yield some of these training rows at a time, with the votes of all but themselves."""
-        tree, ballots, points = self._tree, self._ballots, rows
-        searches = np.arange(len(rows))
-        if len(ballots.groups):  # Equal rows share one search.
-            groups = ballots.groups[rows]
-            points = np.where(groups > 0, ballots.firsts[groups], rows)
-            _, firsts, searches = np.unique(leaves << 32 | points, True, True)
-            points, leaves = points[firsts], leaves[firsts]
-        k = min(ks[-1] + 1, self._n_points)
-        for which, found in search(tree, tree.layout, points, leaves, k):
-            lists = np.full(len(points), -1)
-            lists[which] = np.arange(len(which))
-            lists = lists[searches]
-            own = rows[lists >= 0]
-            yield own, vote(ballots, found, lists[lists >= 0], own, np.array(ks))
+    def losses(self, ks: list[int]) -> Matrix:
+        """The mean leave-one-out losses (kinds, ks), from one search."""
+        rows = self._index.rows
+        copies = self._copies
 
-    def _parts(
-        self, queries: Strided, order: Places, starts: Indices, k: int, m: int
-    ) -> list[slice]:
-        """Cut the queries into tasks of under a second, or refuse m searches that would not end."""
-        pairs, d = self._n_points, len(queries.layout)
-        if m * pairs * d > MAX_WORK / 100:
-            probes = _with_leaves(order, starts, slice(0, None, -(-len(order) // _PROBES)))
-            scanned = points_scanned(self._tree, queries.layout, *probes, min(k, pairs))
-            pairs = 1 + scanned // len(probes[0])
-        if m * pairs * d > MAX_WORK:
-            raise LimitError(
-                f"an exact search would compare each of {m:,} rows with about {pairs:,} others "
-                f"on {d:,} features, and the limit on that product is {MAX_WORK:.0e}",
-                "train on a sample of the rows, or reduce the features first with `pca`.",
-            )
-        most = 4096 * min(len(order) // max(m, 1), 8)  # Equal rows cost only their votes.
-        size = int(max(min(_TASK_WORK / (pairs * d), _TASK_VOTES / k, most), 32))
-        if m * pairs * d > 1e7:
-            size = min(size, max(256, -(-len(order) // 8)))  # Enough to keep the threads level.
-        return [slice(start, start + size) for start in range(0, len(order), size)]
+        def score(found: Neighbours) -> Matrix:
+            predictions = self._predictions(found, np.array(ks), copies[found.queries])
+            return self._losses(predictions, found.queries)
+
+        sums = self._index.search(rows, None, ks[-1] + 1, score)
+        losses: Matrix = np.sum(sums, axis=0) / rows.n
+        return losses
+
+    @property
+    def _copies(self) -> Indices:
+        """How many rows are left out with each. A copy would simply recall its target."""
+        index = self._index
+        if len(index.sizes) == 1:
+            return np.broadcast_to(1, index.rows.n)
+        points = index.points_of(np.arange(index.rows.n, dtype=np.uint32)).astype(np.uint32)
+        copied = originals(index.rows.blocks, self._targets, points)
+        return np.bincount(copied)[copied]
+
+    def _own_points(self, found: Neighbours, held_out: Indices | None) -> tuple[Indices, Indices]:
+        """Each query's own point, -1 for a new row, and how many of its rows are held out."""
+        if held_out is None:
+            return np.full(len(found.queries), -1), np.zeros(len(found.queries), np.int64)
+        return self._index.points_of(found.queries), held_out
 
 
-def _with_leaves(order: Places, starts: Indices, part: slice) -> tuple[Indices, Indices]:
-    """Some of the rows that `by_leaf` has ordered, and the leaf of each."""
-    places = np.arange(*part.indices(len(order)))
-    return order[part].astype(np.int64), starts[1:].searchsorted(places, side="right")
+class Classifier(Predictor):
+    """Gives the winning class and its share of the vote. Losses: Brier (1950), error rate."""
+
+    WIDTH = 2
+
+    def __init__(self, index: Index, codes: Labels, n_classes: int) -> None:
+        super().__init__(index, codes)
+        self._n_classes = n_classes
+        # Each group's classes with their rows. Group 0 has one entry, of one row.
+        members = np.flatnonzero(index.groups)
+        pairs = np.append(0, index.groups[members] * np.int64(n_classes) + codes[members])
+        pairs, self._counts = np.unique(pairs, return_counts=True)
+        self._classes = (pairs % n_classes).astype(np.int32)
+        self._starts = pairs.searchsorted(np.arange(len(index.sizes) + 1) * n_classes)
+
+    def _predictions(self, found: Neighbours, ks: Indices, held_out: Indices | None) -> Matrix:
+        m = len(found.queries)
+        truth = np.full(m, -1, np.int32) if held_out is None else self._targets[found.queries]
+        out = np.empty((3, len(ks), m))
+        votes.vote(
+            found,
+            self._index.groups,
+            self._targets,
+            self._starts,
+            self._classes,
+            self._counts,
+            *self._own_points(found, held_out),
+            truth.astype(np.int32),
+            ks,
+            np.zeros((self._n_classes, 4)),
+            np.empty(self._n_classes, np.int64),
+            out,
+        )
+        return out
+
+    def _losses(self, predictions: Matrix, rows: Places) -> Matrix:
+        winners, _, brier = predictions
+        return np.array([brier.sum(axis=1), (winners != self._targets[rows]).sum(axis=1)])
+
+
+class Regressor(Predictor):
+    """Gives the neighbours' mean. Its loss is the squared error."""
+
+    WIDTH = 1
+
+    def __init__(self, index: Index, values: Vector) -> None:
+        super().__init__(index, values)
+        self._members = np.flatnonzero(index.groups)
+        groups = index.groups[self._members]
+        values = values[self._members]
+        self._sums = np.bincount(groups, values).astype(np.float64)
+        # By member, the sum over the other rows of its group. Subtracting a target that dwarfs the
+        # others would leave a trace of it, so there the others are added up anew.
+        dwarfs = np.abs(values) > 0.75 * np.bincount(groups, np.abs(values))[groups]
+        rest = np.bincount(groups, values * ~dwarfs)[groups]
+        self._others = np.where(dwarfs, rest, self._sums[groups] - values)
+
+    def _predictions(self, found: Neighbours, ks: Indices, held_out: Indices | None) -> Matrix:
+        index = self._index
+        own, held_out = self._own_points(found, held_out)
+        own_sums = np.zeros(len(own))
+        shares = np.flatnonzero(held_out == 1)
+        shares = shares[index.groups[found.queries[shares]] > 0]
+        own_sums[shares] = self._others[self._members.searchsorted(found.queries[shares])]
+        out = np.empty((1, len(ks), len(own)))
+        targets = (index.groups, self._targets, index.sizes, self._sums)
+        votes.average(found, *targets, own, held_out, own_sums, ks, out[0])
+        return out
+
+    def _losses(self, predictions: Matrix, rows: Places) -> Matrix:
+        squares: Matrix = ((predictions - self._targets[rows]) ** 2).sum(axis=2)
+        return squares

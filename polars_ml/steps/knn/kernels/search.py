@@ -1,319 +1,176 @@
 """Find each query's k nearest points, and every point that ties with the last of them.
 
-Nearby queries go down the tree together, so that a leaf is read once for all of them. There
-float32 products bound each distance from both sides. The few points that those bounds cannot
-rule out are measured in float64, and only that figure decides anything.
+The few points that the float32 screen cannot rule out are measured in float64, and only that
+figure decides anything.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from polars_ml.numerics.arrays import Indices, Matrix, Singles, Vector
+from polars_ml.errors import LimitError
+from polars_ml.numerics.arrays import Indices, Mask, Matrix, Places, Vector
 from polars_ml.numerics.jit import kernel
-from polars_ml.numerics.simd import (
-    DOUBLES,
-    SINGLES,
-    fma,
-    larger,
-    load,
-    not_above,
-    rank_bound,
-    repeat,
-    smaller,
-    splat,
-    store,
-)
-from polars_ml.steps.knn.kernels.inline import inlined, inlined_roughly
-from polars_ml.steps.knn.kernels.lists import (
-    Candidates,
-    Neighbours,
-    admit,
-    list_candidates,
-    measure_and_sort,
-)
-from polars_ml.steps.knn.kernels.splits import MAX_DEPTH, copy_rows
-from polars_ml.steps.knn.kernels.tree import LINE, Tree
+from polars_ml.numerics.repeats import first_equal_rows
+from polars_ml.numerics.strided import Strided, column_of, value_at
+from polars_ml.numerics.tasks import tracked_share_out
+from polars_ml.steps.knn.kernels.coordinates import Coordinates, gather
+from polars_ml.steps.knn.kernels.screen import FARTHEST, Candidates, screen
+from polars_ml.steps.knn.kernels.tree import build_tree, find_leaves, sort_by_leaf
 
+R = TypeVar("R")
+
+# Squared distances this close, relatively, are tied: 0.3 - 0.2 and 0.2 - 0.1 differ by rounding.
+TIE = 1e-11
+MAX_WORK = 1e15  # Pairs of rows that the tree cannot prune, times the features.
+_TASK_WORK = 2e10
+_TASK_VALUES = 1 << 18
+_PROBES = 24
 _SPARE_ROOM = 54
-_MOST_ENTRIES = 1 << 20
-_GROUP_VALUES = 1 << 18
-_SEEDING_POINTS = 256
-_WALL = np.array([0, np.inf], np.float32).repeat(SINGLES)  # Rules out a panel's unused lanes.
-_UNDERFLOW = 1e-30  # More than float32 can lose of a squared distance by underflow.
 
 
-class _Scratch(NamedTuple):
-    queries: Matrix  # (group, d)
-    tiles: Matrix  # (tiles, d, DOUBLES), the same values.
-    reaching: Indices  # (depth, tiles), a bit for each query that reaches the open node.
-    active: Indices  # (group), the queries that scan a leaf.
-    stack: Indices  # (depth, 2), nodes to visit and their depths.
-    local: Singles  # (group + 5, d), -2 times the queries in a leaf's coordinates.
-    norms: Vector
-    limits: Singles  # The bounds, as limits on the products.
-    scores: Singles  # (7, SINGLES): six queries' products with a panel, and its squared norms.
+class Neighbours(NamedTuple):
+    """For each of m queries a list of points, nearest first, and equally near ones by row."""
+
+    queries: Places  # (m), their rows.
+    counts: Indices  # (m)
+    points: Places  # (m, at least the largest count)
+    distances: Matrix  # The same, squared.
 
 
-def search(
-    tree: Tree, layout: Indices, queries: Indices, leaves: Indices, k: int
-) -> Iterator[tuple[Indices, Neighbours]]:
-    """Yield places among the m queries with their neighbours, until each has been given once.
+class Index:
+    """Complete rows, ready for a search of about k neighbours.
 
-    Queries are rows of the layout, and `leaves` holds the leaf that each falls in. Those of one
-    leaf should be adjacent. k is at most the number of points.
+    Equal rows form a group, numbered from 1; group 0 stands for any row that is alone. A group is
+    one point, named by its first row. Distances multiply each difference by its feature's factor.
     """
-    waiting, room = np.arange(len(queries)), 2 * k + _SPARE_ROOM
-    while len(waiting):
-        step, again = max(1, _MOST_ENTRIES // room), []
-        for start in range(0, len(waiting), step):
-            which = waiting[start : start + step]
-            found, needed, _ = _search(tree, layout, queries[which], leaves[which], k, room)
-            if needed:
-                fits = found.starts < found.ends
-                again.append((which[~fits], needed))
-                which = which[fits]
-                found = found._replace(starts=found.starts[fits], ends=found.ends[fits])
-            yield which, found
-        if not again:
+
+    def __init__(self, rows: Strided, factor: Vector, k: int) -> None:
+        self.rows = rows
+        firsts = first_equal_rows(rows.blocks)
+        is_first = firsts == np.arange(rows.n, dtype=np.uint32)
+        repeated, repeats = np.unique(firsts[~is_first], return_counts=True)
+        self.sizes = np.append(1, repeats + 1)  # By group.
+        self._first_rows = np.append(0, repeated)
+        self.groups = np.zeros(rows.n, np.uint32)  # By row.
+        self.groups[repeated] = np.arange(1, len(self.sizes))
+        self.groups[~is_first] = self.groups[firsts[~is_first]]
+        points = firsts[is_first]
+        del firsts, is_first
+        self._n_points = len(points)
+        self._coordinates = Coordinates.of(rows.layout, points, factor)
+        self._tree = build_tree(rows.layout, points, self._coordinates, k)
+
+    def points_of(self, rows: Places) -> Indices:
+        """The point that stands for each of these rows."""
+        groups = self.groups[rows]
+        return np.where(groups > 0, self._first_rows[groups], rows)
+
+    def search(
+        self, queries: Strided, kept: Mask | None, k: int, use: Callable[[Neighbours], R]
+    ) -> list[R]:
+        """Pass the kept queries' neighbours to `use`, some at a time and on several threads."""
+        rows = np.arange(queries.n, dtype=np.uint32)
+        rows = rows if kept is None else rows[kept]
+        tree = self._tree
+        layout = queries.layout
+        k = min(k, self._n_points)
+        leaves = find_leaves(
+            tree.feature, tree.threshold, tree.child, self._coordinates, layout, rows
+        )
+        sort_by_leaf(rows, leaves)
+        size = self._task_size(layout, rows, leaves, k)
+
+        def run(start: int) -> list[R]:
+            part = slice(start, start + size)
+            found = self._nearest(layout, rows[part], leaves[part], k, 2 * k + _SPARE_ROOM)
+            return list(map(use, found))
+
+        tasks = tracked_share_out(run, range(0, len(rows), size), "KNN")
+        return [result for task in tasks for result in task]
+
+    def _nearest(
+        self, layout: Indices, rows: Places, leaves: Places, k: int, room: int
+    ) -> Iterator[Neighbours]:
+        values = gather(layout, rows)
+        candidates, _ = screen(self._tree, self._coordinates, values, leaves, k, room)
+        needed = int(candidates.counts.max())
+        fits = candidates.counts <= room
+        candidates.counts[~fits] = 0
+        by_row = np.ascontiguousarray(values.T)
+        _measure(self.rows.layout, self._coordinates.factor, by_row, candidates, k)
+        found = Neighbours(rows, candidates.counts, candidates.rows, candidates.lowers)
+        if needed <= room:
+            yield found
             return
-        waiting = np.concatenate([which for which, _ in again])
-        room = 2 * max(needed for _, needed in again)
+        if fits.any():
+            yield Neighbours(*(part[fits] for part in found))
+        again = np.flatnonzero(~fits)
+        step = max(_TASK_VALUES // needed, 1)
+        for start in range(0, len(again), step):
+            part = again[start : start + step]
+            yield from self._nearest(layout, rows[part], leaves[part], k, 2 * needed)
+
+    def _task_size(self, layout: Indices, rows: Places, leaves: Places, k: int) -> int:
+        """The queries in a task of under a second. A search that would not end is refused."""
+        m = len(rows)
+        d = len(layout)
+        room = 2 * k + _SPARE_ROOM
+        pairs = self._n_points
+        if m * pairs * d > MAX_WORK / 100:
+            probes = slice(0, None, -(-m // _PROBES))
+            values = gather(layout, rows[probes])
+            _, total = screen(self._tree, self._coordinates, values, leaves[probes].copy(), k, room)
+            pairs = 1 + total // values.shape[1]
+        if m * pairs * d > MAX_WORK:
+            raise LimitError(
+                f"an exact search would compare each of {m:,} rows with about {pairs:,} others "
+                f"on {d:,} features, and the limit on that product is {MAX_WORK:.0e}",
+                "train on a sample of the rows, or reduce the features first with `pca`.",
+            )
+        size = int(max(min(_TASK_WORK / (pairs * d), _TASK_VALUES / (room + d)), 32))
+        return min(size, max(256, -(-m // 8)))  # Enough tasks to keep the threads level.
 
 
-def points_scanned(tree: Tree, layout: Indices, queries: Indices, leaves: Indices, k: int) -> int:
-    """How many points a search for these queries cannot prune, in all."""
-    return _search(tree, layout, queries, leaves, k, 2 * k + _SPARE_ROOM)[2]
-
-
-@kernel
-def _search(
-    tree: Tree, layout: Indices, queries: Indices, leaves: Indices, k: int, room: int
-) -> tuple[Neighbours, int, int]:
-    """The lists, the most room needed by one that was left empty, and the points scanned."""
-    m, d = len(queries), len(layout)
-    tiles = -(-min(m, 256, max(32, _GROUP_VALUES // d)) // DOUBLES)
-    group, held = tiles * DOUBLES, min(m, tiles * DOUBLES)
-    scratch = _Scratch(
-        np.empty((group, d)),
-        np.empty((tiles, d, DOUBLES)),
-        np.empty((MAX_DEPTH + 2, tiles), np.int64),
-        np.empty(group, np.int64),
-        np.empty((MAX_DEPTH + 2, 2), np.int64),
-        np.empty((group + 5, d), np.float32),
-        np.empty(group + 5),
-        np.empty(group + 5, np.float32),
-        np.empty((7, SINGLES), np.float32),
-    )
-    candidates = Candidates(
-        np.empty(group),
-        np.empty((held, k)),
-        np.empty((held, room)),
-        np.empty((held, room), np.uint32),
-        np.empty(group, np.int64),
-    )
-    found = Neighbours(
-        np.empty(m * room),
-        np.empty(m * room, np.uint32),
-        np.empty(m, np.int64),
-        np.empty(m, np.int64),
-    )
-    owners, needed, scanned = np.empty(m * room, np.uint32), 0, 0
-    for start in range(0, m, group):
-        part = slice(start, start + group)
-        copy_rows(layout, queries[part], scratch.queries)
-        scanned += _walk(tree, leaves[part], candidates, scratch)
-        needed = max(needed, list_candidates(candidates, queries[part], found, start, owners))
-    measure_and_sort(tree, layout, owners, found, k)
-    return found, needed, scanned
-
-
-@kernel(_nrt=False, no_cpython_wrapper=True)
-def _walk(tree: Tree, leaves: Indices, candidates: Candidates, scratch: _Scratch) -> int:
-    """Search for a group of queries, depth first, and count the points scanned."""
-    reaching, stack, active, splits = scratch.reaching, scratch.stack, scratch.active, tree.splits
-    m = len(leaves)
-    _begin(m, candidates, scratch)
-    scanned, seeded, height, stack[0, 0], stack[0, 1] = 0, 0, 1, 0, 0
-    while height:
-        count = 0
-        if seeded < m:  # Each query first scans its own leaf, which gives a tight bound.
-            node = leaves[seeded]
-            while seeded < m and leaves[seeded] == node:
-                active[count], count, seeded = seeded, count + 1, seeded + 1
-        else:
-            height -= 1
-            node, depth = stack[height, 0], stack[height, 1]
-            before, after = reaching[depth], reaching[depth + 1]
-            leader = _narrow(tree, node, scratch.tiles, candidates.bounds, before, after)
-            if leader < 0:
-                continue
-            child = splits.child[node]
-            if child != node:
-                side = scratch.queries[leader, splits.feature[node]] > splits.threshold[node]
-                stack[height, 0], stack[height + 1, 0] = child + 1 - side, child + side
-                stack[height, 1] = stack[height + 1, 1] = depth + 1
-                height += 2
-                continue
-            count = _visitors(after, leaves, node, active)
-        if count and tree.sizes[node]:
-            _scan(tree, node, active[:count], candidates, scratch)
-            scanned += count * tree.sizes[node]
-    return scanned
-
-
-@inlined
-def _begin(m: int, candidates: Candidates, scratch: _Scratch) -> None:
-    """Set up a group of m queries. Idle lanes get values too, as stray bits can be slow."""
-    for tile in range(len(scratch.tiles)):
-        scratch.reaching[0, tile] = (1 << min(max(m - tile * DOUBLES, 0), DOUBLES)) - 1
-    for q in range(len(scratch.active)):
-        candidates.bounds[q], candidates.counts[q] = np.inf, 0
-        for f in range(scratch.queries.shape[1]):
-            scratch.tiles[q // DOUBLES, f, q % DOUBLES] = scratch.queries[min(q, m - 1), f]
-    for q in range(m):
-        for j in range(candidates.uppers.shape[1]):
-            candidates.uppers[q, j] = np.inf
-
-
-@inlined
-def _visitors(bits: Indices, leaves: Indices, leaf: int, out: Indices) -> int:
-    """Move the queries with a bit to out, less those that began in this leaf, and count them."""
-    count = 0
-    for tile in range(len(bits)):
-        while bits[tile]:
-            q = out[count] = tile * DOUBLES + trailing_zeros(bits[tile])
-            count += leaves[q] != leaf
-            bits[tile] &= bits[tile] - 1
-    return count
-
-
-@inlined
-def _narrow(
-    tree: Tree, node: int, tiles: Matrix, bounds: Vector, before: Indices, after: Indices
-) -> int:
-    """Keep the bits of the queries within bounds of a node's box. Return one of them, or -1."""
-    d, zero, leader = len(tree.factor), splat(0.0), -1
-    for tile in range(len(before)):
-        after[tile] = before[tile]
-        if not before[tile]:
-            continue
-        distance, first = zero, tile * DOUBLES
-        for f in range(d):
-            x = load(tiles, (tile * d + f) * DOUBLES)
-            gap = larger(repeat(tree.low, node * d + f) - x, x - repeat(tree.high, node * d + f))
-            gap = larger(gap, zero) * repeat(tree.factor, f)
-            distance = fma(gap, gap, distance)
-        after[tile] &= not_above(distance, load(bounds, first))
-        if after[tile] and (leader < 0 or 2 * tile <= len(before)):
-            leader = first + trailing_zeros(after[tile])
-    return leader
-
-
-@inlined
-def _scan(
-    tree: Tree, leaf: int, active: Indices, candidates: Candidates, scratch: _Scratch
+@kernel(_nrt=False)
+def _measure(
+    layout: Indices, factor: Vector, queries: Matrix, candidates: Candidates, k: int
 ) -> None:
-    """Offer the leaf's points to the active queries, six queries and a panel at a time."""
-    panels, local, limits, scores = tree.panels, scratch.local, scratch.limits, scratch.scores
-    d, size, scale = len(tree.factor), tree.sizes[leaf], tree.scale[leaf]
-    error, unit = _error(d), 1 / (scale * scale)
-    shrink = 1 - error  # With shrunken norms, |u|² + |y|² - 2uy is a lower bound.
-    _aim(tree, leaf, active, candidates, scratch)
-    for at in range(0, size, SINGLES):
-        base, used = tree.offsets[leaf] + at * d, min(size - at, SINGLES)
-        width, filled = used + (LINE - 1) & -LINE, (2 << used - 1) - 1
-        rows, squares = tree.rows[tree.starts[leaf] + at :], splat(np.float32(0.0))
-        for f in range(d):
-            y = load(panels, base + f * width)
-            squares = fma(y, y, squares)
-        store(scores, 6 * SINGLES, squares * splat(np.float32(shrink)))
-        for i in range(0, len(active), 6):
-            s0 = s1 = s2 = s3 = s4 = s5 = load(scores, 6 * SINGLES)
-            for f in range(d):
-                y, place = load(panels, base + f * width), i * d + f
-                s0 = fma(y, repeat(local, place), s0)
-                s1 = fma(y, repeat(local, place + d), s1)
-                s2 = fma(y, repeat(local, place + 2 * d), s2)
-                s3 = fma(y, repeat(local, place + 3 * d), s3)
-                s4 = fma(y, repeat(local, place + 4 * d), s4)
-                s5 = fma(y, repeat(local, place + 5 * d), s5)
-            passed = not_above(s0, repeat(limits, i)) | not_above(s1, repeat(limits, i + 1))
-            passed |= not_above(s2, repeat(limits, i + 2)) | not_above(s3, repeat(limits, i + 3))
-            passed |= not_above(s4, repeat(limits, i + 4)) | not_above(s5, repeat(limits, i + 5))
-            if not passed & filled:
-                continue
-            store(scores, 0, s0)
-            store(scores, SINGLES, s1)
-            store(scores, 2 * SINGLES, s2)
-            store(scores, 3 * SINGLES, s3)
-            store(scores, 4 * SINGLES, s4)
-            store(scores, 5 * SINGLES, s5)
-            for j in range(i, min(i + 6, len(active))):
-                q, score, norm = active[j], load(scores, (j - i) * SINGLES), scratch.norms[j]
-                passed = not_above(score, repeat(limits, j)) & filled
-                while passed:
-                    lane, passed = np.uint64(trailing_zeros(passed)), passed & passed - 1
-                    lower = scores[j - i, lane] + norm - _UNDERFLOW
-                    slack = (norm + scores[6, lane]) * (2 * error / shrink) + 2 * _UNDERFLOW
-                    admit(candidates, q, rows[lane], lower * unit, (lower + slack) * unit)
-                limits[j] = _limit(candidates.bounds[q], scale, norm)
-
-
-@inlined
-def _error(d: int) -> float:
-    """Rounding moves the squared distance of u and y by under (3d + 12) / 2²⁴ of |u|² + |y|²."""
-    return (d + 4) * 2.0**-22
-
-
-@inlined
-def _aim(tree: Tree, leaf: int, active: Indices, candidates: Candidates, scratch: _Scratch) -> None:
-    """Put the active queries in a leaf's coordinates, padded to a multiple of six."""
-    error, scale = _error(len(tree.factor)), tree.scale[leaf]
-    for i in range(-(-len(active) // 6) * 6):
-        q, is_real = active[min(i, len(active) - 1)], i < len(active)
-        norm = _localize(tree, leaf, scratch.queries[q], scratch.local[i])
-        if is_real and candidates.counts[q] == 0:
-            # As |y|² ≤ 2|u|² + 2|u - y|², the error can be bounded without knowing y.
-            rough = _first_bound(tree, leaf, scratch.local[i], candidates.uppers.shape[1])
-            upper = (rough + 3 * error * norm + _UNDERFLOW) * (1 + 4 * error) / (scale * scale)
-            candidates.bounds[q] = min(candidates.bounds[q], upper)
-        scratch.norms[i] = norm = norm * (1 - error)
-        scratch.limits[i] = _limit(candidates.bounds[q], scale, norm) if is_real else -np.inf
-
-
-@inlined
-def _first_bound(tree: Tree, leaf: int, local: Singles, k: int) -> float:
-    """A squared distance, in float32, within which a query finds k points of a leaf.
-
-    Starting from it, few points are admitted only to be displaced.
-    """
-    d, size = len(local), min(tree.sizes[leaf], _SEEDING_POINTS)
-    least, half = splat(np.float32(np.inf)), splat(np.float32(0.5))
-    for at in range(0, size, SINGLES):
-        base, used = tree.offsets[leaf] + at * d, min(size - at, SINGLES)
-        width, squares = used + (LINE - 1) & -LINE, load(_WALL, SINGLES - used)
-        for f in range(d):
-            gap = fma(repeat(local, f), half, load(tree.panels, base + f * width))
-            squares = fma(gap, gap, squares)
-        least = smaller(squares, least)
-    bound: float = rank_bound(least, k)
-    return bound
-
-
-@inlined_roughly
-def _localize(tree: Tree, leaf: int, query: Vector, out: Singles) -> float:
-    """Write -2u, for the query u in the leaf's coordinates, and return its squared norm."""
-    centre, scale, norm = tree.centre[leaf], tree.scale[leaf], 0.0
-    for f in range(len(query)):
-        u = (query[f] - centre[f]) * tree.factor[f] * scale
-        out[f] = -2.0 * u
-        norm += u * u
-    return norm
-
-
-@inlined
-def _limit(bound: float, scale: float, norm: float) -> float:
-    return bound * scale * scale - norm + _UNDERFLOW
+    """Replace the candidates of queries (m, d) by their sorted lists, with exact distances."""
+    distances = candidates.lowers
+    rows = candidates.rows
+    for q in range(len(queries)):
+        size = 0
+        for i in range(candidates.counts[q]):
+            rows[q, size] = rows[q, i]
+            size += not distances[q, i] > candidates.bounds[q]
+            distances[q, i] = 0.0
+        for f in range(len(layout)):
+            column = column_of(layout, f)
+            for i in range(size):
+                difference = (queries[q, f] - value_at(column, rows[q, i])) * factor[f]
+                total = distances[q, i] + difference * difference
+                distances[q, i] = total if total < FARTHEST else FARTHEST
+        # Shellsort. Ordering equal distances by row frees a list of the order of the visits.
+        gap = 1
+        while 9 * gap < size:
+            gap = 9 * gap // 4 + 2
+        while gap:
+            for i in range(gap, size):
+                distance = distances[q, i]
+                row = rows[q, i]
+                hole = i
+                while hole >= gap:
+                    other = distances[q, hole - gap]
+                    if (other < distance) | ((other == distance) & (rows[q, hole - gap] < row)):
+                        break
+                    distances[q, hole] = other
+                    rows[q, hole] = rows[q, hole - gap]
+                    hole -= gap
+                distances[q, hole] = distance
+                rows[q, hole] = row
+            gap = 4 * (gap - 1) // 9
+        while size > k and distances[q, size - 1] > distances[q, k - 1] * (1 + TIE):
+            size -= 1
+        candidates.counts[q] = size

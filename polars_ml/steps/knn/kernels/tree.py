@@ -1,209 +1,224 @@
-"""A k-d tree whose leaves are laid out for matrix products.
+"""A k-d tree (Bentley 1975) whose leaves are laid out for matrix products.
 
 With few features the search prunes nearly every leaf. With many it prunes none, and the large
 leaves make it a tiled brute-force search. The splits come from a sample and decide only the
-speed: the boxes are measured on all the rows. Equal rows are one point.
+speed: the boxes are measured on all the points.
 """
 
-from typing import NamedTuple, TypeAlias
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from polars_ml import config
-from polars_ml.numerics.arrays import Indices, Mask, Matrix, Places, Singles, Vector
+from polars_ml.numerics.arrays import Indices, Matrix, Places, Singles, Vector
 from polars_ml.numerics.jit import kernel
 from polars_ml.numerics.simd import SINGLES
-from polars_ml.numerics.strided import Strided, column_of, value_at
 from polars_ml.numerics.tasks import tracked_share_out
-from polars_ml.steps.knn.kernels.inline import inlined
-from polars_ml.steps.knn.kernels.splits import Splits, by_leaf, choose_splits
+from polars_ml.steps.knn.kernels.coordinates import Coordinates, gather
 
-Slots: TypeAlias = NDArray[np.uint64]
-
-LINE = 16  # The float32 values in a cache line.
-_TASK_MIN_VALUES, _TASK_MAX_VALUES = 1 << 16, 1 << 25
-_MIXER, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
+MAX_DEPTH = 64
+_ONE_LEAF_POINTS = 1024  # Splitting so few would take longer than it saves.
+_SAMPLED_PER_LEAF = 8
+_TASK_VALUES = 1 << 16
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 class Tree(NamedTuple):
-    """The rows in leaves. Distances multiply each difference by its feature's factor."""
+    """Nodes, level by level. A row goes to `child` + 1 if it is above the threshold."""
 
-    layout: Indices  # Of the rows, which the tree does not keep alive.
-    together: int  # The features to read at a time: all if a row's values lie together, else 1.
-    factor: Vector
-    splits: Splits
-    rows: Places  # Leaf by leaf: first the leaf's points, then the rows that repeat one.
-    starts: Indices  # (nodes + 1), where each node's rows start; only leaves have any.
-    sizes: Indices  # (nodes), how many of them are points.
-    low: Matrix  # (nodes, d), with `high` the box around the node's points.
-    high: Matrix
-    # A leaf's points less its centre, times its scale, lie in panels (d, SINGLES) from its offset
-    # on. The last panel is only as many lines wide as it needs to be.
-    centre: Matrix
+    feature: Indices
+    threshold: Vector  # Infinite in a leaf,
+    child: Indices  # which is its own child.
+    boxes: Matrix  # (nodes, 2, leading coordinates): the least and greatest of a node's points.
+    rows: Places  # The points, leaf by leaf.
+    starts: Indices  # (nodes + 1), where each node's start; only leaves have any.
+    lanes: Indices  # Where each leaf starts in the panels, counted in lanes.
+    centre: Matrix  # (nodes, coordinates)
     scale: Vector
-    offsets: Indices
+    # (panels, coordinates + stages, SINGLES): a leaf's points less its centre, times its scale,
+    # and then each stage's squared norms. Neighbouring leaves share a panel.
     panels: Singles
+    stages: Indices  # Those of the coordinates.
+    margin: float  # The `rounding_margin`.
 
 
-def build_tree(rows: Strided, kept: Mask | None, factor: Vector, k: int) -> tuple[Tree, Places]:
-    """The tree of the kept rows, for a search of k neighbours, and their twins.
+def rounding_margin(d: int) -> float:
+    """Float32 moves the squared distance of u and y by under (3d + 12) / 2²⁴ of |u|² + |y|²."""
+    return (d + 4) * 2.0**-22
 
-    A row that equals others has 1 more than the first of them as its twin; the rest have 0.
-    """
-    d = len(factor)
-    splits = choose_splits(rows, kept, factor, _leaf_size(d, k))
-    order, starts = by_leaf(splits, rows, kept)
-    nodes, counts = len(splits.child), starts[1:] - starts[:-1]
-    room = (counts + (LINE - 1) & -LINE) * d
-    ends, boxes = room.cumsum(), np.empty((3, nodes, d))
+
+def build_tree(layout: Indices, points: Places, coordinates: Coordinates, k: int) -> Tree:
+    """The tree of these rows of the layout, for a search of k neighbours. It reorders them."""
+    d = len(layout)
+    # The less that boxes can prune, the fewer are worth testing.
+    leaf_size = max(2 * k, 256, 512 if len(coordinates.axes) else min(2048, 20 * d * d, 2**20 // d))
+    count = len(points) * _SAMPLED_PER_LEAF // leaf_size if len(points) > _ONE_LEAF_POINTS else 1
+    # One point from each of so many equal runs, at places that follow no period of the data.
+    runs = np.arange(count)
+    picks = ((runs + runs * _GOLDEN % 1) * (len(points) / count)).astype(np.int64)
+    feature, threshold, child, picked = _split(coordinates.leading(layout, points[picks]))
+    leaves = find_leaves(feature, threshold, child, coordinates, layout, points)
+    leaves[picks] = picked  # So that no rounding can leave a leaf empty.
+    sort_by_leaf(points, leaves)
+    starts = leaves.searchsorted(np.arange(len(child) + 1, dtype=np.uint32))
+    del leaves
+    # Each task fills some consecutive leaves, and starts a panel of its own.
+    cuts = starts.searchsorted(range(0, len(points), max(_TASK_VALUES // d, 256)), "right") - 1
+    cuts = np.append(np.unique(cuts), len(child))
+    skipped = np.zeros(len(starts), np.int64)
+    skipped[cuts[1:]] = -np.diff(starts[cuts]) % SINGLES
+    lanes = starts + skipped.cumsum()
+    stages = coordinates.stages
     tree = Tree(
-        rows.layout,
-        d if rows.is_by_row else 1,
-        factor,
-        splits,
-        order,
-        starts,
-        sizes=np.zeros(nodes, dtype=np.int64),
-        low=boxes[0],
-        high=boxes[1],
-        centre=boxes[2],
-        scale=np.zeros(nodes),
-        offsets=ends - room,
-        panels=_aligned(int(ends[-1]) + SINGLES),
+        feature,
+        threshold,
+        child,
+        boxes=np.empty((len(child), 2, coordinates.n_leading)),
+        rows=points,
+        starts=starts,
+        lanes=lanes,
+        centre=np.empty((len(child), stages[-1])),
+        scale=np.zeros(len(child)),
+        panels=_aligned(lanes[-1] // SINGLES, stages[-1] + len(stages) - 1),
+        stages=stages,
+        margin=rounding_margin(d),
     )
-    twins = np.zeros(rows.n, dtype=np.uint32)
-
-    def fill(span: tuple[int, int]) -> None:
-        first, last = span
-        slots = np.zeros(4 << int(counts[first:last].max(initial=0)).bit_length(), np.uint64)
-        hashes = np.zeros(starts[last] - starts[first], np.uint32)
-        _fill_leaves(tree, first, last, twins, slots, hashes)
-
-    # Few tasks, since the leaves of one share the cache lines that they read.
-    size = max(-(-len(order) // config.thread_count()), _TASK_MIN_VALUES // d)
-    size = min(size, _TASK_MAX_VALUES // (d + 64) + 1)
-    cuts = starts.searchsorted(range(0, len(order), size)).tolist()
-    tracked_share_out(fill, list(zip(cuts, [*cuts[1:], nodes], strict=True)), "KNN")
-    _merge_boxes(splits.child, tree.low, tree.high, factor, tree.scale)
-    return tree, twins
+    tracked_share_out(
+        lambda span: _fill_leaves(tree, *span, layout, coordinates), list(pairwise(cuts)), "KNN"
+    )
+    _merge_boxes(tree)
+    return tree
 
 
-def _leaf_size(d: int, k: int) -> int:
-    """The most rows in a leaf: the less that boxes can prune, the fewer are worth testing."""
-    return max(2 * k, min(2048, 20 * d * d), 192)
+def _split(sample: Matrix) -> tuple[Indices, Vector, Indices, Indices]:
+    """Split nodes at the mean of their widest coordinate. Also gives the sample's leaves.
+
+    Unlike the median, the mean separates the values of a discrete feature, and cuts off tails.
+    """
+    levels = []
+    leaves = np.zeros(sample.shape[1], np.int64)
+    members = np.arange(len(leaves))  # Of this level's nodes, in their order.
+    sizes = np.array([len(leaves)])
+    first = 0
+    while len(sizes):
+        starts = sizes.cumsum() - sizes
+        own = np.arange(len(sizes))
+        values = sample.take(members, axis=1)
+        means = np.add.reduceat(values, starts, axis=1) / sizes
+        spreads = np.add.reduceat((values - means.repeat(sizes, axis=1)) ** 2, starts, axis=1)
+        feature = spreads.argmax(axis=0)
+        threshold = means[feature, own]
+        above = values[feature.repeat(sizes), np.arange(len(members))] > threshold.repeat(sizes)
+        n_above = np.add.reduceat(above, starts)
+        splits = (sizes > _SAMPLED_PER_LEAF) & (n_above > 0) & (n_above < sizes)
+        splits &= len(levels) < MAX_DEPTH
+        child = np.where(splits, first + len(sizes) + 2 * (splits.cumsum() - 1), first + own)
+        levels.append((feature, np.where(splits, threshold, np.inf), child))
+        moves = splits.repeat(sizes)
+        leaves[members] = child.repeat(sizes) + (above & moves)
+        members = members[moves]
+        members = members[leaves[members].argsort(kind="stable")]
+        first += len(sizes)
+        sizes = np.column_stack([sizes - n_above, n_above])[splits].ravel()
+    feature, threshold, child = map(np.concatenate, zip(*levels, strict=True))
+    return feature, threshold, child, leaves
 
 
-def _aligned(size: int) -> Singles:
-    """Zeros that start a cache line, so that no vector load straddles two."""
-    spare = np.zeros(size + LINE, dtype=np.float32)
-    return spare[-spare.ctypes.data // 4 % LINE :]
+def find_leaves(
+    feature: Indices,
+    threshold: Vector,
+    child: Indices,
+    coordinates: Coordinates,
+    layout: Indices,
+    rows: Places,
+) -> Places:
+    """The leaf that each of the listed rows falls in."""
+    leaves = np.zeros(len(rows), np.uint32)
+    step = max(_TASK_VALUES // len(layout), 256)
+
+    def descend(start: int) -> None:
+        part = slice(start, start + step)
+        _descend(feature, threshold, child, coordinates.leading(layout, rows[part]), leaves[part])
+
+    if len(child) > 1:
+        tracked_share_out(descend, range(0, len(rows), step), "KNN")
+    return leaves
 
 
 @kernel(_nrt=False)
-def _fill_leaves(
-    tree: Tree, first: int, last: int, twins: Places, slots: Slots, hashes: Places
+def _descend(
+    feature: Indices, threshold: Vector, child: Indices, values: Matrix, nodes: Places
 ) -> None:
-    """Find the boxes, points and panels of these nodes.
-
-    slots and hashes, one for each of their rows, must be zeroed.
-    """
-    d, together, base = len(tree.factor), tree.together, tree.starts[first]
-    for f in range(0, d, together):
-        for node in range(first, last):
-            _survey(tree, node, f, f + together, hashes[tree.starts[node] - base :])
-    for node in range(first, last):
-        own = hashes[tree.starts[node] - base :]
-        tree.sizes[node] = _put_points_first(tree, node, own, slots, twins)
-        tree.scale[node] = _scale(tree.low[node], tree.high[node], tree.factor, 0.0)
-    for f in range(0, d, together):
-        for node in range(first, last):
-            _fill_panels(tree, node, f, f + together)
+    # A level at a time for a few dozen rows: one row alone would wait on each load in turn.
+    for start in range(0, len(nodes), 32):
+        stop = start + 32 if start + 32 < len(nodes) else len(nodes)
+        moved = 1
+        while moved:
+            moved = 0
+            for i in range(np.uint64(start), np.uint64(stop)):
+                node = nodes[i]
+                below = child[node] + (values[np.uint64(feature[node]), i] > threshold[node])
+                moved |= below ^ node
+                nodes[i] = below
 
 
-@inlined
-def _survey(tree: Tree, node: int, first: int, last: int, hashes: Places) -> None:
-    """Find a node's box and centre in these features, and mix them into its rows' hashes."""
-    rows = tree.rows[tree.starts[node] : tree.starts[node + 1]]
-    low, high, centre = tree.low[node], tree.high[node], tree.centre[node]
-    for f in range(first, last):
-        low[f], high[f], centre[f] = np.inf, -np.inf, 0.0
-    for at in range(0, len(rows), SINGLES):  # These stay in cache while each feature is read.
-        some, own = rows[at : at + SINGLES], hashes[at:]
-        for f in range(first, last):
-            column, least, most, total = column_of(tree.layout, f), low[f], high[f], 0.0
-            for i in range(len(some)):
-                value = value_at(column, some[i])
-                least, most, total = min(least, value), max(most, value), total + value
-                bits = np.float64(value).view(np.uint64)
-                own[i] = (bits ^ bits >> _HALF ^ own[i]) * _MIXER >> _HALF
-            low[f], high[f], centre[f] = least, most, centre[f] + total
-    for f in range(first, last if len(rows) else 0):  # Exact, if the feature is constant.
-        centre[f] = min(max(centre[f] / len(rows), low[f]), high[f])
+def sort_by_leaf(rows: Places, leaves: Places) -> None:
+    """Put the rows and their leaves in the order of the leaves, in place."""
+    keys = leaves.astype(np.uint64)
+    keys <<= 32
+    keys |= rows
+    keys.sort()
+    np.copyto(rows, keys, casting="unsafe")
+    keys >>= 32
+    np.copyto(leaves, keys, casting="unsafe")
 
 
-@inlined
-def _put_points_first(tree: Tree, node: int, hashes: Places, slots: Slots, twins: Places) -> int:
-    """Move the rows of a node that equal no earlier one to its front, and count them.
-
-    slots is a hash table with open addressing. An entry is a hash, then 1 more than a place in
-    `tree.rows`, so those that earlier nodes left behind are seen to be free.
-    """
-    start, size, mask = tree.starts[node], 0, np.uint64(len(slots) - 1)
-    rows = tree.rows[start : tree.starts[node + 1]]
-    for i in range(len(rows)):
-        row, key = rows[i], np.uint64(hashes[i])
-        slot = key & mask
-        while np.uint32(slots[slot]) > start:
-            other = tree.rows[np.uint32(slots[slot]) - 1]
-            if slots[slot] >> _HALF == key and _are_equal(tree.layout, row, other):
-                twins[row] = twins[other] = other + 1
-                break
-            slot = (slot + np.uint64(1)) & mask
-        else:
-            rows[i], rows[np.uint64(size)], size = rows[np.uint64(size)], row, size + 1
-            slots[slot] = key << _HALF | np.uint64(start + size)
-    return size
+def _aligned(count: int, height: int) -> Singles:
+    """Panels that start a cache line, so that no vector load straddles two."""
+    size = count * height * SINGLES
+    spare = np.empty(size + 16, np.float32)
+    return spare[-spare.ctypes.data // 4 % 16 :][:size].reshape(count, height, SINGLES)
 
 
-@inlined
-def _are_equal(layout: Indices, row: int, other: int) -> bool:
-    equal = True
-    for f in range(len(layout)):
-        equal &= value_at(column_of(layout, f), row) == value_at(column_of(layout, f), other)
-    return equal
+def _fill_leaves(
+    tree: Tree, first: int, last: int, layout: Indices, coordinates: Coordinates
+) -> None:
+    """Write the boxes and panels of the leaves among these consecutive nodes."""
+    nodes = first + np.flatnonzero(np.diff(tree.starts[first : last + 1]))
+    rows = tree.rows[tree.starts[first] : tree.starts[last]]
+    rows = np.append(rows, rows[-1:].repeat(-len(rows) % SINGLES))
+    starts = tree.starts[nodes] - tree.starts[first]
+    sizes = np.diff(starts, append=len(rows))
+    values = coordinates.convert(gather(layout, rows))
+    low = np.minimum.reduceat(values, starts, axis=1)
+    high = np.maximum.reduceat(values, starts, axis=1)
+    centre = np.add.reduceat(values, starts, axis=1) / sizes
+    # The widest side becomes 1. A lone point has no width, and takes its distance from the centre.
+    width = (high - low).max(axis=0)
+    scale = 1 / np.maximum(np.where(width > 0, width, np.abs(centre).max(axis=0)), 1e-150)
+    values -= centre.repeat(sizes, axis=1)
+    values *= scale.repeat(sizes)
+    tree.boxes[nodes] = np.stack([low.T, high.T], axis=1)[..., : coordinates.n_leading]
+    tree.centre[nodes] = centre.T
+    tree.scale[nodes] = scale
+    panels = tree.panels[tree.lanes[first] // SINGLES : tree.lanes[last] // SINGLES].swapaxes(0, 1)
+    panels[: len(values)] = values.reshape(len(values), -1, SINGLES)
+    for stage, (start, stop) in enumerate(pairwise(tree.stages)):
+        norms = np.einsum("fi,fi->i", values[start:stop], values[start:stop])
+        # With shrunken norms, |u|² + |y|² - 2uy is a lower bound on the squared distance.
+        norms *= 1 - tree.margin
+        panels[len(values) + stage] = norms.reshape(-1, SINGLES)
 
 
-@inlined
-def _scale(low: Vector, high: Vector, factor: Vector, otherwise: float) -> float:
-    """What makes a box's widest side 1 long, if it has any width."""
-    width = 0.0
-    for f in range(len(factor)):
-        width = max(width, (high[f] - low[f]) * factor[f])
-    return 1.0 / max(width, 1e-150) if width else otherwise
-
-
-@inlined
-def _fill_panels(tree: Tree, leaf: int, first: int, last: int) -> None:
-    d, start, size = len(tree.factor), tree.starts[leaf], tree.sizes[leaf]
-    for at in range(0, size, SINGLES):
-        some = tree.rows[start + at : start + min(at + SINGLES, size)]
-        width = len(some) + (LINE - 1) & -LINE
-        for f in range(first, last):
-            column, out = column_of(tree.layout, f), tree.panels[tree.offsets[leaf] + at * d :]
-            shift, stretch = tree.centre[leaf, f], tree.factor[f] * tree.scale[leaf]
-            for i in range(len(some)):
-                out[np.uint64(f * width + i)] = (value_at(column, some[i]) - shift) * stretch
-
-
-@kernel(_nrt=False)
-def _merge_boxes(child: Indices, low: Matrix, high: Matrix, factor: Vector, scale: Vector) -> None:
-    """Give the inner nodes their boxes, and the leaves without width the whole tree's scale."""
-    for node in range(len(child) - 1, -1, -1):
-        left = child[node]
-        for f in range(low.shape[1] if left != node else 0):
-            low[node, f] = min(low[left, f], low[left + 1, f])
-            high[node, f] = max(high[left, f], high[left + 1, f])
-    overall = _scale(low[0], high[0], factor, 1.0)
-    for node in range(len(child)):
-        scale[node] = scale[node] or overall
+def _merge_boxes(tree: Tree) -> None:
+    """Give each inner node the box around its children, the deepest level first."""
+    levels = []
+    nodes = np.array([0])
+    while len(nodes := nodes[tree.child[nodes] != nodes]):
+        levels.append(nodes)
+        nodes = np.concatenate([tree.child[nodes], tree.child[nodes] + 1])
+    for nodes in reversed(levels):
+        left = tree.boxes[tree.child[nodes]]
+        right = tree.boxes[tree.child[nodes] + 1]
+        tree.boxes[nodes, 0] = np.minimum(left[:, 0], right[:, 0])
+        tree.boxes[nodes, 1] = np.maximum(left[:, 1], right[:, 1])
