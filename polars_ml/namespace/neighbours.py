@@ -19,6 +19,7 @@ from polars_ml.model.fitting import fit
 from polars_ml.namespace.verbs import Verbs
 from polars_ml.steps.kmeans.silhouette import Silhouette
 from polars_ml.steps.knn import KNN
+from polars_ml.steps.knn.neighbors import Neighbors
 from polars_ml.threads import single_threaded_blas
 
 
@@ -111,6 +112,44 @@ class NeighbourVerbs(Verbs[FrameT]):
         if train is None:
             return self._apply(step)
         return self._against(train, step, lambda data, rows: step.fit_to(data).compute(rows))
+
+    def neighbors(
+        self,
+        k: int,
+        columns: Columns | None = None,
+        *,
+        key: str,
+        train: pl.DataFrame | pl.LazyFrame | None = None,
+        standardize: bool = False,
+        prefix: str = "",
+    ) -> FrameT:
+        """Add the lists `neighbors` and `neighbor_distances`: each row's k nearest, nearest first.
+
+        Distances are exact and Euclidean; after `normalize` they rank as cosine distances do.
+        Of equally near rows, the earlier comes first. A row that misses a feature gets nulls,
+        and one that misses its key is no one's neighbour.
+
+        Parameters
+        ----------
+        key
+            The column whose values name the neighbours. With `train`, only that needs it.
+        train
+            The rows to search. Without it, each row's neighbours are among all the others.
+        standardize
+            Measure distances in the z-scores of the rows searched.
+        prefix
+            Put in front of the new columns' names.
+
+        Examples
+        --------
+        >>> shops = pl.DataFrame({"shop": ["a", "b", "c"], "km": [0, 3, 4]})
+        >>> shops.ml.neighbors(2, key="shop").row(0)
+        ('a', 0, ['b', 'c'], [3.0, 4.0])
+        """
+        step = Neighbors(k, columns, key=key, standardize=standardize, prefix=prefix)
+        if train is None:
+            return self._apply(step)
+        return self._against(train, step, step.among)
 
     def _against(
         self,
