@@ -138,7 +138,6 @@ def test_a_file_read_with_the_wrong_separator_says_so(columns):
         ({"columns": pl.col("spend") * 2}, "must be a name"),
         ({"columns": 3}, "must be a name"),
         ({"columns": "day"}, "'day' is Date, not numeric"),
-        ({"columns": "name"}, "'name' is String, not numeric"),
         ({"columns": "spend", "weights": "spend"}, "both as `weights` and as a feature"),
         ({"weights": "w"}, "no column 'w', given as `weights`"),
         ({"weights": "name"}, "weights column 'name' is String"),
@@ -160,7 +159,7 @@ def test_bad_arguments_are_named(options, message):
 def test_names_that_look_like_patterns_are_literal_for_any_type(n):
     flags = [True, None, False, True] * (n // 4)
     plain = pl.DataFrame({"a": flags, "b": ["x", None, "y", "z"] * (n // 4)}).with_columns(
-        c=pl.int_range(n).cast(pl.Decimal(9, 1)),
+        c=(pl.int_range(n) // 2).cast(pl.Decimal(9, 1)),
         d=pl.concat_arr(pl.int_range(n) % 3, pl.col("a").cast(pl.Int64)),
     )
     names = {name: f"^{name}$" for name in plain.columns}

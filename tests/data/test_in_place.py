@@ -73,7 +73,7 @@ def test_neighbours_on_any_layout_match_scikit_learn(layout):
 
 def test_a_fitted_knn_does_not_follow_the_arrays_of_its_frame():
     x, y = np.arange(5_000.0), np.arange(5_000.0)
-    model = pl.DataFrame({"x": x, "y": y}).ml.fit(pml.KNN("y", 1))
+    model = pl.DataFrame({"x": x, "y": y}).ml.fit(pml.KNN("y", 1, "x"))
 
     x[:], y[:] = -x, 0.0
 
