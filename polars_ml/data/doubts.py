@@ -175,7 +175,8 @@ def check_lost_rows(data: "Dataset", moments: Moments) -> None:
     for j in np.argsort(counts, kind="stable"):
         if counts[j] < n_answered:
             gaps.setdefault(data.features.origins[j][0], 1 - counts[j] / moments.n_weighted)
-    worst = ", ".join(f"{name!r} is {share:.0%} missing" for name, share in list(gaps.items())[:5])
+    shown = [(name, share) for name, share in gaps.items() if share >= max(gaps.values()) / 20]
+    worst = ", ".join(f"{name!r} is {max(share, 0.01):.0%} missing" for name, share in shown[:8])
     message = f"gaps leave {moments.n_rows:,} of {n_answered:,.0f} rows in the fit: {worst}"
     # Filling all the columns would leave alone the rows that have no value at all.
     named = list(gaps) if len(gaps) == 1 else data.features.numeric

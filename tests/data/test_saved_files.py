@@ -164,7 +164,7 @@ def test_a_blank_column_that_is_named_is_not_a_category():
 def test_telco_needs_only_what_its_hint_says():
     path = reference.path("telco.csv")
 
-    error = refusal(pl.read_csv(path).ml.standardize, message="'TotalCharges' is text")
+    error = refusal(reference.read("telco.csv").ml.standardize, message="'TotalCharges' is text")
 
     assert code_in(error) == 'null_values=" "'
     mended = pl.read_csv(path, **pasted_options(error))
