@@ -73,6 +73,10 @@ class OutputHooks:
             )
         return columns
 
+    def output_titles(self, fitted: "Fitted") -> dict[str, str]:
+        """Axis titles for outputs that are a view of the features, the leading ones first."""
+        return {}
+
     def consumes(self, features: Features) -> tuple[str, ...]:
         """The columns that leave the frame, or that an output of the same name replaces."""
         return ()

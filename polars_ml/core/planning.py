@@ -8,12 +8,7 @@ import polars as pl
 
 from polars_ml.core.chain import Chain
 from polars_ml.core.step import Step
-from polars_ml.data.choice import (
-    check_feature_names,
-    check_types,
-    default_columns,
-    named_columns,
-)
+from polars_ml.data.choice import check_feature_names, check_types, default_columns, named_columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import (
     Features,
@@ -21,11 +16,13 @@ from polars_ml.data.features import (
     is_number,
     no_columns_error,
     require_columns,
+    schema_of,
     unique,
 )
 from polars_ml.data.mends import has_title, title_hint
-from polars_ml.data.settling import check_text, settled
+from polars_ml.data.settling import settled
 from polars_ml.data.sources import FrameSource, Source
+from polars_ml.data.text import check_text
 from polars_ml.errors import InputError
 
 
@@ -51,8 +48,13 @@ class Plan:
     def _others(self) -> list[str]:
         return unique([*self.step.roles().values(), *self.step.inspects(self.schema)])
 
-    def unsettled(self, source: Source) -> Dataset:
-        """The step's view of a source, with the features as planned."""
+    def check_text(self, source: Source, raw_schema: Schema, suspects: list[str]) -> None:
+        """Refuse any of these suspects that holds numbers in the source."""
+        optional = [name for name in suspects if name not in self.named]
+        units_as_levels = self.step.intake.text_by_default
+        check_text(source, raw_schema, suspects, optional=optional, units_as_levels=units_as_levels)
+
+    def _unsettled(self, source: Source) -> Dataset:
         return Dataset(
             source,
             self.schema,
@@ -66,7 +68,7 @@ class Plan:
 
     def dataset(self, source: Source, before: Chain, raw_schema: Schema) -> Dataset:
         """The view of a model's step, behind the steps before it. Its text is checked already."""
-        data = replace(self.unsettled(source), for_model=True, raw_schema=raw_schema)
+        data = replace(self._unsettled(source), for_model=True, raw_schema=raw_schema)
         if before.steps:
             data.upstream = before
             data.features = replace(self.features, dummies=before.dummies)
@@ -74,9 +76,9 @@ class Plan:
 
     def dataset_of(self, frame: pl.DataFrame) -> Dataset:
         """A verb's view of a frame in memory."""
-        data = self.unsettled(FrameSource(frame))
-        check_text(data, self.suspects)
-        return settled(data)
+        source = FrameSource(frame)
+        self.check_text(source, schema_of(frame) if self.suspects else {}, self.suspects)
+        return settled(self._unsettled(source))
 
 
 def plan(
@@ -92,54 +94,49 @@ def plan(
     `roles` are the columns with a role in any step of the model, and `inherited` those that
     the step before passed on. `source` is read only to explain an error better.
     """
-    try:
-        return _plan(step, schema, source, roles, inherited)
-    except InputError as error:
-        # Where the rows can tell how long the title is, that beats any other explanation.
-        is_titled = has_title(list(schema))
-        if source is not None and is_titled and (hint := title_hint(source.peek(list(schema)))):
-            raise InputError(str(error).partition("\n")[0], hint) from None
-        raise
-
-
-def _plan(
-    step: Step,
-    schema: Schema,
-    source: Source | None,
-    roles: Collection[str],
-    inherited: list[str] | None,
-) -> Plan:
-    own = _checked_roles(step, schema)
-    roles = {*roles, *own.values()}
+    suspects: list[str] = []
     guessed: list[str] = []
-    passed_over: list[str] = []
-    if step.columns is not None:
-        columns = named_columns(step.columns, schema, roles)
-    elif inherited is not None:
-        columns = [name for name in inherited if name not in own.values()]
-    else:
-        guessed, passed_over = default_columns(schema, roles, step.intake.text_by_default)
-        columns = guessed
-    features = step.choose(columns, schema)
-    for role, name in own.items():
+    try:
+        own = _checked_roles(step, schema)
+        roles = {*roles, *own.values()}
+        if step.columns is not None:
+            columns = named_columns(step.columns, schema, roles)
+        elif inherited is not None:
+            columns = [name for name in inherited if name not in own.values()]
+        else:
+            guessed, suspects = default_columns(schema, roles, step.intake.text_by_default)
+            columns = guessed
+        features = step.choose(columns, schema)
+        examined = [] if step.intake.any_text else [*features.columns]
+        examined += [own["weights"]] if "weights" in own else []
+        suspects = unique([*suspects, *(n for n in examined if type(schema[n]) is pl.String)])
+        _check_features(step, features, own, schema)
+    except InputError as error:
+        if source is not None:
+            _blame_the_file(error, source, schema, suspects, optional=step.columns is None)
+        raise
+    return Plan(step, schema, features, set(features.columns).difference(guessed), suspects)
+
+
+def _check_features(step: Step, features: Features, roles: dict[str, str], schema: Schema) -> None:
+    for role, name in roles.items():
         if name in features.columns:
             raise InputError(f"column {name!r} is given both as `{role}` and as a feature")
-    weights = [own["weights"]] if "weights" in own else []
-    examined = [*([] if step.intake.any_text else features.columns), *weights]
-    suspects = unique([*passed_over, *(n for n in examined if type(schema[n]) is pl.String)])
-    planned = Plan(step, schema, features, set(features.columns).difference(guessed), suspects)
-    try:
-        if not features.columns:
-            raise no_columns_error(list(schema))
-        check_types(features.columns, schema, categories=step.intake.takes_categories)
-        if weights and not is_number(schema[weights[0]]):
-            raise InputError(f"weights column {weights[0]!r} is {schema[weights[0]]}, not numeric")
-    except InputError:
-        if source is not None:
-            check_text(planned.unsettled(source), suspects)
-        raise
+    if not features.columns:
+        raise no_columns_error(list(schema))
+    check_types(features.columns, schema, categories=step.intake.takes_categories)
+    if "weights" in roles and not is_number(schema[name := roles["weights"]]):
+        raise InputError(f"weights column {name!r} is {schema[name]}, not numeric")
     check_feature_names(features)
-    return planned
+
+
+def _blame_the_file(
+    error: InputError, source: Source, schema: Schema, suspects: list[str], *, optional: bool
+) -> None:
+    """Raise a better error, if a title or numbers read as text are why the columns are wrong."""
+    if has_title(list(schema)) and (hint := title_hint(source.peek(list(schema)))):
+        raise InputError(str(error).partition("\n")[0], hint) from None
+    check_text(source, schema, suspects, optional=suspects if optional else ())
 
 
 def _checked_roles(step: Step, schema: Schema) -> dict[str, str]:

@@ -130,6 +130,8 @@ class Rewriter(Transformer):
 
     # Whether its outputs still are the user's own values, so that profiles and drift use them.
     CLEANS: ClassVar[bool] = False
+    # Whether it only applies its `feature_scaling`, which a chart's axis can then undo.
+    RESCALES: ClassVar[bool] = False
 
     @property
     def intake(self) -> Intake:

@@ -171,10 +171,6 @@ class Dataset:
             return self.source.filled(column)
         return self._prepared(self.source.peek(self._source_columns())).get_column(column)
 
-    def head(self) -> pl.DataFrame:
-        """The source's first rows, with all its columns, to explain an error."""
-        return self.source.peek(list(self.raw_schema or self.schema))
-
     def require_rows(self, minimum: int, purpose: str) -> Moments:
         """The moments, provided that enough rows are complete for a purpose like "3 clusters"."""
         moments = self.moments()

@@ -11,7 +11,7 @@ from polars_ml.data.choice import check_feature_names
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import no_columns_error
 from polars_ml.data.levels import MAX_LEVELS, Levels, as_text
-from polars_ml.data.text import is_blank, refuse_numbers_among
+from polars_ml.data.text import is_blank, no_rows_error
 from polars_ml.errors import InputError, TooFewRowsError, warn
 
 _Counts: TypeAlias = dict[str, Counter[str | None]]
@@ -37,21 +37,6 @@ def settled(data: Dataset) -> Dataset:
         data = replace(data, features=replace(features, categories=(), levels=levels))
     check_feature_names(data.features)
     return data
-
-
-def check_text(data: Dataset, suspects: list[str]) -> None:
-    """Refuse text that holds numbers, and a frame that is all text because it has no rows."""
-    if not suspects:
-        return
-    columns = [data.filled(name) for name in suspects]
-    if columns[0].is_empty():
-        raise TooFewRowsError("the frame has no rows", "check the filter or file that made it.")
-    refuse_numbers_among(
-        columns,
-        data.head,
-        optional=[name for name in suspects if name not in data.named],
-        units_as_levels=data.intake.text_by_default,
-    )
 
 
 def _width(data: Dataset, name: str) -> int | None:
@@ -107,7 +92,7 @@ def _levels(data: Dataset) -> dict[str, Levels]:
 
     counts = data.reduce_frames(count, lambda counts: counts, _added)
     if not counts[names[0]]:
-        raise TooFewRowsError("the frame has no rows that count", "check its filter and weights.")
+        raise no_rows_error(list(data.schema))
     most = data.intake.max_levels
     return {name: Levels.most_common(counts[name], data.schema[name], most) for name in names}
 

@@ -3,12 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from polars_ml.data.levels import MAX_LEVELS
 from polars_ml.data.mends import MISSING, NUMBER, WITH_UNIT, header_mend, means_missing, mend_of
-from polars_ml.errors import InputError, quoted
+from polars_ml.errors import InputError, TooFewRowsError, quoted
+
+if TYPE_CHECKING:
+    from polars_ml.data.sources import Source
 
 _SAMPLE = 1000
 
@@ -23,21 +27,42 @@ def is_blank(series: pl.Series) -> bool:
 
 def refuse_numbers_as_text(frame: pl.DataFrame, names: Iterable[str]) -> None:
     """Raise if most values in any of these String columns, less missing markers, are numbers."""
-    refuse_numbers_among(map(frame.get_column, names), lambda: frame)
+    _refuse_numbers(map(frame.get_column, names), lambda: frame, (), units_as_levels=False)
 
 
-def refuse_numbers_among(
-    columns: Iterable[pl.Series],
-    head: Callable[[], pl.DataFrame],
+def check_text(
+    source: "Source",
+    schema: Iterable[str],
+    names: list[str],
     *,
     optional: Collection[str] = (),
     units_as_levels: bool = False,
 ) -> None:
-    """The same for columns that come one by one. `head` gives the first rows of their frame.
+    """The same for a source that is to be fitted, which may be all text for want of rows.
 
-    `optional` are those that nobody named. With `units_as_levels`, a few repeated values such
-    as `55g` are labels.
+    `optional` are the columns that nobody named. With `units_as_levels`, a few repeated values
+    such as `55g` are labels.
     """
+    columns = [source.filled(name) for name in names]
+    if columns and columns[0].is_empty():
+        raise no_rows_error(list(schema))
+    _refuse_numbers(columns, lambda: source.peek(list(schema)), optional, units_as_levels)
+
+
+def no_rows_error(names: list[str]) -> TooFewRowsError:
+    """The error for a frame of these columns that has no rows to fit."""
+    hint = "check the filter or file that made it."
+    if any("\r" in name for name in names):
+        hint = 'its lines end in a carriage return. Read the file with `eol_char="\\r"`.'
+    return TooFewRowsError("the frame has no rows", hint)
+
+
+def _refuse_numbers(
+    columns: Iterable[pl.Series],
+    head: Callable[[], pl.DataFrame],
+    optional: Collection[str],
+    units_as_levels: bool,
+) -> None:
     found = [
         series
         for series in columns

@@ -19,7 +19,6 @@ from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema, present, schema_of
 from polars_ml.data.files import naming_bad_files
 from polars_ml.data.reservoir import Reservoir
-from polars_ml.data.settling import check_text
 from polars_ml.data.sources import FrameSource, Source
 from polars_ml.data.streaming import LazySource
 from polars_ml.errors import InputError, LimitError
@@ -134,7 +133,7 @@ def _fit(steps: Sequence[Step], raw: Source, raw_schema: Schema, supply: _Suppli
         examined |= before.written
         for each in plans:
             suspects = [n for n in present(each.suspects, raw_schema) if n not in examined]
-            check_text(replace(each.unsettled(raw), raw_schema=raw_schema), suspects)
+            each.check_text(raw, raw_schema, suspects)
             examined.update(suspects)
         data = plans[0].dataset(supply(plans), before, raw_schema)
         _reuse_moments(data, previous, done, handover)

@@ -50,14 +50,23 @@ def refusal(call, *arguments, message=None):
         (f"{HEADER}\nQ1,Q2,Q3\nWhere?,How long?,How much?\n{BODY}", "skip_rows_after_header"),
         (CLEAN.write_csv(separator=";"), "separator"),
         (CLEAN.write_csv(separator="\t"), "separator"),
+        (CLEAN.write_csv(line_terminator="\r"), "eol_char"),
     ],
-    ids=["title", "long title", "units row", "two more headers", "semicolons", "tabs"],
+    ids=["title", "long title", "units row", "two more headers", "semicolons", "tabs", "CR"],
 )
 def test_the_hint_for_a_misread_layout_reads_it_rightly(call, text, option):
     options = pasted_options(refusal(call, text))
 
     assert list(options) == [option]
     assert_frame_equal(call(text, **options), CLEAN.ml.standardize())
+
+
+def test_a_units_row_is_blamed_before_the_columns_that_it_leaves():
+    text = f"{HEADER},year\nWhere,In mm,In dollars,\n{BODY}".replace("0\n", "0,2020\n")
+
+    error = refusal(pl.read_csv(io.StringIO(text)).ml.pca, 2)
+
+    assert pasted_options(error) == {"skip_rows_after_header": 1}
 
 
 @pytest.mark.parametrize("first", ["NA", "Don't know"])

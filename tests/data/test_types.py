@@ -132,7 +132,7 @@ def test_a_standardized_category_has_the_say_of_one_number(kind, dtype):
 def test_clusters_on_a_category_are_profiled_by_its_levels_shares(steps, memory_limit):
     frame = FRAME.select("a", "plan")
     expected = pl.DataFrame(by_hand()).ml.kmeans(
-        3, "column_0 column_1 column_2 column_3 column_4".split()
+        3, ["column_0", "column_1", "column_2", "column_3", "column_4"]
     )
 
     with pml.Config(memory_limit=memory_limit):
