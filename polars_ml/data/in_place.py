@@ -55,24 +55,6 @@ def _is_small(data: Dataset) -> bool:
     return (data.n_seen or 0) * len(data.features.names) <= _SMALL_VALUES
 
 
-def lies_in_place(frame: pl.DataFrame, features: Features) -> bool:
-    """Whether `read_in_place` is sure to copy nothing of a large frame."""
-    frame = features.select(frame)
-    is_float = not features.levels and set(map(type, frame.dtypes)) <= {pl.Float32, pl.Float64}
-    return is_float and max(frame.n_chunks("all")) == 1 and not any(frame.null_count().row(0))
-
-
-def holds_singles(frame: pl.DataFrame, features: Features) -> bool:
-    """Whether all the features are Float32."""
-    return all(
-        _element(dtype) in (pl.Float16, pl.Float32) for dtype in features.select(frame).dtypes
-    )
-
-
-def _element(dtype: pl.DataType) -> Any:
-    return dtype.inner if isinstance(dtype, pl.Array | pl.List) else dtype
-
-
 def _block(series: pl.Series) -> NDArray[Any]:
     dtype = series.dtype
     if not isinstance(dtype, pl.Array):

@@ -30,7 +30,9 @@ def means_missing(text: pl.Expr) -> pl.Expr:
 
 
 def separator_hint(names: Sequence[str]) -> str | None:
-    """The mend for a frame whose one column is a whole header line."""
+    """The mend for a frame whose header was not split into columns, or from the rows."""
+    if any("\r" in name for name in names):
+        return 'its lines end in a carriage return. Read the file with `eol_char="\\r"`.'
     separator = re.search(r"[;\t|]", names[0]) if len(names) == 1 else None
     if separator is None:
         return None

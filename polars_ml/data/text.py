@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from polars_ml.data.levels import MAX_LEVELS
-from polars_ml.data.mends import MISSING, NUMBER, WITH_UNIT, header_mend, means_missing, mend_of
+from polars_ml.data.mends import (
+    MISSING,
+    NUMBER,
+    WITH_UNIT,
+    header_mend,
+    means_missing,
+    mend_of,
+    separator_hint,
+)
 from polars_ml.errors import InputError, TooFewRowsError, quoted
 
 if TYPE_CHECKING:
@@ -51,9 +59,7 @@ def check_text(
 
 def no_rows_error(names: list[str]) -> TooFewRowsError:
     """The error for a frame of these columns that has no rows to fit."""
-    hint = "check the filter or file that made it."
-    if any("\r" in name for name in names):
-        hint = 'its lines end in a carriage return. Read the file with `eol_char="\\r"`.'
+    hint = separator_hint(names) or "check the filter or file that made it."
     return TooFewRowsError("the frame has no rows", hint)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from html import escape
 
 from polars_ml.core.step import Fitted
-from polars_ml.errors import quoted
+from polars_ml.errors import printable, quoted
 
 _INLINE_CHARACTERS = 70
 _LISTED_COLUMNS = 200
@@ -18,7 +18,7 @@ def as_text(steps: Sequence[Fitted]) -> str:
         columns = f"columns: {quoted(fitted.features.columns)}"
         details = [columns, _skipped(fitted, steps), _rows(fitted), fitted.step.headline(fitted)]
         lines += [f"  {place}: {_call(fitted)}", *(f"     {line}" for line in details if line)]
-    return "\n".join(lines)
+    return printable("\n".join(lines))
 
 
 def as_html(steps: Sequence[Fitted], tables: Sequence[str], charts: Sequence[str]) -> str:
