@@ -1,7 +1,7 @@
-"""Fit several counts of clusters to one dataset, sharing its copy, its samples and its passes."""
+"""Fit several counts of clusters to one dataset, sharing its copy, its coresets and its passes."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,76 +10,92 @@ from polars_ml.errors import TooFewRowsError
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.numerics.silhouette import silhouettes
 from polars_ml.progress import track
-from polars_ml.steps.kmeans.kernels.fit import Settings, Starter, finish
+from polars_ml.steps.kmeans.kernels.coreset import Sampler
+from polars_ml.steps.kmeans.kernels.effort import Effort, Settings
+from polars_ml.steps.kmeans.kernels.fit import Starter, finish
 from polars_ml.steps.kmeans.kernels.lloyd import lloyd
 from polars_ml.steps.kmeans.kernels.rows import HeldRows, Span
-from polars_ml.steps.kmeans.kernels.sampling import Sampler
-from polars_ml.steps.kmeans.kernels.streamed import STREAMED_TOL, checked
-from polars_ml.steps.kmeans.kernels.tally import Tally
+from polars_ml.steps.kmeans.kernels.streamed import checked
+from polars_ml.steps.kmeans.kernels.sums import ClusterSums
 from polars_ml.steps.kmeans.reading import Units, holds_all, rows_in_memory, streamed
 
 EXACT_SILHOUETTE_ROWS = 10_000
-_SAMPLED_ROWS, _SAMPLED_ROWS_PER_CLUSTER = 5_000, 20
+_SAMPLED_ROWS = 5_000
+_SAMPLED_ROWS_PER_CLUSTER = 20
+
+_Fit: TypeAlias = tuple[Matrix, ClusterSums]
 
 
 class Comparison(NamedTuple):
-    """What each count achieves."""
+    """What each count achieves. Counts beyond the distinct rows are left out."""
 
-    inertia: dict[int, float]  # Also for the counts just below and above those asked for.
+    inertia: dict[int, float]  # Also for the counts just below and above them, if those exist.
     silhouette: Vector  # NaN for one cluster.
     n_scored: int  # The rows that the silhouettes are from.
 
 
-def compare(data: Dataset, units: Units, ks: list[int], seed: int) -> Comparison:
-    """Fit each of the rising ks as `KMeans` would."""
-    counts, settings = sorted({max(ks[0] - 1, 1), *ks, ks[-1] + 1}), Settings(seed=seed)
-    starter = Starter(
-        rows_in_memory(data, units, counts[-1], seed), units.factor, counts[-1], settings
-    )
+def compare(
+    data: Dataset, units: Units, ks: list[int], seed: int, effort: Effort = "normal"
+) -> Comparison:
+    """Fit each of the rising ks as `KMeans` would. The data must have rows for the first."""
+    factor = units.factor
+    settings = Settings(effort, seed=seed)
+    ks = [k for k in ks if k <= units.moments.n_rows]
+    counts = sorted({max(ks[0] - 1, 1), *ks, min(ks[-1] + 1, units.moments.n_rows)})
+    whole = rows_in_memory(data, units, counts[-1], seed)
+    starter = Starter(whole, factor, counts[-1], settings)
     size = max(_SAMPLED_ROWS, _SAMPLED_ROWS_PER_CLUSTER * ks[-1])
     if holds_all(data, counts[-1]):
-        fits = _fit_held(starter, units.factor, counts, settings)
-        scored = starter.whole
-        if scored.n > max(EXACT_SILHOUETTE_ROWS, size):
-            centres, tally = fits[ks[-1]]
-            sampler = Sampler.plan(size, tally.weights, tally.inertia, (seed, 5))
-            scored = sampler.sample(HeldRows(scored, units.factor, ks[-1]), centres).span()
+
+        def fit_held(k: int) -> _Fit:
+            rows, run = finish(whole, factor, starter.centres(k), settings)
+            return run.centres, rows.sum_afresh()
+
+        fits = _fit_while_distinct(fit_held, counts, ks[0])
+        scored = whole
+        if whole.n > max(EXACT_SILHOUETTE_ROWS, size):
+            centres, sums = fits[max(fits.keys() & ks)]
+            sampler = Sampler.plan(size, sums.weights, sums.inertia, (seed, 5))
+            scored = sampler.sample(HeldRows(whole, factor, len(centres)), centres).span()
     else:
-        rows = streamed(data, units.factor)
-        found, sample = checked(rows, starter, counts, settings, profiled=False)
-        fits = dict(zip(counts, found, strict=True))
-        for k in ks:
-            if not fits[k][1].counts.all():
-                run = lloyd(rows, fits[k][0], settings.max_iter, STREAMED_TOL, fits[k][1])
-                fits[k] = run.centres, run.tally
-        scored = sample.span(size / len(sample.weights))
-    inertia = {k: fits[k][1].inertia_at_means(units.factor) if k in fits else 0.0 for k in counts}
-    means = [
-        _mean_silhouette(scored, *fits[k], units.factor) for k in track(ks, "ChooseK", len(ks))
-    ]
+        rows = streamed(data, factor)
+        found, coreset = checked(rows, starter, counts, settings, profiled=False)
+
+        def fit_streamed(k: int) -> _Fit:
+            centres, sums = found[counts.index(k)]
+            if sums.counts.all():
+                return centres, sums
+            tol = settings.tol_for(rows.n, streamed=True)
+            run = lloyd(rows, centres, settings.max_iter, tol, sums)
+            return run.centres, run.sums
+
+        fits = _fit_while_distinct(fit_streamed, counts, ks[0])
+        scored = coreset.span(size / len(coreset.weights))
+    ks = [k for k in ks if k in fits]
+    inertia = {k: sums.inertia_at_means(factor) for k, (_, sums) in fits.items()}
+    means = [_mean_silhouette(scored, *fits[k], factor) for k in track(ks, "ChooseK", len(ks))]
     return Comparison(inertia, np.array(means), scored.n)
 
 
-def _fit_held(
-    starter: Starter, factor: Vector, counts: Sequence[int], settings: Settings
-) -> dict[int, tuple[Matrix, Tally]]:
+def _fit_while_distinct(
+    fit: Callable[[int], _Fit], counts: Sequence[int], needed: int
+) -> dict[int, _Fit]:
+    """Fit the rising counts, up to the last for which there are distinct rows enough."""
     fits = {}
     for k in track(counts, "ChooseK", len(counts)):
         try:
-            rows, run = finish(starter.whole, factor, starter.centres(k), settings)
+            fits[k] = fit(k)
         except TooFewRowsError:
-            if k < counts[-1]:
+            if k <= needed:
                 raise
-        else:  # The last count was not asked for, and may be more than there are distinct rows.
-            rows.forget()
-            fits[k] = run.centres, rows.tally(run.centres)
+            break
     return fits
 
 
-def _mean_silhouette(span: Span, centres: Matrix, tally: Tally, factor: Vector) -> float:
-    labels, _ = span.nearest(centres, factor, measured=False)
+def _mean_silhouette(span: Span, centres: Matrix, sums: ClusterSums, factor: Vector) -> float:
+    labels = span.nearest(centres, factor)
     # A sample's clusters get their true weights, which takes out most of its noise.
-    weights = span.weights_of(np.arange(span.n))
-    weights *= tally.weights[labels] / np.bincount(labels, weights)[labels]
+    weights = span.weights_of(span.all)
+    weights *= sums.weights[labels] / np.bincount(labels, weights)[labels]
     widths = silhouettes(span.source.columns, labels.astype(np.int64), weights, factor=factor)
     return float(np.average(widths, weights=weights))

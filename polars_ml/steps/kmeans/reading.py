@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from polars_ml.core.scaling import Scaling
 from polars_ml.data.blocks import Block, read_weights
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.in_place import rows_in_place
+from polars_ml.data.in_place import complete_in_place, rows_in_place
 from polars_ml.numerics.arrays import Vector
 from polars_ml.numerics.moments import Moments
 from polars_ml.steps.kmeans.kernels.rows import Span
@@ -43,13 +45,21 @@ class Units(NamedTuple):
 def held(data: Dataset) -> Span:
     """The usable rows of data in memory. Clean columns are not copied."""
     moments = data.moments()
-    if moments.n_rows < moments.n_seen:
+    is_whole = moments.n_rows == moments.n_seen
+    if not (is_whole or data.features.widths):
         block = data.block()
         return Span.of(block.values, block.weights)
     weights = None if data.weights is None else read_weights(data.frame(), data.weights)
     if weights is not None:
         weights *= moments.weight_scale
-    return Span.of(rows_in_place(data), weights)
+    rows = rows_in_place(data)
+    if is_whole:
+        return Span.of(rows, weights)
+    # Embeddings keep their own type, which a block would not.
+    kept = complete_in_place(rows, data.features)
+    kept = np.ones(rows.n, dtype=bool) if kept is None else kept
+    at = np.flatnonzero(kept if weights is None else kept & (weights > 0))
+    return Span.of(Span.of(rows).take(at), None if weights is None else weights[at])
 
 
 def streamed(data: Dataset, factor: Vector) -> StreamedRows:

@@ -7,7 +7,7 @@ import polars as pl
 
 from polars_ml.core.clusters import CLUSTER_SUMMARY, by_cluster_and_feature, profiles_table
 from polars_ml.core.tables import INDEX, REAL, TEXT, Table, metrics_table, table
-from polars_ml.steps.kmeans.kernels.tally import DISTANCE, INERTIA
+from polars_ml.steps.kmeans.kernels.sums import DISTANCE, INERTIA
 
 if TYPE_CHECKING:
     from polars_ml.steps.kmeans.solving import Solution
@@ -32,34 +32,40 @@ KMEANS_STEPS = Table(
 
 def tables_of(solution: "Solution") -> dict[str, pl.DataFrame]:
     """The tables that every fit has."""
-    data, tally, numbers = solution.data, solution.tally, solution.numbers
-    moments, total = solution.units.moments, solution.units.total_inertia
-    means, overall, std = solution.profile()
+    data = solution.data
+    sums = solution.sums
+    numbers = solution.numbers
+    moments = solution.units.moments
+    total = solution.units.total_inertia
     return {
         "model_metrics": metrics_table(
             moments.n_rows,
             moments.n_seen,
-            inertia=tally.inertia,
+            inertia=sums.inertia,
             total_inertia=total,
-            explained_share=max(1 - tally.inertia / total, 0.0) if total else np.nan,
-            mean_distance=tally.sums[:, DISTANCE].sum() / tally.weights.sum(),
+            explained_share=max(1 - sums.inertia / total, 0.0) if total else np.nan,
+            mean_distance=sums.values[:, DISTANCE].sum() / sums.weights.sum(),
             n_iterations=len(solution.run.path) - 1,
             converged=solution.converged,
         ),
         "cluster_summary": table(
             CLUSTER_SUMMARY,
             cluster=numbers,
-            n_rows=tally.counts.astype(np.int64),
-            share=tally.weights / tally.weights.sum(),
-            inertia=tally.sums[:, INERTIA],
+            n_rows=sums.counts.astype(np.int64),
+            share=sums.weights / sums.weights.sum(),
+            inertia=sums.values[:, INERTIA],
         ),
         "cluster_centroids": table(
             CLUSTER_CENTROIDS,
             **by_cluster_and_feature(numbers, data.features.names),
             value=solution.centres.ravel(),
         ),
-        "cluster_profiles": profiles_table(numbers, data.inputs.names, means, overall, std),
     }
+
+
+def profiles_of(solution: "Solution") -> pl.DataFrame:
+    """The `cluster_profiles` table."""
+    return profiles_table(solution.numbers, solution.data.inputs.names, *solution.profile())
 
 
 def steps_table(solution: "Solution") -> pl.DataFrame:

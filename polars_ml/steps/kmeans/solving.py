@@ -6,20 +6,21 @@ import numpy as np
 
 from polars_ml.data.dataset import Dataset
 from polars_ml.errors import warn
-from polars_ml.numerics.arrays import Indices, Labels, Matrix, Vector
-from polars_ml.steps.kmeans.kernels.fit import LARGE_TOL, Settings, Starter, finish
+from polars_ml.numerics.arrays import ColumnViews, Indices, Labels, Matrix, Vector
+from polars_ml.steps.kmeans.kernels.effort import Settings
+from polars_ml.steps.kmeans.kernels.fit import Starter, finish
 from polars_ml.steps.kmeans.kernels.lloyd import Run, lloyd
 from polars_ml.steps.kmeans.kernels.order import by_size, pair_up
-from polars_ml.steps.kmeans.kernels.profile import pooled
-from polars_ml.steps.kmeans.kernels.rows import HeldRows, Rows
-from polars_ml.steps.kmeans.kernels.streamed import STREAMED_TOL, checked
-from polars_ml.steps.kmeans.matching import Earlier
+from polars_ml.steps.kmeans.kernels.rows import HeldRows, Rows, Span
+from polars_ml.steps.kmeans.kernels.streamed import checked
 from polars_ml.steps.kmeans.reading import Units, holds_all, rows_in_memory, streamed
+
+_UNNOTICED = 1e-6  # Stopping short of a default `tol` of 0 by less than this draws no warning.
 
 
 @dataclass
 class Solution:
-    """Centres in the order of their numbers, and the tally of all rows about them."""
+    """Centres in the order of their numbers, and the sums of all rows about them."""
 
     data: Dataset
     units: Units
@@ -29,103 +30,131 @@ class Solution:
     converged: bool
 
     def __post_init__(self) -> None:
-        self.centres, self.tally = self.run.centres, self.run.tally
+        self.centres = self.run.centres
+        self.sums = self.run.sums
         self.numbers: Indices = np.arange(len(self.centres))
         self._order = self.numbers  # Each cluster's place in the run.
+
+    @property
+    def inertia(self) -> float:
+        """The weighted sum of the rows' squared distances from their centres."""
+        return self.sums.inertia
+
+    def nearest(self, columns: ColumnViews) -> Labels:
+        """The place in `centres` of each row's cluster, or -1 if the row misses a value."""
+        return Span.of(columns).nearest(self.centres, self.units.factor)
 
     def number_by_size(self) -> None:
         """Number the clusters from the heaviest down."""
         # A tied row goes to the lowest number, so a new order can change the sizes in turn.
-        while self._reorder(by_size(self.tally.weights, self.centres)):
+        while self._reorder(by_size(self.sums.weights, self.centres)):
             pass
 
-    def complete_tally(self) -> None:
-        """Measure the distances and the inputs, unless the last pass did."""
-        if self.data.upstream is not None and self.tally.profile is None:
-            self.tally = streamed(self.data, self.units.factor).tally(self.centres)
-        elif isinstance(self.rows, HeldRows):
-            self.rows.forget()
-            self.tally = self.rows.tally(self.centres)
-
-    def number_like(self, earlier: Earlier) -> None:
-        """Give each cluster the number of its partner in an earlier model."""
-        means, _, std = self.profile()
-        numbers = earlier.numbers_for(self.data.inputs.names, means, std)
+    def renumber(self, numbers: Indices) -> None:
+        """Give the clusters these distinct numbers, which may have gaps."""
         self.numbers = np.sort(numbers)
         if self._reorder(numbers.argsort()):
-            self.complete_tally()
+            self.complete_sums()
 
-    def labels(self) -> Labels | None:
-        """Each row's cluster, if the fit has held and labelled every row of the frame."""
-        every_row = self.rows.n == self.units.moments.n_seen
-        return self.rows.labels if every_row and isinstance(self.rows, HeldRows) else None
+    def complete_sums(self) -> None:
+        """Measure the distances and the model's inputs, unless the last pass did."""
+        if self.data.upstream is not None and self.sums.profile is None:
+            self.sums = streamed(self.data, self.units.factor).assign(self.centres)
+        elif isinstance(self.rows, HeldRows) and not self.sums.has_distances:
+            self.sums = self.rows.sum_afresh()
 
     def profile(self) -> tuple[Matrix, Vector, Vector]:
         """The model's inputs: each cluster's means, and the overall means and deviations."""
-        by_cluster = self.tally.profile
+        by_cluster = self.sums.profile
         if by_cluster is None:
             spread = self.units.moments.complete
-            return self.centres + self.tally.shifts(), spread.mean, spread.std()
-        overall = pooled(by_cluster)
+            return self.centres + self.sums.shifts(), spread.mean, spread.std()
+        overall = by_cluster.pooled()
         return by_cluster.mean, overall.mean, overall.std()
 
     def history(self) -> tuple[Matrix, Vector]:
         """The centres (t, k, d) and inertia (t) from the start to the result, each step a gain."""
-        factor, path = self.units.factor, [centres[self._order] for centres in self.run.path[:-1]]
+        factor = self.units.factor
+        path = [centres[self._order] for centres in self.run.path[:-1]]
         if self.starter is not None:
             plain = self.starter.plain_path(len(self.centres))
-            _, partners = pair_up(
-                *((x - self.centres[0]) * factor for x in (self.centres, plain[-1]))
-            )
+            ends = ((centres - self.centres[0]) * factor for centres in (self.centres, plain[-1]))
+            _, partners = pair_up(*ends)
             path = [centres[partners] for centres in plain] + path
-        steps: list[tuple[Matrix, float]] = []
-        least, final = np.inf, self.tally.inertia
-        for centres, tally in zip(path, streamed(self.data, factor).survey(path)[0], strict=True):
-            # The plain run may have been on a sample, where its steps can be no gain on all rows.
-            if final * (1 + 1e-12) < tally.inertia < least:
-                steps.append((centres, least := tally.inertia))
-        steps.append((self.centres, final))
-        return np.array([centres for centres, _ in steps]), np.array([value for _, value in steps])
+        steps = []
+        inertia = [np.inf]
+        for centres, sums in zip(path, streamed(self.data, factor).survey(path)[0], strict=True):
+            # The plain run may have been on a coreset, where its steps can be no gain on all rows.
+            if self.inertia * (1 + 1e-12) < sums.inertia < inertia[-1]:
+                steps.append(centres)
+                inertia.append(sums.inertia)
+        return np.array([*steps, self.centres]), np.array([*inertia[1:], self.inertia])
+
+    def warn_unless_converged(self, max_iter: int) -> None:
+        """Say so if it ran out of iterations."""
+        if not self.converged:
+            warn(
+                f"k-means stopped after max_iter={max_iter} without converging: one more iteration "
+                f"would lower the inertia by {100 * self.run.gain:.2g}% or more. Raise `max_iter`."
+            )
 
     def _reorder(self, order: Indices) -> bool:
         """Put the clusters in this order, and say whether the rows were assigned anew."""
         if (order[1:] > order[:-1]).all():
             return False
-        self.centres, self._order = self.centres[order], self._order[order]
-        self.rows.forget()
-        if self.tally.ties or isinstance(self.rows, HeldRows):
-            self.tally = self.rows.tally(self.centres)
+        self.centres = self.centres[order]
+        self._order = self._order[order]
+        if self.sums.ties:
+            self.rows.forget()
+            self.sums = self.rows.assign(self.centres)
             return True
-        self.tally = self.tally.reordered(order)
+        self.rows.reorder(order)
+        self.sums = self.sums.reordered(order)
         return False
 
 
 def solve(
     data: Dataset, units: Units, k: int, start: Matrix | None, settings: Settings
 ) -> Solution:
-    """Search for k centres, or go on from a given start. Warns if it runs out of iterations."""
+    """Search for k centres and number them by size, or go on from a start (k, d) in its order."""
     rows: Rows
-    factor, starter, tally, tol = units.factor, None, None, settings.tol
+    factor = units.factor
+    starter = None
     if holds_all(data, k):
         whole = rows_in_memory(data, units, k, settings.seed)
         if start is None:
             starter = Starter(whole, factor, k, settings)
             start = starter.centres(k)
-        rows, run = finish(whole, factor, start, settings)
-        tol = LARGE_TOL if tol is None else tol
+        rows, run = finish(whole, factor, start, settings, plain=starter is None)
+        tol = settings.tol_for(whole.n)
     else:
         rows = streamed(data, factor)
+        sums = None
         if start is None:
             starter = Starter(rows_in_memory(data, units, k, settings.seed), factor, k, settings)
-            [(start, tally)], _ = checked(rows, starter, [k], settings, profiled=True)
-        tol = STREAMED_TOL if tol is None else tol
-        run = lloyd(rows, start, settings.max_iter, tol, tally)
-    if not (converged := run.converged(tol)):
-        warn(
-            f"k-means stopped after max_iter={settings.max_iter} without converging: one more "
-            f"iteration would lower the inertia by {100 * run.gain:.2g}% or more. Raise `max_iter`."
-        )
+            [(start, sums)], _ = checked(rows, starter, [k], settings, profiled=True)
+        tol = settings.tol_for(rows.n, streamed=True)
+        run = lloyd(rows, start, settings.max_iter, tol, sums)
+    converged = run.converged(max(tol, _UNNOTICED) if settings.tol is None else tol)
     solution = Solution(data, units, rows, run, starter, converged)
     if starter is not None:
         solution.number_by_size()
     return solution
+
+
+def find_centres(
+    columns: ColumnViews,
+    weights: Vector | None,
+    k: int,
+    settings: Settings,
+    factor: Vector | None = None,
+) -> Matrix:
+    """K-means centres (k, d) for d finite columns of at least k rows, with positive weights.
+
+    It raises `TooFewRowsError` if fewer of the rows are distinct.
+    """
+    whole = Span.of(columns, weights)
+    factor = np.ones(len(columns)) if factor is None else factor
+    return finish(whole, factor, Starter(whole, factor, k, settings).centres(k), settings)[
+        1
+    ].centres

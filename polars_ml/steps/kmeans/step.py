@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, asdict
-from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
 
@@ -13,26 +12,35 @@ from numpy.typing import NDArray
 from polars_ml.core.clusters import Clusterer
 from polars_ml.core.hooks import GroupOutputs
 from polars_ml.core.registry import step
+from polars_ml.core.saving import SavesColumns
 from polars_ml.core.scaling import FEATURE_SCALING, Scaling
 from polars_ml.core.step import Applier, Fitted
 from polars_ml.core.tables import INDEX, REAL, Tables
-from polars_ml.data.arguments import one_of, whole_number
-from polars_ml.data.blocks import score_rows
+from polars_ml.data.arguments import at_most, one_of, whole_number
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema
 from polars_ml.errors import InputError, LimitError, quoted
-from polars_ml.numerics.arrays import Indices, Matrix, Vector
+from polars_ml.numerics.arrays import Indices, Matrix
 from polars_ml.numerics.moments import Moments
+from polars_ml.steps.kmeans import charts
+from polars_ml.steps.kmeans.kernels.effort import BUDGETS, Effort, Settings
 from polars_ml.steps.kmeans.matching import Earlier, HasTables
-from polars_ml.steps.kmeans.results import CLUSTER_CENTROIDS, KMEANS_STEPS, steps_table, tables_of
+from polars_ml.steps.kmeans.outliers import warn_of_outliers
+from polars_ml.steps.kmeans.results import (
+    CLUSTER_CENTROIDS,
+    KMEANS_STEPS,
+    profiles_of,
+    steps_table,
+    tables_of,
+)
 from polars_ml.threads import kept_threads
 
 if TYPE_CHECKING:
-    from polars_ml.steps.kmeans.kernels.fit import Settings
     from polars_ml.steps.kmeans.solving import Solution
 
 MAX_CLUSTERS = 20_000
+MAX_RESTARTS = 10_000
 
 Init: TypeAlias = Literal["k-means++", "random"] | NDArray[Any] | Sequence[Sequence[float]]
 
@@ -47,7 +55,7 @@ def check_cluster_count(name: str, k: object) -> None:
 
 
 @step("KMeans")
-class KMeans(Clusterer):
+class KMeans(Clusterer, SavesColumns):
     """The step of `frame.ml.kmeans`, which describes the options."""
 
     k: int
@@ -56,8 +64,9 @@ class KMeans(Clusterer):
     standardize: bool = False
     weights: str | None = None
     distance: bool = False
+    effort: Effort = "normal"
     init: Init = "k-means++"
-    n_init: int = 10
+    n_init: int | None = None
     max_iter: int = 300
     tol: float | None = None
     match: HasTables | Earlier | None = None
@@ -65,17 +74,17 @@ class KMeans(Clusterer):
     seed: int = 0
     prefix: str = ""
 
-    TABLES: ClassVar = (
-        FEATURE_SCALING,
-        CLUSTER_CENTROIDS,
-        KMEANS_STEPS,
-    )
+    TABLES: ClassVar = (FEATURE_SCALING, CLUSTER_CENTROIDS, KMEANS_STEPS)
     ROLES: ClassVar = ("weights",)
+    CHARTS: ClassVar = charts.CHARTS
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_cluster_count("k", self.k)
-        whole_number("n_init", self.n_init)
+        one_of("effort", self.effort, BUDGETS)
+        if self.n_init is not None:
+            hint = 'leave it out: `effort="thorough"` finds better clusters than more restarts do.'
+            at_most("n_init", whole_number("n_init", self.n_init), MAX_RESTARTS, hint)
         whole_number("max_iter", self.max_iter)
         whole_number("seed", self.seed, 0)
         tol: object = self.tol
@@ -90,32 +99,28 @@ class KMeans(Clusterer):
 
     def learn(self, data: Dataset) -> Tables:
         solution = self._solve(data)
-        tables = tables_of(solution)
-        tables |= solution.units.scaling.tables(data.features)
-        if self.history:
+        tables = tables_of(solution) | solution.units.scaling.tables(data.features)
+        if data.for_model:
+            tables["cluster_profiles"] = profiles_of(solution)
+        if data.for_model and self.history:
             tables["kmeans_steps"] = steps_table(solution)
         return tables
 
     def fit_apply_groups(self, data: Dataset, bounds: Indices) -> GroupOutputs | None:
         from polars_ml.steps.kmeans.groups import labels_of_many
 
-        if not self._has_short_way:
+        if self.distance or self.match or not isinstance(self.init, str):
             return None
         with kept_threads():
             found = labels_of_many(data, bounds, int(self.k), self.standardize, self._settings)
         return found and ([found[0].alias(self.prefix + "cluster")], found[1])
 
     @property
-    def _has_short_way(self) -> bool:
-        return not (self.distance or self.match) and isinstance(self.init, str)
-
-    @cached_property
-    def _settings(self) -> "Settings":
-        from polars_ml.steps.kmeans.kernels.fit import Settings
-
+    def _settings(self) -> Settings:
         return Settings(
+            effort=self.effort,
             greedy=not isinstance(self.init, str) or self.init == "k-means++",
-            n_init=int(self.n_init),
+            n_init=None if self.n_init is None else int(self.n_init),
             max_iter=int(self.max_iter),
             tol=None if self.tol is None else float(self.tol),
             seed=int(self.seed),
@@ -128,62 +133,60 @@ class KMeans(Clusterer):
         if isinstance(self.match, Earlier):
             self.match.shared(data.inputs.names)
         self.expected_outputs(data.features, data.schema)
-        k, start = int(self.k), self.init.copy() if isinstance(self.init, np.ndarray) else None
+        k = int(self.k)
+        start = self.init.copy() if isinstance(self.init, np.ndarray) else None
         with kept_threads():
             solution = solve(data, Units.of(data, k, self.standardize), k, start, self._settings)
-            solution.complete_tally()
+            if data.for_model:
+                solution.complete_sums()
         if isinstance(self.match, Earlier):
-            solution.number_like(self.match)
+            means, _, std = solution.profile()
+            solution.renumber(self.match.numbers_for(data.inputs.names, means, std))
+        solution.warn_unless_converged(self.max_iter)
+        warn_of_outliers(solution)
         return solution
 
     def outputs(self, fitted: Fitted) -> Schema:
         return self.expected_outputs(fitted.features, {})
 
     def expected_outputs(self, features: Features, schema: Schema) -> Schema:
-        has_start = isinstance(self.init, np.ndarray) and features.are_counted
-        if (
-            has_start
-            and isinstance(self.init, np.ndarray)
-            and self.init.shape[1] != len(features.names)
-        ):
+        start = self.init if features.are_counted else None
+        if isinstance(start, np.ndarray) and start.shape[1] != len(features.names):
             raise InputError(
-                f"`init` has {self.init.shape[1]} values to a centre, but there are "
+                f"`init` has {start.shape[1]} values to a centre, but there are "
                 f"{len(features.names)} features: {quoted(features.names)}"
             )
         distance = {self.prefix + "cluster_distance": REAL} if self.distance else {}
         return {self.prefix + "cluster": INDEX, **distance}
 
     def applier(self, fitted: Fitted) -> Applier:
+        return self._labeller(fitted, distance=self.distance)
+
+    def saved_columns(self, fitted: Fitted, frame: pl.DataFrame) -> list[pl.Series]:
+        return self._labeller(fitted, distance=True)(frame)
+
+    def _labeller(self, fitted: Fitted, *, distance: bool) -> Applier:
+        from polars_ml.steps.kmeans.labelling import label_frame
+
         numbers = fitted.vector("cluster_summary", "cluster").astype(np.int64)
         centres = fitted.vector("cluster_centroids", "value").reshape(len(numbers), -1)
         factor = Scaling.of(fitted).factor
-        return lambda frame: self._score(frame, fitted.features, centres, factor, numbers)
+        names = self.prefix + "cluster", self.prefix + "cluster_distance"
 
-    def _score(
-        self,
-        frame: pl.DataFrame,
-        features: Features,
-        centres: Matrix,
-        factor: Vector,
-        numbers: Indices,
-    ) -> list[pl.Series]:
-        from polars_ml.steps.kmeans.kernels.rows import Span
+        def label(frame: pl.DataFrame) -> list[pl.Series]:
+            found = label_frame(frame, fitted.features, centres, factor, numbers, distance=distance)
+            return list(map(pl.Series.alias, found, names))
 
-        renumbered = None if numbers[-1] == len(numbers) - 1 else numbers.astype(np.int32)
-
-        def score(values: Matrix) -> list[NDArray[Any]]:
-            labels, squares = Span.of(values).nearest(centres, factor, measured=self.distance)
-            labels = labels if renumbered is None else renumbered[labels]
-            return [labels, np.sqrt(squares, out=squares)] if self.distance else [labels]
-
-        return score_rows(frame, features, score, self.expected_outputs(features, {}), "KMeans")
+        return label
 
     def moments_after(self, fitted: Fitted, moments: Moments) -> Moments:
         return moments
 
     def headline(self, fitted: Fitted) -> str:
         sizes = fitted.vector("cluster_summary", "n_rows")
-        low, high, share = sizes.min(), sizes.max(), fitted.metric("explained_share")
+        low = sizes.min()
+        high = sizes.max()
+        share = fitted.metric("explained_share")
         return (
             f"{len(sizes):,} cluster{'s' * (len(sizes) > 1)} of "
             + (f"{low:,.0f} to {high:,.0f}" if low < high else f"{low:,.0f}")

@@ -312,7 +312,7 @@ def test_bad_arguments_are_named(options, message):
         SIX.ml.kmeans(**{"k": 2, **options})
 
 
-@pytest.mark.filterwarnings("ignore:groups too small")
+@pytest.mark.filterwarnings("ignore:groups too small", "ignore:.*To keep the rest")
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("k", [2, 3, 6])
 def test_groups_fitted_together_get_the_labels_of_their_own_fits(k, standardize):

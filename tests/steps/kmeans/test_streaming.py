@@ -36,6 +36,7 @@ def sorted_with_a_tiny_cluster(seed=0, size=10**5):
     return frame_of((centres + np.random.default_rng(seed).normal(size=centres.shape)).T)
 
 
+@pytest.mark.filterwarnings("ignore:.*To keep the rest")
 @pytest.mark.parametrize("spread", [0.0, 3.0])
 def test_a_stream_is_within_a_thousandth_of_memory_and_its_tables_are_exact(spread):
     frame = blobs(400_000, 3, 6, spread=spread).sort("x0")  # Its first batch is then all null.
@@ -90,7 +91,7 @@ def test_an_array_start_takes_the_same_steps_in_a_stream():
     np.testing.assert_allclose(steps["value", "inertia"], expected["value", "inertia"], rtol=1e-9)
 
 
-@pytest.mark.parametrize("step", [pml.KMeans(3), pml.ChooseK([2, 3])])
+@pytest.mark.parametrize("step", [pml.KMeans(3), pml.ChooseK([3, 4])])
 def test_too_few_distinct_rows_in_a_stream_is_an_error(step):
     with pytest.raises(pml.TooFewRowsError, match="only 2"):
         stream(pl.DataFrame({"x": [0.1, 0.7] * 40_000}), step)

@@ -1,167 +1,132 @@
-"""Assign many rows as `exact` would, sparing it all that float32 or an earlier pass can prove."""
+"""Label many rows as `exact` would, sparing it all that float32 or an earlier pass can prove.
+
+A row's lead is how much farther its second centre is than its first. It cannot change cluster
+until the centres have drifted that far (Hamerly 2010), so each row keeps the drift at which its
+label expires. The kernels call no others: numba would compile each callee a second time.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from polars_ml.numerics.arrays import Indices, Labels, Matrix, Places, Singles, Vector
 from polars_ml.numerics.jit import kernel
-from polars_ml.numerics.simd import SINGLES, bit_count, load, not_above, splat
+from polars_ml.numerics.screen import ROUNDING_RATIO, SINGLE_LANES, narrow_into, screen
+from polars_ml.numerics.simd import SINGLES, bit_count, load, not_above, splat, trailing_zeros
 from polars_ml.numerics.strided import SIZE, STRIDE, column_of, fetch, value_at
-from polars_ml.steps.kmeans.kernels.exact import label_rows, tally_rows
-from polars_ml.steps.kmeans.kernels.screen import (
-    ROUNDING_RATIO,
-    SINGLE_LANES,
-    narrow_into,
-    screen,
-)
+from polars_ml.steps.kmeans.kernels.exact import label_rows
 
-_STRIP = 16 * SINGLE_LANES  # Rows listed at a time.
-_AHEAD = SINGLE_LANES
 _DENSE = 24  # With more rows of a tile due, reading them all costs less than picking them out.
 
 
-@kernel
-def assign(
-    layout: Indices,
-    n: int,
-    weights: Vector,
-    centres: Matrix,
-    factor: Vector,
-    labels: Labels,
-    fresh: bool,
-    sums: Matrix,
-    squares: Vector,
-    expiry: Singles,
-    drift: float,
-) -> tuple[int, int]:
-    """Label n rows. Returns how many were tied, and how many were looked at.
+class Screen(NamedTuple):
+    """Centres, and their float32 copy: `(centres - centres[0]) * scale`, which lies within ±1."""
 
-    If fresh, all rows are added to sums and get their squared distances. Otherwise labels holds
-    an earlier pass's, and sums gets the changes. drift bounds how far any row's lead over its
-    second centre has shrunk since the fresh pass, and a row is skipped until that reaches its
-    expiry (after Hamerly 2010). weights, sums, squares and expiry may be empty.
-    """
-    k, d = centres.shape
-    scale, rough = np.empty(d), np.empty((k, d), np.float32)
-    unit = _narrow_centres(centres, factor, scale, rough)
-    # The screen's sum rounds d times, and its keys lose the bits that number the centres.
-    ratio = 1.0 + ROUNDING_RATIO + (d + 4 * k) * 2.0**-22
-    wide, margin = np.float32(ratio), np.float32(2.0**-20 * np.sqrt(d))
+    centres: Matrix
+    factor: Vector
+    scale: Vector
+    rounded: Singles
+    unit: float  # The length of that 1.
 
-    tile, origin = np.empty((1, d, SINGLE_LANES), np.float32), centres[0]
-    two_squares = np.empty((2, SINGLE_LANES), np.float32)
-    found = np.empty((2, SINGLE_LANES), np.int32)
-    places, clusters = np.empty((3, _STRIP), np.uint32), np.empty((3, _STRIP), np.int32)
-    listed, doubtful, moved = places[0], places[1], places[2]
-    before, left, joined = clusters[0], clusters[1], clusters[2]
-    lasts, scratch = np.empty(_STRIP, np.float32), np.empty(_STRIP)
-    ties = seen = start = 0
-    while start < n:
-        m, stop = _list_due(expiry[: 0 if fresh else n], drift, start, n, listed)
-        for at in range(0 if fresh else m):
-            before[at] = labels[listed[at]]
-        n_moved = n_doubtful = 0
-        for first in range(0, m, SINGLE_LANES):
-            size = m - first if m - first < SINGLE_LANES else SINGLE_LANES
-            _fill_tile(layout, listed, first, m, origin, scale, tile)
-            changes, doubts = screen(tile, 0, rough, 0, k, ratio, before, first, found, two_squares)
-            for lane in range(size if fresh else 0):
-                labels[np.uint64(start + first + lane)] = found[0, lane]
-            flags = doubts if fresh else changes | doubts
-            while trailing_zeros(flags) < size:
-                lane = trailing_zeros(flags)
-                flags &= flags - 1
-                i = listed[first + lane]
-                moved[n_moved], left[n_moved], labels[i] = i, before[first + lane], found[0, lane]
-                doubtful[n_doubtful] = i
-                n_moved += 1
-                n_doubtful += doubts >> lane & 1
-            for lane in range(SINGLE_LANES if len(expiry) else 0):
-                lead = np.sqrt(two_squares[1, lane]) - np.sqrt(two_squares[0, lane]) * wide
-                lasts[np.uint64(first + lane)] = (drift + (lead - margin) * unit) * (1 / ratio)
-        for at in range(m if len(expiry) else 0):
-            expiry[listed[at]] = lasts[at]
-        if n_doubtful:
-            ties += label_rows(layout, doubtful[:n_doubtful], centres, factor, labels)
-        if not fresh:
-            count = _keep_changed(moved, left, n_moved, labels, joined)
-            rows = moved[:count]
-            tally_rows(layout, rows, left, -1.0, weights, centres, factor, sums, scratch)
-            tally_rows(layout, rows, joined, 1.0, weights, centres, factor, sums, scratch)
-        elif len(sums) or len(squares):
-            out = squares[start:] if len(squares) else scratch
-            rows = listed[:m]
-            tally_rows(layout, rows, labels[start:], 1.0, weights, centres, factor, sums, out)
-        start, seen = stop, seen + m
-    return ties, seen
+    @classmethod
+    def of(cls, centres: Matrix, factor: Vector) -> "Screen":
+        """Prepare for any number of calls."""
+        gaps = centres - centres[0]
+        unit = max(float(np.abs(gaps * factor).max()), 1e-150)
+        scale = factor / unit * (len(centres) > 1)
+        return cls(centres, factor, scale, (gaps * scale).astype(np.float32), unit)
+
+    def label(
+        self, layout: Indices, rows: Places, labels: Labels, expiry: Singles, drift: float
+    ) -> int:
+        """Set the listed rows' labels, and their expiry unless that is empty. Counts the ties."""
+        k, d = self.centres.shape
+        # The screen's sum rounds d times, and its keys lose the bits that number the centres.
+        ratio = 1.0 + ROUNDING_RATIO + (d + 4 * k) * 2.0**-22
+        # expiry = second * a - first * b + c, from the two distances less their rounding errors.
+        terms = np.array([1.0, ratio, drift / self.unit - 2.0**-20 * d**0.5]) * (self.unit / ratio)
+        doubtful = np.empty(len(rows), np.uint32)
+        count = _screen_rows(
+            layout, rows, self.centres[0], self.scale, self.rounded, ratio, terms,
+            np.zeros((1, d, SINGLE_LANES), np.float32), np.empty((2, SINGLE_LANES), np.int32),
+            np.empty((3, SINGLE_LANES), np.float32), labels, expiry, doubtful,
+        )  # fmt: skip
+        return count and label_rows(layout, doubtful[:count], self.centres, self.factor, labels)
 
 
-@kernel(no_cpython_wrapper=True)
-def _narrow_centres(centres: Matrix, factor: Vector, scale: Vector, rough: Singles) -> float:
-    """Fill rough with `(centres - centres[0]) * scale`, within ±1. Returns the length of that 1."""
-    k, d = centres.shape
-    unit = 1e-150
-    for c in range(k):
-        for j in range(d):
-            gap = abs(centres[c, j] - centres[0, j]) * factor[j]
-            unit = gap if gap > unit else unit
-    for j in range(d):
-        scale[j] = factor[j] / unit if k > 1 else 0.0
-    for c in range(k):
-        for j in range(d):
-            rough[c, j] = (centres[c, j] - centres[0, j]) * scale[j]
-    return unit
+def due_rows(expiry: Singles, drift: float) -> Places:
+    """The rows whose labels have expired, and perhaps some that lie between them."""
+    rows = np.empty(len(expiry), np.uint32)
+    return rows[: _list_due(expiry, drift * (1 + 2.0**-22) + 1e-37, rows)]
 
 
-@kernel(no_cpython_wrapper=True)
-def _list_due(expiry: Singles, drift: float, start: int, n: int, listed: Places) -> tuple[int, int]:
-    """List at most a strip of rows from start on. Returns their count, and where to go on."""
-    m = 0
-    limit = splat(np.float32(drift * (1 + 2.0**-22) + 1e-37))
-    while start < n and m <= _STRIP - SINGLE_LANES:
-        size = n - start if n - start < SINGLE_LANES else SINGLE_LANES
-        flags = 0 if len(expiry) and size == SINGLE_LANES else -1
-        for at in range(0, 0 if flags else SINGLE_LANES, SINGLES):
-            flags |= not_above(load(expiry, start + at), limit) << at
+@kernel(_nrt=False)
+def _list_due(expiry: Singles, drift: float, rows: Places) -> int:
+    count = 0
+    limit = splat(np.float32(drift))
+    for start in range(0, len(expiry), SINGLE_LANES):
+        size = len(expiry) - start if start + SINGLE_LANES > len(expiry) else SINGLE_LANES
+        flags = -1
+        if size == SINGLE_LANES:
+            flags = 0
+            for at in range(0, SINGLE_LANES, SINGLES):
+                flags |= not_above(load(expiry, start + at), limit) << at
         if bit_count(flags) > _DENSE:
             for lane in range(size):
-                listed[np.uint64(m + lane)] = start + lane
-            m += size
+                rows[np.uint64(count + lane)] = start + lane
+            count += size
         else:
             while flags:
-                listed[np.uint64(m)] = start + trailing_zeros(flags)
+                rows[np.uint64(count)] = start + trailing_zeros(flags)
                 flags &= flags - 1
-                m += 1
-        start += size
-    return m, start
+                count += 1
+    return count
 
 
-@kernel(no_cpython_wrapper=True, _nrt=False)
-def _fill_tile(
-    layout: Indices, listed: Places, at: int, m: int, origin: Vector, scale: Vector, tile: Singles
-) -> None:
-    """Write a tile (1, d, lanes) of the m listed rows, from this one on, as `(x - origin) * scale`.
-
-    Later rows are fetched meanwhile, so that waiting for memory overlaps with the screen.
-    """
-    size, first, row = m - at if m - at < SINGLE_LANES else SINGLE_LANES, np.uint64(at), listed[at]
-    is_run = size == SINGLE_LANES and listed[at + size - 1] - row == size - 1
-    later = np.uint64(at + _AHEAD if at + _AHEAD + size <= m else at)
-    for j in range(len(layout)):
-        column, shift, times = column_of(layout, j), origin[j], scale[j]
-        if is_run and column[STRIDE] == column[SIZE]:
-            narrow_into(tile, j * SINGLE_LANES, column, row, shift, times)
-            continue
-        for lane in range(np.uint64(size)):
-            fetch(column, listed[later + lane])
-            tile[0, j, lane] = (value_at(column, listed[first + lane]) - shift) * times
-
-
-@kernel(no_cpython_wrapper=True)
-def _keep_changed(rows: Places, left: Labels, m: int, labels: Labels, joined: Labels) -> int:
-    """Cut m rows and their old labels down to those that changed, and fill in the new labels."""
+@kernel(_nrt=False)
+def _screen_rows(
+    layout: Indices,
+    rows: Places,
+    origin: Vector,
+    scale: Vector,
+    rounded: Singles,
+    ratio: float,
+    terms: Vector,
+    tile: Singles,
+    found: Labels,
+    squares: Singles,
+    labels: Labels,
+    expiry: Singles,
+    doubtful: Places,
+) -> int:
+    """Label rows in float32, a tile at a time. Lists those in doubt, and returns their count."""
     count = 0
-    for at in range(m):
-        rows[count], left[count], joined[count] = rows[at], left[at], labels[rows[at]]
-        count += joined[count] != left[count]
+    for first in range(0, len(rows), SINGLE_LANES):
+        size = len(rows) - first if first + SINGLE_LANES > len(rows) else SINGLE_LANES
+        is_run = size == SINGLE_LANES and rows[first + size - 1] - rows[first] == size - 1
+        # The next tile's rows are fetched meanwhile, so that waiting overlaps with the screen.
+        now = np.uint64(first)
+        later = np.uint64(first + size if first + 2 * size <= len(rows) else first)
+        for j in range(len(layout)):
+            column = column_of(layout, j)
+            shift = origin[j]
+            times = scale[j]
+            if is_run and column[STRIDE] == column[SIZE] >= 4:
+                narrow_into(tile, j * SINGLE_LANES, column, rows[now], shift, times)
+            else:
+                for lane in range(np.uint64(size)):
+                    fetch(column, rows[later + lane])
+                    tile[0, j, lane] = (value_at(column, rows[now + lane]) - shift) * times
+        doubts = screen(tile, 0, rounded, 0, len(rounded), ratio, found, 0, found, squares)[1]
+        for place in range(SINGLE_LANES):
+            lead = np.sqrt(squares[1, place]) * terms[0] - np.sqrt(squares[0, place]) * terms[1]
+            squares[2, place] = lead + terms[2]
+        for lane in range(np.uint64(size)):
+            labels[rows[now + lane]] = found[0, lane]
+            if len(expiry):
+                expiry[rows[now + lane]] = squares[2, lane]
+        while trailing_zeros(doubts) < size:
+            doubtful[count] = rows[first + trailing_zeros(doubts)]
+            doubts &= doubts - 1
+            count += 1
     return count

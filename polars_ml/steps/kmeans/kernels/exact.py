@@ -9,35 +9,48 @@ import numpy as np
 from polars_ml.numerics.arrays import Indices, Labels, Matrix, Places, Vector
 from polars_ml.numerics.jit import kernel
 from polars_ml.numerics.strided import column_of, value_at
-from polars_ml.steps.kmeans.kernels.tally import COUNT, DISTANCE, INERTIA, PULL, WEIGHT
+from polars_ml.steps.kmeans.kernels.sums import COUNT, DEVIATION, DISTANCE, INERTIA, WEIGHT
 
 
-@kernel
 def label_rows(
     layout: Indices, rows: Places, centres: Matrix, factor: Vector, labels: Labels
 ) -> int:
-    """Set the listed rows' labels to their nearest centres. Returns the count of ties."""
-    x = np.empty(len(factor))
+    """Set the listed rows' labels to their nearest centres, or -1 if not finite. Counts ties."""
+    return _label_rows(layout, rows, centres.T.copy(), factor, labels, np.empty(len(centres)))
+
+
+@kernel(_nrt=False)
+def _label_rows(
+    layout: Indices, rows: Places, by_feature: Matrix, factor: Vector, labels: Labels,
+    squares: Vector,
+) -> int:  # fmt: skip
     ties = 0
     for at in range(len(rows)):
-        for j in range(len(x)):
-            x[j] = value_at(column_of(layout, j), rows[at])
-        nearest, least, tied = 0, np.inf, False
-        for c in range(len(centres)):
-            square = 0.0
-            for j in range(len(x)):
-                gap = (x[j] - centres[c, j]) * factor[j]
-                square += gap * gap
-            tied = (square == least) | (tied & (square > least))
-            nearest = c if square < least else nearest
-            least = square if square < least else least
-        labels[rows[at]] = nearest
-        ties += tied
+        unknown = 0.0
+        for j in range(len(factor)):
+            x = value_at(column_of(layout, j), rows[at])
+            unknown += x - x
+            times = factor[j]
+            for c in range(len(squares)):  # Centres innermost: this vectorizes, in the same order.
+                gap = (x - by_feature[j, c]) * times
+                squares[c] = (squares[c] if j else 0.0) + gap * gap
+        least = np.inf
+        labels[rows[at]] = 0
+        is_tied = False
+        for c in range(len(squares)):
+            if squares[c] <= least:
+                is_tied = squares[c] == least
+                if not is_tied:
+                    labels[rows[at]] = c
+                least = squares[c]
+        ties += is_tied
+        if unknown != 0:
+            labels[rows[at]] = -1
     return ties
 
 
-@kernel
-def tally_rows(
+@kernel(_nrt=False)
+def sum_rows(
     layout: Indices,
     rows: Places,
     clusters: Labels,
@@ -50,19 +63,19 @@ def tally_rows(
 ) -> None:
     """Add m listed rows to the sums of clusters (m), or with a sign of -1 take them out.
 
-    Their squared distances go to squares (m). weights are for all rows; they and sums may be empty.
+    Their squared distances go to squares (m). weights are for all rows, and may be empty.
     """
     for at in range(len(rows)):
-        i, c, square = rows[at], np.uint32(clusters[at]), 0.0
+        i = rows[at]
+        c = np.uint32(clusters[at])
         w = sign * weights[i] if len(weights) else sign
+        square = 0.0
         for j in range(np.uint64(len(factor))):
             gap = value_at(column_of(layout, j), i) - centres[c, j]
             square += (gap * factor[j]) * (gap * factor[j])
-            if len(sums):
-                sums[c, np.uint64(PULL) + j] += gap * w
+            sums[c, np.uint64(DEVIATION) + j] += gap * w
         squares[at] = square
-        if len(sums):
-            sums[c, COUNT] += sign
-            sums[c, WEIGHT] += w
-            sums[c, INERTIA] += w * square
-            sums[c, DISTANCE] += w * np.sqrt(square)
+        sums[c, COUNT] += sign
+        sums[c, WEIGHT] += w
+        sums[c, INERTIA] += w * square
+        sums[c, DISTANCE] += w * np.sqrt(square)

@@ -1,143 +1,155 @@
-"""Fit k-means to rows in memory: search a sample, pick on a larger one, finish on all rows."""
+"""Fit k-means to rows in memory: search a coreset, pick on a larger one, finish on all rows."""
 
-from functools import partial
+from functools import cached_property, partial
 from operator import itemgetter
-from typing import NamedTuple
 
 from polars_ml.numerics.arrays import Matrix, Vector
+from polars_ml.steps.kmeans.kernels.coreset import Coreset, Sampler, finalists, pilot_of
+from polars_ml.steps.kmeans.kernels.effort import Settings
+from polars_ml.steps.kmeans.kernels.genetic import POPULATION, GeneticSearch, affordable
 from polars_ml.steps.kmeans.kernels.lloyd import Run, lloyd
 from polars_ml.steps.kmeans.kernels.rows import HeldRows, Span
-from polars_ml.steps.kmeans.kernels.sampling import Sample, Sampler, pilot_of, rivals
-from polars_ml.steps.kmeans.kernels.search import Effort, Pool, Search, count_best
+from polars_ml.steps.kmeans.kernels.swaps import SwapSearch
 from polars_ml.threads import share_out
 
-LARGE_TOL = 1e-6  # The default `tol` above _EXACT_MAX_ROWS. Up to there, it is 0.
-_EXACT_MAX_ROWS = 20_000
-_SAMPLE_TOL = 3e-6
-
-_SEARCH_ROWS, _SEARCH_VALUES, _SEARCH_ROWS_PER_CLUSTER = 8192, 1 << 20, 40
-_WHOLE = 1.5  # With up to this multiple of the sample's size, all rows are searched.
-_LARGER = 8  # The second sample, as a multiple of the first.
-_MOST_RIVALS, _MOST_FINALISTS = 8, 4
-_PATIENCE, _GENERATIONS_WORK = 12, 1 << 26
-
-
-class Settings(NamedTuple):
-    """The options that steer a fit."""
-
-    greedy: bool = True
-    n_init: int = 10
-    max_iter: int = 300
-    tol: float | None = None
-    seed: int = 0
+_CORESET_ROWS = 8192
+_CORESET_VALUES = 1 << 20
+_CORESET_ROWS_PER_CLUSTER = 40
+_WHOLE = 1.5  # With up to this multiple of the coreset's size, all rows are searched.
+_LARGER = 8  # The second coreset, as a multiple of the first.
+_ROUGH_CENTRES = 64  # More would hardly change which rows count as far.
+_SWAPS_MIN_WORK = 1500  # For one row and all centres. Below it, a full sweep is as cheap as a list.
+_WIDE = 48  # From this many features, lists of near centres are small beside the rows.
 
 
-def finish(whole: Span, factor: Vector, start: Matrix, settings: Settings) -> tuple[HeldRows, Run]:
+def finish(
+    whole: Span, factor: Vector, start: Matrix, settings: Settings, *, plain: bool = False
+) -> tuple[HeldRows, Run]:
     """Run Lloyd's iterations on all rows. Returns them with their labels, and the run."""
-    rows, tol = HeldRows(whole, factor, len(start)), settings.tol
-    if tol is None:
-        tol = LARGE_TOL if rows.n > _EXACT_MAX_ROWS else 0.0
-    return rows, lloyd(rows, start, settings.max_iter, tol)
+    rows = HeldRows(whole, factor, len(start))
+    return rows, lloyd(
+        rows, start, settings.max_iter, settings.tol_for(whole.n), overshoot=not plain
+    )
 
 
 def refine(sample: Span, factor: Vector, start: Matrix, settings: Settings) -> tuple[float, Matrix]:
     """Run Lloyd's iterations on a sample. Returns the inertia, and the centres, heaviest first."""
     rows = HeldRows(sample, factor, len(start))
-    run = lloyd(rows, start, settings.max_iter, _SAMPLE_TOL, refill=False)
-    return run.tally.inertia, run.centres[(-run.tally.weights).argsort(kind="stable")]
+    tol = 3 * settings.budget.tols[1]
+    run = lloyd(rows, start, settings.max_iter, tol, refill=False, overshoot=True)
+    return run.sums.inertia, run.centres[(-run.sums.weights).argsort(kind="stable")]
 
 
-def search_size(n: int, d: int, k: int) -> int:
-    """The rows of the sample that is searched."""
-    rows = min(max(n // 6, _SEARCH_ROWS), 2 * _SEARCH_ROWS, _SEARCH_VALUES // d)
-    return max(rows, _SEARCH_ROWS_PER_CLUSTER * k)
+def _coreset_size(n: int, d: int, k: int) -> int:
+    rows = min(max(n // 6, _CORESET_ROWS), 2 * _CORESET_ROWS, _CORESET_VALUES // d)
+    return max(rows, _CORESET_ROWS_PER_CLUSTER * k)
 
 
 def most_searched_whole(d: int, k: int) -> int:
     """Up to so many rows, none is left out of the search."""
-    return int(_WHOLE * search_size(0, d, k))
+    return int(_WHOLE * _coreset_size(0, d, k))
 
 
-def patience_for(k: int, agreeing: int, n_init: int) -> int:
-    """More clusters have more local optima, and restarts that agree on the best suggest few."""
-    settled = agreeing >= max(n_init / 2, 3) or (k <= 3 and agreeing > 1)
-    return min(k // 5 if settled else max(3 * (k - 3), 1), _PATIENCE)
+def suits_swaps(n: int, d: int, k: int, settings: Settings) -> bool:
+    """Whether the swap search would gain more than the genetic one from the same work."""
+    if k * (d + 4) < _SWAPS_MIN_WORK or k < 4 or n < 3 * k:
+        return False
+    return bool(affordable(min(n, _coreset_size(n, d, k)), n, d, k, settings) < POPULATION / 2)
 
 
 class Starter:
-    """Finds a start for any number of clusters up to `most`, from one sample of the rows."""
+    """Finds a start for any number of clusters up to `most`. Its coresets serve them all."""
 
     def __init__(self, whole: Span, factor: Vector, most: int, settings: Settings) -> None:
-        self.whole, self._factor, self._settings = whole, factor, settings
-        self._searched, self._larger = whole, [whole]
-        size = search_size(whole.n, len(factor), most)
-        if whole.n > 8 * size:
-            larger = min(_LARGER * size, whole.n // 4)
-            sample = self._sample(larger, size // 2, most)
-            self._searched, self._larger = sample.span(size / larger), [sample.span(), whole]
-        elif whole.n > _WHOLE * size:
-            self._searched = self._sample(size, size // 2, most).span()
-        self.search = Search(self._searched, factor, settings.max_iter)
+        self.whole = whole
+        self._factor = factor
+        self._most = most
+        self._settings = settings
 
     def centres(self, k: int) -> Matrix:
-        """The best centres found (k, d), the heaviest cluster first."""
-        restarts, pool = self.optima(k)
-        if self._searched is self.whole:
-            best, _ = self.search.polished(pool)
-            return self.search.to_rows(best.centres[0, (-best.masses[0]).argsort(kind="stable")])
-        # Optima that a sample cannot tell apart meet again on more rows.
-        found = restarts.joined(pool).fittest(_MOST_RIVALS * 4)
-        ranked: list[tuple[float, Matrix]] = list(
-            zip(found.outcomes[:, 0], self.search.to_rows(found.centres), strict=True)
-        )
-        judged, factor, most = self._searched, self._factor, _MOST_RIVALS
-        for span in self._larger:
-            starts = rivals(judged, factor, ranked, most)
-            if len(starts) == 1 and span is self.whole and judged is not self._searched:
-                break
-            refine_one = partial(refine, span, factor, settings=self._settings)
-            # On all rows, one at a time: each keeps a label and a bound for every row.
-            runs = map(refine_one, starts) if span is self.whole else share_out(refine_one, starts)
-            ranked, judged, most = sorted(runs, key=itemgetter(0)), span, _MOST_FINALISTS
-        return ranked[0][1]
-
-    def optima(self, k: int) -> tuple[Pool, Pool]:
-        """Local optima on the searched rows: the restarts', and those that the search ends with."""
-        restarts = self.search.descended(self._starts(k))
-        effort, seed = self._effort(k, restarts), self._settings.seed
-        return restarts, self.search.evolve(restarts, effort, seed) if effort else restarts
+        """The best centres found (k, d)."""
+        found = None
+        if suits_swaps(self.whole.n, len(self._factor), k, self._settings):
+            found = self._by_swaps(k)
+        return self._by_breeding(k) if found is None else found
 
     def plain_path(self, k: int) -> list[Matrix]:
         """The centres at each of Lloyd's iterations, from the restart that they serve best."""
-        max_iter = self._settings.max_iter
-        runs = [
-            lloyd(HeldRows(self._searched, self._factor, k), start, max_iter, 0.0, refill=False)
-            for start in self.search.to_rows(self._starts(k))
-        ]
-        least = min(run.tally.inertia for run in runs)
-        return next(run.path for run in runs if run.tally.inertia <= max(least * (1 + 1e-9), 0.0))
-
-    def _starts(self, k: int) -> Matrix:
         settings = self._settings
-        return self.search.starts(settings.n_init, k, settings.greedy, settings.seed)
+        searched = self._levels[0]
+        count = affordable(searched.n, self.whole.n, len(self._factor), k, settings)
+        starts = self.genetic.seeded(settings.n_init or int(min(max(count, 1), POPULATION)), k)
+        runs = [
+            lloyd(HeldRows(searched, self._factor, k), start, settings.max_iter, 0.0, refill=False)
+            for start in self.genetic.tiles.to_rows(starts.centres)
+        ]
+        least = min(run.sums.inertia for run in runs)
+        return next(run.path for run in runs if run.sums.inertia <= max(least * (1 + 1e-9), 0.0))
 
-    def _effort(self, k: int, restarts: Pool) -> Effort | None:
-        """How long to search on from the restarts, if at all."""
-        patience = patience_for(k, int(count_best(restarts.outcomes[:, 0])), self._settings.n_init)
-        if not patience:
-            return None
-        generations = _GENERATIONS_WORK // (k * self.search.work_per_centre)
-        generations = min(max(generations, 6), 80, self._settings.max_iter - 1)
-        if self._searched is self.whole:
-            return Effort(1e-5, patience, generations)
-        # Finer differences would only be the sample's noise.
-        return Effort(1e-3, min(patience, 4 if generations > 6 else 1), generations)
+    @cached_property
+    def genetic(self) -> GeneticSearch:
+        """The genetic search."""
+        return GeneticSearch(self._levels[0], self._factor, self.whole.n, self._settings)
 
-    def _sample(self, size: int, pilot_size: int, k: int) -> Sample:
+    @cached_property
+    def _levels(self) -> list[Span]:
+        """The rows of the genetic search, and then ever more rows, up to all of them."""
+        n = self.whole.n
+        size = _coreset_size(n, len(self._factor), self._most)
+        if n > 8 * size:
+            larger = min(_LARGER * size, n // 4)
+            coreset = self._coreset(larger, size // 2)
+            return [coreset.span(size / larger), coreset.span(), self.whole]
+        if n > _WHOLE * size:
+            return [self._coreset(size, size // 2).span(), self.whole]
+        return [self.whole]
+
+    def _by_breeding(self, k: int) -> Matrix:
+        search = self.genetic
+        optima = search.optima(k)
+        judged, *larger = self._levels
+        if not larger:
+            best, _ = search.polished(optima)
+            return search.tiles.to_rows(best.centres[0, (-best.masses[0]).argsort(kind="stable")])
+        # Optima that a coreset cannot tell apart meet again on more rows.
+        ranked: list[tuple[float, Matrix]] = list(
+            zip(optima.inertia, search.tiles.to_rows(optima.centres), strict=True)
+        )
+        for span, most in zip(larger, self._settings.budget.finalists, strict=False):
+            starts = finalists(judged, self._factor, ranked, most)
+            if len(starts) == 1 and span is self.whole:
+                break
+            refine_one = partial(refine, span, self._factor, settings=self._settings)
+            # On all rows, one at a time: each keeps a label and a bound for every row.
+            runs = map(refine_one, starts) if span is self.whole else share_out(refine_one, starts)
+            ranked = sorted(runs, key=itemgetter(0))
+            judged = span
+        return ranked[0][1]
+
+    @cached_property
+    def _swaps(self) -> tuple[SwapSearch, Span]:
+        size = max(self._settings.budget.rows_per_cluster * self._most, 2 * _CORESET_ROWS)
+        span = self.whole
+        if span.n > _WHOLE * size:
+            span = self._coreset(size, _CORESET_ROWS // 2).span()
+        return SwapSearch(span, self._factor, self.whole.n, self._settings), span
+
+    def _by_swaps(self, k: int) -> Matrix | None:
+        search, searched = self._swaps
+        found = search.centres(k)
+        if found is None or searched is self.whole or len(self._factor) < _WIDE:
+            return found
+        if self._most == k:
+            del search, searched, self._swaps  # Or two copies would be held at once.
+        return SwapSearch(self.whole, self._factor, self.whole.n, self._settings).refined(found)
+
+    def _coreset(self, size: int, pilot_size: int) -> Coreset:
         """Draw by distance from rough centres, which come from a small uniform sample."""
-        factor, seed = self._factor, self._settings.seed
+        factor = self._factor
+        seed = self._settings.seed
+        count = min(self._most, _ROUGH_CENTRES)
         pilot = pilot_of(self.whole, pilot_size, (seed, 1))
-        search = Search(pilot, factor, 0)
-        rough = search.to_rows(search.starts(1, k, True, seed)[0])
+        search = GeneticSearch(pilot, factor, pilot.n, Settings(seed=seed))
+        rough = search.tiles.to_rows(search.seeded(1, count).centres[0])
         sampler = Sampler.from_pilot(size, pilot, rough, factor, (seed, 2))
-        return sampler.sample(HeldRows(self.whole, factor, k), rough)
+        return sampler.sample(HeldRows(self.whole, factor, count), rough)

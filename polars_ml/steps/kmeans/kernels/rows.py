@@ -4,26 +4,29 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import ClassVar, TypeVar
+from typing import ClassVar, TypeVar, cast
 
 import numpy as np
 
-from polars_ml.numerics.arrays import ColumnViews, Indices, Labels, Matrix, Singles, Vector
+from polars_ml.numerics.arrays import ColumnViews, Indices, Labels, Matrix, Places, Singles, Vector
 from polars_ml.numerics.strided import ADDRESS, STRIDE, Strided
 from polars_ml.numerics.tasks import tracked_share_out
-from polars_ml.steps.kmeans.kernels.assign import assign
-from polars_ml.steps.kmeans.kernels.exact import label_rows, tally_rows
-from polars_ml.steps.kmeans.kernels.tally import PULL, Tally
+from polars_ml.steps.kmeans.kernels.assign import Screen, due_rows
+from polars_ml.steps.kmeans.kernels.exact import label_rows, sum_rows
+from polars_ml.steps.kmeans.kernels.sums import ClusterSums, blank_sums
 
 S = TypeVar("S")
 
-NOTHING, _NO_SUMS, _NO_EXPIRY = np.empty(0), np.empty((0, 0)), np.empty(0, np.float32)
+_NO_WEIGHTS = np.empty(0)
+_NO_EXPIRY = np.empty(0, np.float32)
 
 # Work is counted in differences of one row and one centre in one feature.
 _SCREEN_MIN_WORK = 1 << 17  # Below this the screen saves less than it takes to load.
-_SPAN_MIN_WORK, _SPAN_MAX_WORK, _SPANS = 1 << 24, 1 << 32, 16
-_SPAN_MAX_ROWS = 1 << 18
 _THREAD_MIN_WORK = 1 << 21
+_SPAN_MIN_WORK = 1 << 26
+_SPAN_MAX_WORK = 1 << 32
+_SPAN_MAX_ROWS = 1 << 18
+_SPANS = 16
 
 
 @dataclass(frozen=True)
@@ -47,22 +50,47 @@ class Span:
         inputs: ColumnViews | None = None,
     ) -> "Span":
         """All the rows of these columns."""
-        weights = NOTHING if weights is None else weights
+        weights = _NO_WEIGHTS if weights is None else weights
         source = columns if isinstance(columns, Strided) else Strided.of(columns)
         return cls(source, source.layout, 0, source.n, weights, number, inputs)
 
     def cut(self, start: int, stop: int, number: int) -> "Span":
         """Some of the rows."""
-        n, weights = min(stop, self.n) - start, self.weights[start:stop]
         layout = self.layout.copy()
         layout[:, ADDRESS] += start * layout[:, STRIDE]
-        return Span(self.source, layout, start, n, weights, number)
+        n = min(stop, self.n) - start
+        return Span(self.source, layout, start, n, self.weights[start:stop], number)
+
+    def split(self, k: int) -> list["Span"]:
+        """Spans to share out. Size alone decides, so that sums do not depend on the threads."""
+        row_work = _row_work(len(self.layout), k)
+        work = min(max(self.n * row_work // _SPANS, _SPAN_MIN_WORK), _SPAN_MAX_WORK)
+        count = -(-self.n // min(work // row_work + 64, _SPAN_MAX_ROWS))
+        if self.n * row_work < 8 * _THREAD_MIN_WORK:
+            return [self]
+        if count <= _SPANS:
+            count = max(1 << (count - 1).bit_length(), 2)  # To share out evenly.
+        size = -(-self.n // (64 * count)) * 64
+        return [self.cut(i, i + size, number) for number, i in enumerate(range(0, self.n, size))]
+
+    @property
+    def own(self) -> slice:
+        """Where these rows are among those of the source."""
+        return slice(self.start, self.start + self.n)
+
+    @property
+    def all(self) -> Places:
+        """A list of all the rows."""
+        return np.arange(self.n, dtype=np.uint32)
 
     def take(self, rows: Indices) -> Matrix:
-        """A copy (d, m) of the listed rows."""
-        return self.source.take(rows + self.start)
+        """A copy (d, m) of the listed rows. If a row's values lay together, they still do."""
+        if not self.source.is_by_row:
+            return self.source.take(rows + self.start)
+        parts = [block.T[rows + self.start] for block in self.source.blocks]
+        return (parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)).T
 
-    def weights_of(self, rows: Indices) -> Vector:
+    def weights_of(self, rows: Indices | Places) -> Vector:
         """The weights of the listed rows."""
         return self.weights[rows] if len(self.weights) else np.ones(len(rows))
 
@@ -70,44 +98,36 @@ class Span:
         """Whether the plain kernels would do, which take less time to compile and load."""
         return self.n * centres.size < _SCREEN_MIN_WORK
 
-    def label(
-        self,
-        centres: Matrix,
-        factor: Vector,
-        labels: Labels,
-        sums: Matrix = _NO_SUMS,
-        squares: Vector = NOTHING,
-        expiry: Singles = _NO_EXPIRY,
-    ) -> int:
-        """Fill labels, and those of the other arrays that are given. Returns the count of ties."""
-        given = (self.weights, centres, factor)
-        if not self.is_small(centres):
-            ties, _ = assign(self.layout, self.n, *given, labels, True, sums, squares, expiry, 0.0)
-            return ties
-        rows = np.arange(self.n, dtype=np.uint32)
-        ties = label_rows(self.layout, rows, centres, factor, labels)
-        if len(sums) or len(squares):
-            squares = squares if len(squares) else np.empty(self.n)
-            tally_rows(self.layout, rows, labels, 1.0, *given, sums, squares)
-        return ties
+    def nearest(self, centres: Matrix, factor: Vector) -> Labels:
+        """Each row's nearest centre, or -1 if it holds a value that is not finite."""
+        return self._label(centres, factor)[0]
 
-    def nearest(
-        self, centres: Matrix, factor: Vector, *, measured: bool = True
-    ) -> tuple[Labels, Vector]:
-        """Each row's nearest centre, and if measured its squared distance from it."""
-        labels, squares = np.empty(self.n, np.int32), np.empty(self.n) if measured else NOTHING
-        self.label(centres, factor, labels, squares=squares)
-        return labels, squares
+    def measure(self, centres: Matrix, factor: Vector) -> tuple[Labels, Vector, ClusterSums]:
+        """Each row's nearest centre, its squared distance from it, and the clusters' sums."""
+        labels, ties = self._label(centres, factor)
+        sums = blank_sums(centres)
+        squares = self.add(self.all, labels, 1.0, centres, factor, sums)
+        return labels, squares, ClusterSums(sums, ties)
 
-    def measure(self, centres: Matrix, factor: Vector) -> tuple[Labels, Vector, Tally]:
-        """The same as `nearest`, and the rows' tally."""
-        labels, squares, sums = np.empty(self.n, np.int32), np.empty(self.n), blank_sums(centres)
-        return labels, squares, Tally(sums, self.label(centres, factor, labels, sums, squares))
+    def add(
+        self, rows: Places, labels: Labels, sign: float, centres: Matrix, factor: Vector,
+        sums: Matrix,
+    ) -> Vector:  # fmt: skip
+        """Add rows to their clusters' sums, or take them out. Returns their squared distances."""
+        squares = np.empty(len(rows))
+        sum_rows(self.layout, rows, labels, sign, self.weights, centres, factor, sums, squares)
+        return squares
+
+    def _label(self, centres: Matrix, factor: Vector) -> tuple[Labels, int]:
+        labels = np.empty(self.n, np.int32)
+        if self.is_small(centres):
+            return labels, label_rows(self.layout, self.all, centres, factor, labels)
+        screen = Screen.of(centres, factor)
+        return labels, screen.label(self.layout, self.all, labels, _NO_EXPIRY, 0.0)
 
 
-def blank_sums(centres: Matrix) -> Matrix:
-    """The sums of a tally of no rows."""
-    return np.zeros((len(centres), PULL + centres.shape[1]))
+def _row_work(d: int, k: int) -> int:
+    return d * (k + 16) + 32
 
 
 class Rows(ABC):
@@ -116,17 +136,21 @@ class Rows(ABC):
     CHEAP: ClassVar[bool] = False  # Whether one more pass costs next to nothing.
 
     def __init__(self, n: int, factor: Vector) -> None:
-        self.n, self.factor = n, factor
+        self.n = n
+        self.factor = factor
 
     def forget(self) -> None:  # noqa: B027
-        """Have the next tally start afresh, which also makes its distances known."""
+        """Have the next pass start afresh."""
+
+    def reorder(self, order: Indices) -> None:  # noqa: B027
+        """Have the last pass's clusters take this order."""
 
     @abstractmethod
     def reduce(self, summarize: Callable[[Span], S], merge: Callable[[S, S], S]) -> S:
         """Make one pass. `summarize` may run on other machines, so must not hold these rows."""
 
     @abstractmethod
-    def tally(self, centres: Matrix) -> Tally:
+    def assign(self, centres: Matrix) -> ClusterSums:
         """Assign every row to its nearest centre."""
 
 
@@ -139,17 +163,11 @@ class HeldRows(Rows):
         super().__init__(whole.n, factor)
         self.whole = whole
         self.labels: Labels = np.empty(self.n, np.int32)
+        self._spans = whole.split(k)
+        self._row_work = _row_work(len(factor), k)
         self._expiry: Singles = np.empty(self.n, np.float32)
         self._drift = 0.0
-        self._last: tuple[Matrix, Tally] | None = None
-        # Cut by size alone, so that sums do not depend on the number of threads.
-        self._row_work = len(factor) * (k + 16) + 32
-        work = min(max(self.n * self._row_work // _SPANS, _SPAN_MIN_WORK), _SPAN_MAX_WORK)
-        count = -(-self.n // min(work // self._row_work + 64, _SPAN_MAX_ROWS))
-        count = count if count > _SPANS else 1 << (count - 1).bit_length()  # To share out evenly.
-        size = -(-self.n // (64 * count)) * 64
-        starts = enumerate(range(0, self.n, size))
-        self._spans = [whole] if self.n <= size else [whole.cut(i, i + size, s) for s, i in starts]
+        self._last: tuple[Matrix, ClusterSums] | None = None
         self._due = self.n  # The rows that the last pass looked at.
 
     def forget(self) -> None:
@@ -158,33 +176,57 @@ class HeldRows(Rows):
     def reduce(self, summarize: Callable[[Span], S], merge: Callable[[S, S], S]) -> S:
         return reduce(merge, self._map(summarize, self.n))
 
-    def tally(self, centres: Matrix) -> Tally:
-        if self._last is None or self.whole.is_small(centres):
-            tally = self.reduce(partial(self._label, centres), Tally.merge)
-            self._drift, self._due = 0.0, self.n
+    def assign(self, centres: Matrix) -> ClusterSums:
+        if self.whole.is_small(centres):
+            self.labels, _, sums = self.whole.measure(centres, self.factor)
+        elif self._last is None:
+            self._drift = 0.0
+            self._due = self.n
+            label = partial(self._label, Screen.of(centres, self.factor))
+            sums = self.reduce(label, ClusterSums.merge)
         else:
             shifts = centres - self._last[0]
             self._drift += float(np.sort(np.linalg.norm(shifts * self.factor, axis=1))[-2:].sum())
-            changes, seen = zip(*self._map(partial(self._correct, centres), self._due), strict=True)
-            tally = reduce(Tally.merge, changes, self._last[1].shifted(shifts, self.factor))
+            correct = partial(self._correct, Screen.of(centres, self.factor))
+            changes, seen = zip(*self._map(correct, self._due), strict=True)
+            sums = reduce(ClusterSums.merge, changes, self._last[1].shifted(shifts, self.factor))
             self._due = sum(seen)
-        self._last = centres, tally
-        return tally
+        self._last = centres, sums
+        return sums
 
-    def _label(self, centres: Matrix, span: Span) -> Tally:
-        own, sums = slice(span.start, span.start + span.n), blank_sums(centres)
-        if span is not self.whole and span.is_small(centres):
-            self._expiry[own] = 0.0
-        ties = span.label(centres, self.factor, self.labels[own], sums, expiry=self._expiry[own])
-        return Tally(sums, ties)
+    def reorder(self, order: Indices) -> None:
+        if self._last is not None:
+            self.labels = order.argsort().astype(np.int32).take(self.labels)
+            self._last = self._last[0][order], self._last[1].reordered(order)
 
-    def _correct(self, centres: Matrix, span: Span) -> tuple[Tally, int]:
-        own, sums = slice(span.start, span.start + span.n), blank_sums(centres)
-        ties, seen = assign(
-            span.layout, span.n, span.weights, centres, self.factor, self.labels[own], False,
-            sums, NOTHING, self._expiry[own], self._drift,
-        )  # fmt: skip
-        return Tally(sums, ties), seen
+    def sum_afresh(self) -> ClusterSums:
+        """The last pass's sums without the rounding of its corrections, and with distances."""
+        centres, last = cast(tuple[Matrix, ClusterSums], self._last)
+        sums = self.reduce(lambda span: self._sums(span, centres, 0), ClusterSums.merge)
+        return ClusterSums(sums.values, last.ties)
+
+    def _label(self, screen: Screen, span: Span) -> ClusterSums:
+        ties = screen.label(span.layout, span.all, self.labels[span.own], self._expiry[span.own], 0)
+        return self._sums(span, screen.centres, ties)
+
+    def _sums(self, span: Span, centres: Matrix, ties: int) -> ClusterSums:
+        sums = blank_sums(centres)
+        span.add(span.all, self.labels[span.own], 1.0, centres, self.factor, sums)
+        return ClusterSums(sums, ties)
+
+    def _correct(self, screen: Screen, span: Span) -> tuple[ClusterSums, int]:
+        """The changes to a span's sums, and how many of its rows were looked at."""
+        labels = self.labels[span.own]
+        expiry = self._expiry[span.own]
+        due = due_rows(expiry, self._drift)
+        before = labels.copy()
+        ties = screen.label(span.layout, due, labels, expiry, self._drift)
+        moved = np.flatnonzero(labels != before)
+        rows = moved.astype(np.uint32)
+        sums = blank_sums(screen.centres)
+        span.add(rows, before[moved], -1.0, screen.centres, self.factor, sums)
+        span.add(rows, labels[moved], 1.0, screen.centres, self.factor, sums)
+        return ClusterSums(sums, ties), len(due)
 
     def _map(self, work: Callable[[Span], S], n_rows: int) -> Iterable[S]:
         """Work on each span: on threads, if so many rows are worth starting them."""

@@ -12,17 +12,18 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from polars_ml.numerics.arrays import Matrix, Vector
+from polars_ml.numerics.grouped import grouped_spread
 from polars_ml.numerics.moments import Spread
-from polars_ml.steps.kmeans.kernels.fit import Settings, Starter, refine
-from polars_ml.steps.kmeans.kernels.profile import profile_of
+from polars_ml.steps.kmeans.kernels.coreset import Coreset, Sampler
+from polars_ml.steps.kmeans.kernels.effort import Settings
+from polars_ml.steps.kmeans.kernels.fit import Starter, refine
 from polars_ml.steps.kmeans.kernels.rows import Rows, Span
-from polars_ml.steps.kmeans.kernels.sampling import Sample, Sampler
-from polars_ml.steps.kmeans.kernels.tally import Tally
+from polars_ml.steps.kmeans.kernels.sums import ClusterSums
 
 S = TypeVar("S")
 
-STREAMED_TOL = 1e-4  # The default `tol`: a pass that saves less is not worth its reading.
-_SAMPLE_ROWS, _SAMPLE_VALUES = 1 << 20, 1 << 23
+_SAMPLE_ROWS = 1 << 20
+_SAMPLE_VALUES = 1 << 23
 SAMPLE_ROWS_PER_CLUSTER = 100
 _CHECK_SHARE = 1 / 8  # The second sample's size, against the first's.
 _WORTH_A_PASS = 5e-4
@@ -46,28 +47,29 @@ class StreamedRows(Rows):
     def reduce(self, summarize: Callable[[Span], S], merge: Callable[[S, S], S]) -> S:
         return self._read(summarize, merge, inputs=False)
 
-    def tally(self, centres: Matrix) -> Tally:
+    def assign(self, centres: Matrix) -> ClusterSums:
         return self.survey([centres], profiled=True)[0][0]
 
     def survey(
         self, solutions: Sequence[Matrix], sampler: Sampler | None = None, *, profiled: bool = False
-    ) -> tuple[list[Tally], list[Sample]]:
-        """Tally several sets of centres in one pass, and draw by distance from the last."""
+    ) -> tuple[list[ClusterSums], list[Coreset]]:
+        """Assign to several sets of centres in one pass, and draw by distance from the last."""
         factor = self.factor
 
-        def summarize(span: Span) -> tuple[list[Tally], list[Sample]]:
-            tallies = []
+        def summarize(span: Span) -> tuple[list[ClusterSums], list[Coreset]]:
+            all_sums = []
             for centres in solutions:
-                labels, squares, tally = span.measure(centres, factor)
+                labels, squares, sums = span.measure(centres, factor)
                 if profiled and span.inputs is not None:
-                    profile = profile_of(span.inputs, span.weights, labels, len(centres))
-                    tally = replace(tally, profile=profile)
-                tallies.append(tally)
-            return tallies, [] if sampler is None else [sampler.draw(span, labels, squares)]
+                    weights = span.weights if len(span.weights) else None
+                    profile = grouped_spread(span.inputs, labels, len(centres), weights)
+                    sums = replace(sums, profile=profile)
+                all_sums.append(sums)
+            return all_sums, [] if sampler is None else [sampler.draw(span, labels, squares)]
 
         return self._read(
             summarize,
-            lambda a, b: (list(map(Tally.merge, a[0], b[0])), a[1] + b[1]),
+            lambda a, b: (list(map(ClusterSums.merge, a[0], b[0])), a[1] + b[1]),
             inputs=profiled,
         )
 
@@ -89,25 +91,26 @@ def first_sample(rows: Rows, spread: Spread, k: int, seed: int) -> Span:
 
 def checked(
     rows: StreamedRows, starter: Starter, ks: Sequence[int], settings: Settings, *, profiled: bool
-) -> tuple[list[tuple[Matrix, Tally]], Sample]:
-    """Centres for each of the rising ks with their tallies over all rows, and the second sample."""
+) -> tuple[list[tuple[Matrix, ClusterSums]], Coreset]:
+    """Centres for each of the rising ks with their sums over all rows, and the second sample."""
     factor = rows.factor
     solutions = [refine(starter.whole, factor, starter.centres(k), settings)[1] for k in ks]
     size = int(sample_size(len(factor), ks[-1]) * _CHECK_SHARE)
     sampler = Sampler.from_pilot(size, starter.whole, solutions[-1], factor, (settings.seed, 4))
-    tallies, parts = rows.survey(solutions, sampler, profiled=profiled)
-    found, sample = list(zip(solutions, tallies, strict=True)), Sample.join(parts)
+    all_sums, parts = rows.survey(solutions, sampler, profiled=profiled)
+    found = list(zip(solutions, all_sums, strict=True))
+    sample = Coreset.join(parts)
 
     span = sampler.mend(starter.whole, sample, solutions[-1], factor, starter.whole.n / rows.n)
     second = Starter(span, factor, ks[-1], settings)
-    rivals = {}
+    challengers = {}
     for place, k in enumerate(ks):
-        theirs, rival = refine(span, factor, second.centres(k), settings)
+        theirs, challenger = refine(span, factor, second.centres(k), settings)
         if theirs < refine(span, factor, solutions[place], settings)[0] * (1 - _WORTH_A_PASS):
-            rivals[place] = rival
-    if rivals:
-        tallies, _ = rows.survey(list(rivals.values()), profiled=profiled)
-        for (place, rival), tally in zip(rivals.items(), tallies, strict=True):
-            if tally.inertia_at_means(factor) < found[place][1].inertia_at_means(factor):
-                found[place] = rival, tally
+            challengers[place] = challenger
+    if challengers:
+        all_sums, _ = rows.survey(list(challengers.values()), profiled=profiled)
+        for (place, challenger), sums in zip(challengers.items(), all_sums, strict=True):
+            if sums.inertia_at_means(factor) < found[place][1].inertia_at_means(factor):
+                found[place] = challenger, sums
     return found, sample

@@ -7,23 +7,20 @@ running sums nor the two minima in registers. It only proposes: callers decide i
 from collections.abc import Sequence
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
-
-from polars_ml.numerics.emitter import I32, I64, Emitter, unpacked
-from polars_ml.numerics.simd import VECTOR_BYTES
+from polars_ml.numerics.emitter import I32, I64, Emitter, cgutils, intrinsic, ir, types, unpacked
+from polars_ml.numerics.jit import VECTOR_BYTES
 
 # A tile is (d, lanes), with this many lanes in float32 and float64.
-SINGLE_LANES, DOUBLE_LANES = 64, 32
+SINGLE_LANES = 64
+DOUBLE_LANES = 32
 
 _AHEAD = 512  # Rows to prefetch beyond those being read.
 _GROUP = 4  # Centres measured together, so that each load of the rows serves all of them.
 
 # Rounding a row x to float32 moves a squared distance D by up to about 2**-22 * sqrt(D) * |x|,
 # which is below 2**-18 * D + 2**-28 * |x|**2. These allow twice that for each of two distances.
-ROUNDING_RATIO, _ROUNDING_SLACK = 2.0**-16, 2.0**-26
+ROUNDING_RATIO = 2.0**-16
+_ROUNDING_SLACK = 2.0**-26
 _UNDERFLOW = 2.0**-100
 
 
@@ -129,13 +126,14 @@ def _screen(
 def _narrow_into(_: Any, tiles: Any, at: Any, column: Any, row: Any, shift: Any, scale: Any) -> Any:
     """Write `(x - shift) * scale` to `tiles.flat[at:]`, for a tile of rows from this one on.
 
-    column is from `strided.column_of`, and must be contiguous.
+    column is from `strided.column_of`, and must be contiguous Float32 or Float64.
     """
 
     def generate(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
         tiles, at, column, row, shift, scale = unpacked(context, b, signature, arguments)
         address, _, size = cgutils.unpack_tuple(b, column)
-        singles, doubles = Emitter(b, 32, SINGLE_LANES), Emitter(b, 64, SINGLE_LANES)
+        singles = Emitter(b, 32, SINGLE_LANES)
+        doubles = Emitter(b, 64, SINGLE_LANES)
         with b.if_else(b.icmp_signed("==", size, I64(4))) as branches:
             for branch, v in zip(branches, (singles, doubles), strict=True):
                 with branch:
@@ -149,4 +147,5 @@ def _narrow_into(_: Any, tiles: Any, at: Any, column: Any, row: Any, shift: Any,
     return types.none(tiles, types.int64, column, types.int64, shift, scale), generate
 
 
-screen, narrow_into = intrinsic(_screen), intrinsic(_narrow_into)
+screen = intrinsic(_screen)
+narrow_into = intrinsic(_narrow_into)

@@ -1,4 +1,4 @@
-"""Samples whose weighted inertia estimates that of all rows, and that keep small, far clusters.
+"""Coresets: samples whose weighted inertia estimates that of all rows, small far clusters too.
 
 A row's chance has three equal parts: its share of the weight, of its cluster's weight, and of
 the squared distances from some rough centres (sensitivity sampling; Bachem et al. 2017).
@@ -20,7 +20,7 @@ _NEAR_COPY = 0.1  # The rows' losses differ by less than this share of the inert
 
 
 @dataclass(frozen=True)
-class Sample:
+class Coreset:
     """Rows drawn independently, each if its ticket fell below 1."""
 
     values: Matrix  # (d, m)
@@ -29,7 +29,7 @@ class Sample:
     tickets: Vector  # A uniform draw over the chance.
 
     @classmethod
-    def join(cls, parts: list["Sample"]) -> "Sample":
+    def join(cls, parts: list["Coreset"]) -> "Coreset":
         """The rows of all the parts."""
         fields = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*(np.concatenate(arrays, axis=-1) for arrays in fields))
@@ -40,7 +40,7 @@ class Sample:
             return Span.of(self.values, self.weights / np.minimum(self.chances, 1.0))
         at = np.flatnonzero(self.tickets < share)
         chances = np.minimum(self.chances[at] * share, 1.0)
-        return Span.of(self.values.take(at, axis=1), self.weights[at] / chances)
+        return Span.of(Span.of(self.values).take(at), self.weights[at] / chances)
 
 
 @dataclass(frozen=True)
@@ -62,13 +62,13 @@ class Sampler:
         cls, size: int, pilot: Span, centres: Matrix, factor: Vector, seed: tuple[int, ...]
     ) -> "Sampler":
         """Take those estimates from an earlier sample."""
-        labels, _, tally = pilot.measure(centres, factor)
+        labels, _, sums = pilot.measure(centres, factor)
         # A row that is alone in its cluster may be a lucky draw, and stand only for itself.
         heaviest = np.zeros(len(centres))
         np.maximum.at(heaviest, labels, pilot.weights_of(np.arange(pilot.n)))
-        return cls.plan(size, np.maximum(tally.weights - heaviest, 1.0), tally.inertia, seed)
+        return cls.plan(size, np.maximum(sums.weights - heaviest, 1.0), sums.inertia, seed)
 
-    def draw(self, span: Span, labels: Labels, squares: Vector) -> Sample:
+    def draw(self, span: Span, labels: Labels, squares: Vector) -> Coreset:
         """Draw from rows with these labels and squared distances, which it overwrites."""
         with np.errstate(over="ignore"):
             chances = np.multiply(squares, self.by_square, out=squares)
@@ -77,26 +77,27 @@ class Sampler:
                 chances *= span.weights
         uniform = np.random.default_rng([*self.seed, span.number]).random(span.n)
         at = np.flatnonzero(uniform < chances)
-        return Sample(span.take(at), span.weights_of(at), chances[at], uniform[at] / chances[at])
+        return Coreset(span.take(at), span.weights_of(at), chances[at], uniform[at] / chances[at])
 
-    def sample(self, rows: Rows, centres: Matrix) -> Sample:
+    def sample(self, rows: Rows, centres: Matrix) -> Coreset:
         """Draw from all the rows, in one pass."""
-        return Sample.join(rows.reduce(partial(self._measure_and_draw, centres, rows.factor), add))
+        return Coreset.join(rows.reduce(partial(self._measure_and_draw, centres, rows.factor), add))
 
-    def mend(self, first: Span, own: Sample, centres: Matrix, factor: Vector, rate: float) -> Span:
+    def mend(self, first: Span, own: Coreset, centres: Matrix, factor: Vector, rate: float) -> Span:
         """A larger sample, which took rows at this rate, with `own` standing in where it is denser.
 
         That is in small clusters and far from the centres, so the two share no row.
         """
-        labels, squares = first.nearest(centres, factor)
+        labels, squares, _ = first.measure(centres, factor)
         with np.errstate(over="ignore"):
             bulk = np.flatnonzero(self.by_cluster[labels] + self.by_square * squares < rate)
-        rare, second = np.flatnonzero(own.chances >= rate * own.weights), own.span()
+        rare = np.flatnonzero(own.chances >= rate * own.weights)
+        second = own.span()
         values = np.concatenate([first.take(bulk), second.take(rare)], axis=1)
         return Span.of(values, np.concatenate([first.weights_of(bulk), second.weights_of(rare)]))
 
-    def _measure_and_draw(self, centres: Matrix, factor: Vector, span: Span) -> list[Sample]:
-        return [self.draw(span, *span.nearest(centres, factor))]
+    def _measure_and_draw(self, centres: Matrix, factor: Vector, span: Span) -> list[Coreset]:
+        return [self.draw(span, *span.measure(centres, factor)[:2])]
 
 
 def pilot_of(whole: Span, size: int, seed: tuple[int, ...]) -> Span:
@@ -107,7 +108,7 @@ def pilot_of(whole: Span, size: int, seed: tuple[int, ...]) -> Span:
     return Span.of(whole.take(at), whole.weights_of(at) * stride)
 
 
-def rivals(
+def finalists(
     sample: Span, factor: Vector, ranked: Sequence[tuple[float, Matrix]], most: int
 ) -> list[Matrix]:
     """Of solutions ranked by their inertia on a sample, those that may be the best on all rows.
@@ -116,15 +117,16 @@ def rivals(
     """
     least = ranked[0][0]
     close = [pair for pair in ranked if pair[0] <= least * (1 + 4 / sample.n**0.5)]
-    if len(close) < 2:
+    if len(close) < 2 or most < 2:
         return [ranked[0][1]]
     # How the rows' losses differ shows on a few thousand of them.
     stride = sample.n // _COMPARED_ROWS + 1
     at = np.arange(0, sample.n, stride)
-    few, weights = Span.of(sample.take(at)), sample.weights_of(at) * stride
+    few = Span.of(sample.take(at))
+    weights = sample.weights_of(at) * stride
     kept: list[tuple[Matrix, Vector]] = []
     for inertia, centres in close:
-        losses = few.nearest(centres, factor)[1] * weights
+        losses = few.measure(centres, factor)[1] * weights
         gaps = [losses - other for _, other in kept]
         in_reach = not gaps or inertia - least <= _NOISES * np.linalg.norm(gaps[0]) / stride**0.5
         if in_reach and all(np.abs(gap).sum() > _NEAR_COPY * least for gap in gaps):

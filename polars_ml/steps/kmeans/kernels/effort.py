@@ -1,0 +1,57 @@
+"""The options of a fit, and the work that each level of effort may spend.
+
+Work is counted in differences of one row and one centre in one feature, never in seconds, so
+results repeat. A plain run of Lloyd's takes some 30 to 100 passes over the rows.
+"""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+Effort: TypeAlias = Literal["quick", "normal", "thorough"]
+
+_EXACT_MAX_ROWS = 20_000
+
+
+class Budget(NamedTuple):
+    """What one level of effort allows."""
+
+    passes: int  # The search's work, in passes over all the rows.
+    floor: float  # Its least work, which lets a small job search until nothing more is gained.
+    generations: int  # The genetic search may make this many, whatever they cost.
+    patience: int  # A multiple of the generations that it goes on without a gain.
+    growth: float  # The swap search starts by merging this multiple of k clusters.
+    rows_per_cluster: int  # In the swap search's coreset.
+    finalists: tuple[int, int]  # The optima compared on a larger coreset, and on all rows.
+    tols: tuple[float, float, float]  # The default `tol`: for few rows, for many, for a stream.
+
+
+BUDGETS: dict[Effort, Budget] = {
+    "quick": Budget(2, 1e8, 0, 1, 2.0, 48, (1, 1), (1e-4, 1e-4, 1e-3)),
+    "normal": Budget(12, 1.5e9, 0, 1, 3.0, 160, (4, 1), (0.0, 1e-5, 1e-4)),
+    "thorough": Budget(300, 3e10, 8, 2, 4.0, 640, (8, 4), (0.0, 1e-6, 1e-4)),
+}
+
+
+class Settings(NamedTuple):
+    """The options that steer a fit."""
+
+    effort: Effort = "normal"
+    greedy: bool = True
+    n_init: int | None = None
+    max_iter: int = 300
+    tol: float | None = None
+    seed: int = 0
+
+    @property
+    def budget(self) -> Budget:
+        """What the effort allows."""
+        return BUDGETS[self.effort]
+
+    def work(self, one_pass: float) -> float:
+        """The work that a search may spend, given that of a pass over all the rows."""
+        return max(self.budget.floor, self.budget.passes * one_pass)
+
+    def tol_for(self, n: int, *, streamed: bool = False) -> float:
+        """The share of the inertia that one more iteration on n rows must save."""
+        if self.tol is not None:
+            return self.tol
+        return self.budget.tols[2 if streamed else n > _EXACT_MAX_ROWS]

@@ -1,0 +1,192 @@
+"""The swap search, for many features or clusters: add centres, descend, merge, and descend again.
+
+Each round swaps many centres at once, as in Fritzke's breathing k-means (2020). New ones are drawn
+by squared distance, as in k-means|| (Bahmani et al. 2012), and the cheapest pairs are merged by
+Ward's (1963) criterion. The first round merges several times k clusters, and stands in for seeding.
+All of it is in float32: it only proposes centres.
+"""
+
+from operator import attrgetter
+
+import numpy as np
+
+from polars_ml.numerics.arrays import Indices, Matrix, Singles, Vector
+from polars_ml.progress import Progress
+from polars_ml.steps.kmeans.kernels.effort import Settings
+from polars_ml.steps.kmeans.kernels.hartigan import Optimum, Points, blocks, descend
+from polars_ml.steps.kmeans.kernels.rows import Span
+from polars_ml.steps.kmeans.kernels.tiles import rounded
+from polars_ml.threads import share_out
+
+_LISTED = 6  # The centres that a row tries.
+_SHORT_SWEEPS = 3  # For a descent with extra centres.
+_TOL = 1e-4
+_DEPTH = 0.8  # The centres that the second round adds, as a share of k.
+_SHRINK = 0.7  # What becomes of that share after a round that gained little.
+_MOST_SHARE = 0.5  # Of the rows, at most these are centres at one time.
+
+# A matrix product in float32 is off by about 1e-7 of the rows' squared lengths. If the inertia is
+# a smaller share of them than this, the lists of near centres cannot be trusted.
+_BLURRED = 1e-5
+
+
+def pass_work(m: int, d: int, k: int) -> float:
+    """The work of a descent, in the units of `effort`: a matrix product, and the sweeps."""
+    return m * (k * (d + 32) / 5 + 16 * (d + 64))
+
+
+class SwapSearch:
+    """Searches some rows, which are all n of the fit's or a coreset of them."""
+
+    def __init__(self, span: Span, factor: Vector, n: int, settings: Settings) -> None:
+        self._n = n
+        self._settings = settings
+        self._origin, self._scale = _coordinates(span, rounded(factor))
+        rows = _single_rows(span, self._origin, self._scale)
+        self._points = Points(rows, np.vecdot(rows, rows), span.weights_of(span.all))
+
+    def centres(self, k: int) -> Matrix | None:
+        """The best centres found (k, d), or None if float32 is too coarse for these rows."""
+        settings = self._settings
+        m, d = self._points.rows.shape
+        rng = np.random.default_rng([settings.seed, 6])
+        starts = (self._start(k, rng) for _ in range(settings.n_init or 1))
+        best = min(starts, key=attrgetter("inertia"))
+        if not best.inertia > _BLURRED * float(self._points.weights @ self._points.norms):
+            return None
+        work = settings.work(pass_work(self._n, d, k))
+        work -= pass_work(m, d, int(k * settings.budget.growth)) + 2 * pass_work(m, d, k)
+        added = k * _DEPTH
+        with Progress("KMeans") as progress:
+            while added >= 0.5 and settings.max_iter > 1:
+                work -= pass_work(m, d, k + int(added)) + pass_work(m, d, k)
+                if work < 0:
+                    break
+                found = self._swapped(best, max(int(added), 1), k, rng)
+                if found.inertia > best.inertia * (1 - _TOL):
+                    added *= _SHRINK ** (1 / settings.budget.patience**2)
+                best = min(best, found, key=attrgetter("inertia"))
+                progress.advance()
+        return self._settled(best.centres)
+
+    def refined(self, centres: Matrix) -> Matrix:
+        """The local optimum that these centres lead to."""
+        return self._settled(((centres - self._origin) * self._scale).astype(np.float32))
+
+    def _settled(self, centres: Singles) -> Matrix:
+        """Descend as far as Lloyd's iterations would have to, at a small part of their cost."""
+        tol = self._settings.tol_for(self._n) / 10
+        if len(self._points.rows) == self._n and tol < _TOL / 10:
+            centres = descend(self._points, centres, _LISTED, self._settings.max_iter, tol).centres
+        unscaled: Matrix = centres / np.where(self._scale > 0, self._scale, 1.0) + self._origin
+        return unscaled
+
+    def _start(self, k: int, rng: np.random.Generator) -> Optimum:
+        rows, _, weights = self._points
+        first = rows[_draw(weights, -(-k // 2), rng)]
+        rough = descend(self._points, first, 2, 1, _TOL)
+        return self._swapped(rough, int(k * self._settings.budget.growth) - len(first), k, rng)
+
+    def _swapped(self, start: Optimum, added: int, k: int, rng: np.random.Generator) -> Optimum:
+        """The optimum after adding so many centres, and merging down to k."""
+        rows, _, weights = self._points
+        added = min(added, max(int(len(rows) * _MOST_SHARE), k + 1) - len(start.centres))
+        # In order of their clusters, so that each gets its due part of the new centres.
+        order = start.labels.argsort(kind="stable")
+        chances = (weights * start.squares if self._settings.greedy else weights)[order]
+        centres = np.concatenate([start.centres, rows[order[_draw(chances, added, rng)]]])
+        grown = descend(self._points, centres, _LISTED, _SHORT_SWEEPS, _TOL)
+        centres = merged(grown.centres, grown.masses, k)
+        return descend(self._points, centres, _LISTED, self._settings.max_iter, _TOL)
+
+
+def _draw(chances: Vector, count: int, rng: np.random.Generator) -> Indices:
+    """One row from each of `count` equal parts of the total chance. A row may come twice."""
+    reached = chances.cumsum()
+    targets = (np.arange(count) + rng.random(count)) * (reached[-1] / count)
+    return np.minimum(reached.searchsorted(targets, side="right"), len(chances) - 1)
+
+
+def merged(centres: Singles, masses: Vector, k: int) -> Singles:
+    """The k centres that remain after Ward's cheapest merges, which are made many at a time."""
+    centres = centres.copy()
+    masses = np.maximum(masses, 1e-9 * masses.mean())
+    partners = np.zeros(len(centres), np.int64)
+    costs = np.zeros(len(centres), np.float32)
+    stale = np.arange(len(centres))
+    while (excess := len(centres) - k) > 0:
+        _find_partners(centres, masses, stale, partners, costs)
+        cheapest = costs.argsort(kind="stable")[: 2 * excess]
+        is_merged = [False] * len(centres)
+        pairs = []
+        for a, b in zip(cheapest.tolist(), partners[cheapest].tolist(), strict=True):
+            if not (is_merged[a] or is_merged[b]):
+                is_merged[a] = is_merged[b] = True
+                pairs.append((a, b))
+        kept, gone = np.array(pairs[:excess]).T
+        masses[kept] += masses[gone]
+        shares = (masses[gone] / masses[kept]).astype(np.float32)
+        centres[kept] += (centres[gone] - centres[kept]) * shares[:, None]
+        # Merging never brings a cluster nearer to a third, so the others' partners stand.
+        is_stale = np.array(is_merged)
+        is_stale |= is_stale[partners]
+        remains = np.ones(len(centres), dtype=bool)
+        remains[gone] = False
+        partners = (remains.cumsum() - 1)[partners][remains]
+        centres = centres[remains]
+        masses = masses[remains]
+        costs = costs[remains]
+        stale = np.flatnonzero(is_stale[remains])
+    return centres
+
+
+def _find_partners(
+    centres: Singles, masses: Vector, which: Indices, partners: Indices, costs: Singles
+) -> None:
+    """Fill in the listed clusters' cheapest merges."""
+    lengths = np.vecdot(centres, centres)
+    inverses = (masses.mean() / masses).astype(np.float32)
+    unit = np.float32(masses.mean())
+
+    def fill(block: slice) -> None:
+        own = which[block]
+        places = np.arange(len(own))
+        rises = (-2 * centres[own]) @ centres.T
+        rises += lengths
+        rises += lengths[own, None]
+        rises /= inverses + inverses[own, None]
+        rises[places, own] = np.inf
+        partners[own] = rises.argmin(axis=1)
+        costs[own] = rises[places, partners[own]] * unit
+
+    share_out(fill, blocks(len(which), len(centres)))
+
+
+def _coordinates(span: Span, factor: Vector) -> tuple[Vector, Vector]:
+    """An origin and a scale that suit float32. They are 0 and the factor, if those will do."""
+    few = span.take(np.linspace(0, span.n - 1, 33).astype(np.int64)).T.astype(np.float64)
+    median = np.median(few, axis=0)
+    radii = np.linalg.norm((few - median) * factor, axis=1)
+    radius = float(np.median(radii) or radii.max() or 1.0)
+    origin = median * (np.linalg.norm(median * factor) > 4 * radius)
+    return origin, factor if 1e-4 < radius < 1e4 else factor * 2.0 ** -round(np.log2(radius))
+
+
+def _single_rows(span: Span, origin: Vector, scale: Vector) -> Singles:
+    """The rows (m, d) as `(x - origin) * scale`. A Float32 Array is used where it lies."""
+    parts = [block[:, span.own].T for block in span.source.blocks]
+    is_plain = not origin.any() and (scale == 1).all()
+    rows = parts[0]
+    if not (is_plain and len(parts) == 1 and rows.dtype == np.float32 and rows.flags.c_contiguous):
+        rows = np.empty((span.n, len(scale)), np.float32)
+
+        def fill(block: slice) -> None:
+            values = np.concatenate([part[block].T for part in parts]).T
+            values = values if is_plain else (values - origin) * scale
+            rows[block] = values if values.itemsize < 4 else np.clip(values, -1e12, 1e12)
+
+        share_out(fill, blocks(span.n, len(scale)))
+    rows = rows.view()
+    rows.flags.writeable = False
+    singles: Singles = rows
+    return singles
