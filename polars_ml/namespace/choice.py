@@ -19,6 +19,7 @@ class ChoiceVerbs(Verbs[FrameT]):
         *,
         occasion: str = "occasion",
         person: str | None = None,
+        weights: str | None = None,
         n_init: int = 20,
         personal: bool = False,
         seed: int = 0,
@@ -28,7 +29,9 @@ class ChoiceVerbs(Verbs[FrameT]):
 
         Adds each person's likeliest class as `cluster`, its posterior `cluster_probability`,
         and each alternative's `choice_probability`. Classes are numbered from the largest share
-        down. A missing value drops its whole occasion. `fit` gives the coefficients.
+        down. A text column is an attribute, with a part-worth for each level. An alternative that
+        misses a feature is unavailable and gets nulls; if it was chosen, its occasion is dropped.
+        `fit` gives the coefficients.
 
         Parameters
         ----------
@@ -40,6 +43,8 @@ class ChoiceVerbs(Verbs[FrameT]):
             The column that tells choice sets apart. Its ids may restart for each person.
         person
             The column that tells whose choice it was. Without it, each occasion is a person.
+        weights
+            A column of sampling weights, one to a person. Errors are then clustered by person.
         n_init
             The number of random starts. The best is then improved by a local search.
         personal
@@ -66,6 +71,7 @@ class ChoiceVerbs(Verbs[FrameT]):
             columns,
             occasion=occasion,
             person=person,
+            weights=weights,
             n_init=n_init,
             personal=personal,
             seed=seed,

@@ -17,7 +17,7 @@ from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema
 from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Matrix
-from polars_ml.steps.knn import target
+from polars_ml.steps.knn import charts, target
 from polars_ml.steps.knn.tables import KNN_CLASSES, KNN_ROWS, KNN_SELECTION, KNN_TARGET
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ class KNN(Transformer):
 
     TABLES: ClassVar = (FEATURE_SCALING, KNN_SELECTION, KNN_TARGET, KNN_CLASSES, KNN_ROWS)
     ROLES: ClassVar = ("target",)
+    CHARTS: ClassVar = charts.CHARTS
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -3,19 +3,20 @@
 Arrays as long as the frame are kept narrow and few: together they must stay below one copy of it.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_ml.data.blocks import refuse_infinity
+from polars_ml.data.blocks import read_weights, refuse_infinity
 from polars_ml.data.features import Features, is_number
 from polars_ml.data.in_place import columns_in_place
 from polars_ml.data.labels import Codes, as_labels, encode
 from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError
-from polars_ml.numerics.arrays import Indices, Mask
+from polars_ml.numerics.arrays import Indices, Mask, Vector
 from polars_ml.steps.latent_class.kernels.sets import Sets
 
 
@@ -25,36 +26,103 @@ class Roles(NamedTuple):
     chosen: str
     occasion: str
     person: str | None
+    weights: str | None
 
 
-def read_choices(frame: pl.DataFrame, features: Features, roles: Roles, *, fit: bool) -> Sets:
-    """The occasions that miss no value. Outside a fit, an occasion need not have a choice."""
-    is_chosen, is_unknown = _marks(frame, roles.chosen)
+def read_choices(
+    frame: pl.DataFrame, features: Features, roles: Roles, needed: Iterable[str], *, fit: bool
+) -> Sets:
+    """The usable occasions, less the alternatives that were unavailable.
+
+    An alternative is unavailable if it misses a number, or one of the `needed` text attributes.
+    If it was chosen all the same, its occasion goes. Outside a fit, an occasion need not have a
+    choice, and every person has a weight of 1.
+    """
+    is_chosen, is_unknown = marks(frame, roles.chosen)
     rows, starts, owners, lacks_id, lost = _by_occasion(frame, roles)
-    columns, firsts, sizes = columns_in_place(frame, features), starts[:-1], np.diff(starts)
+    columns = columns_in_place(frame, features)
+    has_gap = _incomplete(columns, features.names)
+    for name in needed:
+        has_gap |= as_labels(frame[name]).is_null().to_numpy()
+    firsts = starts[:-1]
+    sizes = np.diff(starts)
 
     def count(flags: Mask) -> Indices:
         return np.add.reduceat(flags[rows], firsts, dtype=rows.dtype) if flags.any() else 0 * sizes
 
-    n_chosen, n_unknown = count(is_chosen), count(is_unknown)
-    usable = ~lost & (count(_incomplete(columns, features.names)) == 0)
+    n_chosen = count(is_chosen)
+    n_gaps = count(has_gap)
+    n_unknown = count(is_unknown)
+    n_unknown -= count(is_unknown & has_gap) * (n_chosen > 0)
+    usable = ~lost & (count(is_chosen & has_gap) == 0) & (n_gaps < sizes)
     usable &= (n_unknown == 0) | ((n_unknown == sizes) & (not fit))
     _refuse(frame, roles, rows[firsts[n_chosen > 1]], "more than one chosen row")
+    weights = None
     if fit:
+        weights = _weights(frame, roles, rows, starts, owners)
+        usable &= True if weights is None else weights > 0
         # A chosen row that lacks an id accounts for one occasion that seems to have none.
         unchosen = usable & (n_chosen == 0)
         if unchosen.sum() > (lacks_id & (is_chosen | is_unknown)).sum():
             _refuse(frame, roles, rows[firsts[unchosen]], "no chosen row")
         usable &= ~unchosen
-    chosen = np.full(len(sizes), -1, dtype=rows.dtype)
-    chosen[n_chosen == 1] = np.flatnonzero(is_chosen[rows]) - firsts[n_chosen == 1]
-    if not usable.all():
-        rows, chosen, owners = rows[usable.repeat(sizes)], chosen[usable], owners[usable]
-        starts = np.append(0, sizes[usable].cumsum()).astype(rows.dtype)
-    return Sets(columns, rows, starts, _starts([owners]), chosen)
+    if n_gaps.any() or not usable.all():
+        rows = rows[usable.repeat(sizes) & ~has_gap[rows]]
+        starts = np.append(0, (sizes - n_gaps)[usable].cumsum()).astype(rows.dtype)
+        n_chosen = n_chosen[usable]
+    chosen = np.full(len(n_chosen), -1, dtype=rows.dtype)
+    chosen[n_chosen == 1] = np.flatnonzero(is_chosen[rows]) - starts[:-1][n_chosen == 1]
+    persons = _starts([owners[usable]])
+    if weights is None or len(persons) == 1:
+        return Sets(columns, rows, starts, persons, chosen, np.broadcast_to(1.0, len(persons) - 1))
+    weights = weights[usable][persons[:-1]]
+    return Sets(columns, rows, starts, persons, chosen, weights / weights.mean())
 
 
-def _marks(frame: pl.DataFrame, name: str) -> tuple[Mask, Mask]:
+def _weights(
+    frame: pl.DataFrame, roles: Roles, rows: Indices, starts: Indices, owners: Codes
+) -> Vector | None:
+    """Each occasion's weight, which is its person's."""
+    given = read_weights(frame, roles.weights)
+    if given is None:
+        return None
+    given = given[rows]
+    persons = starts[_starts([owners])]
+    differs = given != given[persons[:-1]].repeat(np.diff(persons))
+    if differs.any():
+        unit = roles.person or roles.occasion
+        raise InputError(
+            f"weights column {roles.weights!r} differs between the rows of one person, such as "
+            f"{unit}={frame[unit][int(rows[differs.argmax()])]!r}",
+            "give all of a person's rows one weight, as with "
+            f"`frame.with_columns(pl.col({roles.weights!r}).mean().over({unit!r}))`.",
+        )
+    return given[starts[:-1]]
+
+
+def refuse_merged_sets(
+    frame: pl.DataFrame, sets: Sets, roles: Roles, largest: float, ids_restart: bool
+) -> None:
+    """Refuse a frame without the person column in which occasions seem to pool several persons.
+
+    `largest` and `ids_restart` describe the training sets. An offer may well be larger than any
+    of them, so that takes two more signs out of three.
+    """
+    size = int(sets.sizes.max(initial=0))
+    if roles.person is None or roles.person in frame or size <= largest:
+        return
+    ids = as_labels(frame[roles.occasion]).drop_nulls()
+    ids_recur = len(ids.rle()) > ids.n_unique()
+    if ids_restart + ids_recur + (size >= 2 * largest) >= 2:
+        raise InputError(
+            f"the frame has no column {roles.person!r}, and by {roles.occasion!r} alone one choice "
+            f"set has {size:,} alternatives, so it seems to merge the sets of several persons",
+            "keep that column. If these are whole choice sets, add it with "
+            f"`frame.with_columns(pl.lit(0).alias({roles.person!r}))`.",
+        )
+
+
+def marks(frame: pl.DataFrame, name: str) -> tuple[Mask, Mask]:
     """Which rows were chosen, and for which that is not known."""
     if name not in frame or frame[name].dtype == pl.Null:
         return np.zeros(len(frame), dtype=bool), np.ones(len(frame), dtype=bool)

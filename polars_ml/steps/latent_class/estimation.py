@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from polars_ml.data.arguments import at_most
 from polars_ml.errors import InputError, LimitError, TooFewRowsError, quoted
 from polars_ml.numerics.arrays import Indices, Matrix, Vector
 from polars_ml.progress import Progress
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from polars_ml.steps.latent_class.kernels.panel import Panel
 
 MAX_PARAMETERS = 1_000
+MAX_CLASSES = 50
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Solution:
     coefficients: Matrix
     errors: "Errors"
     members: Indices  # How many persons each class is the likeliest for.
-    finished: bool  # Whether the climb ended by itself.
+    finished: bool  # Whether the steps ended by themselves.
 
     @property
     def converged(self) -> bool:
@@ -68,11 +70,11 @@ class Solution:
 
 
 def solve(
-    sets: Sets, names: list[str], counts: list[int], n_init: int, seed: int
+    sets: Sets, names: list[str], counts: list[int], n_init: int, seed: int, weighted: bool
 ) -> list[Solution]:
-    """The best solution found for each count of classes."""
-    from polars_ml.steps.latent_class.kernels.climb import finish
+    """The best solution found for each count of classes. Weights make the errors robust."""
     from polars_ml.steps.latent_class.kernels.inference import whiten
+    from polars_ml.steps.latent_class.kernels.newton import finish
     from polars_ml.steps.latent_class.kernels.panel import Panel
     from polars_ml.steps.latent_class.kernels.starts import best_mixture
 
@@ -82,7 +84,7 @@ def solve(
     panel = Panel.of(sets, basis.turn / basis.scale[:, None])
     with Progress("LatentClass") as progress:
         pooled, finished = finish(panel, np.zeros((1, len(names) + 1)), 1.0, progress)
-        plain = _solution(panel, basis, pooled, finished)
+        plain = _solution(panel, basis, weighted, pooled, finished)
         if plain.errors.runaway.any():
             raise InputError(
                 f"separation: {quoted(compress(names, plain.errors.runaway[0]))} can predict some "
@@ -92,7 +94,10 @@ def solve(
             )
         return [
             _solution(
-                panel, basis, *best_mixture(panel, pooled.parameters, n, n_init, seed, progress)
+                panel,
+                basis,
+                weighted,
+                *best_mixture(panel, pooled.parameters, n, n_init, seed, progress),
             )
             if n > 1
             else plain
@@ -100,9 +105,11 @@ def solve(
         ]
 
 
-def _solution(panel: "Panel", basis: "Basis", point: "Point", finished: bool) -> Solution:
+def _solution(
+    panel: "Panel", basis: "Basis", weighted: bool, point: "Point", finished: bool
+) -> Solution:
     from polars_ml.steps.latent_class.kernels.inference import standard_errors
-    from polars_ml.steps.latent_class.kernels.likelihood import log_posteriors
+    from polars_ml.steps.latent_class.kernels.likelihood import log_posteriors, score_products
 
     coefficients = basis.coefficients(point.parameters)
     order = np.lexsort((coefficients[:, 0], -point.shares.round(8)))
@@ -110,7 +117,7 @@ def _solution(panel: "Panel", basis: "Basis", point: "Point", finished: bool) ->
     members = np.zeros(len(order), dtype=np.int64)
     for logs in log_posteriors(panel, point):
         members += np.bincount(logs.argmax(axis=1), minlength=len(order))
-    errors = standard_errors(point, basis)
+    errors = standard_errors(point, basis, score_products(panel, point) if weighted else None)
     loglik = float(point.loglik)
     return Solution(loglik, point.shares, coefficients[order], errors, members, finished)
 
@@ -127,6 +134,7 @@ def _refuse_too_many(n_classes: int, d: int, n_persons: int) -> None:
             f"parameters, and the limit is {MAX_PARAMETERS:,}",
             "use fewer classes or fewer features.",
         )
+    at_most("n_classes", n_classes, MAX_CLASSES, "try a few classes first, as in `range(1, 7)`.")
 
 
 def _refuse_unidentified(basis: "Basis", names: list[str]) -> None:
@@ -141,5 +149,6 @@ def _refuse_unidentified(basis: "Basis", names: list[str]) -> None:
         raise InputError(
             f"columns {quoted(compress(names, basis.collinear))} are collinear within occasions, "
             "so their effects cannot be told apart",
-            "leave one out. Of a full set of dummies, the one left out is the base.",
+            "leave one out. Of a full set of dummies, the one left out is the base. In the row for "
+            "choosing nothing, make the text attributes null.",
         )

@@ -1,35 +1,43 @@
 """The LatentClass step."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from typing import ClassVar
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
+from polars_ml.core.chain import Chain
 from polars_ml.core.clusters import Clusterer
-from polars_ml.core.feature_tables import features_table
 from polars_ml.core.registry import step
+from polars_ml.core.saving import PoolsRows
 from polars_ml.core.step import Applier, Fitted
 from polars_ml.core.tables import INDEX, REAL, Tables, metrics_table
-from polars_ml.data.arguments import whole_number, whole_numbers
-from polars_ml.data.choice import Columns
+from polars_ml.data.arguments import at_most, whole_number, whole_numbers
+from polars_ml.data.checks import refuse_too_few_rows
+from polars_ml.data.choice import Columns, check_same_shape, typed_blanks
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema, present
+from polars_ml.data.doubts import check_lost_rows
+from polars_ml.data.features import Features, Schema, present, require_columns, schema_of
+from polars_ml.data.foreign import as_frame
 from polars_ml.data.intake import Intake
-from polars_ml.data.labels import restricted
+from polars_ml.data.labels import as_labels, restricted
 from polars_ml.errors import TooFewRowsError, warn
-from polars_ml.numerics.arrays import Matrix, Vector
-from polars_ml.progress import track
-from polars_ml.steps.latent_class import tables
-from polars_ml.steps.latent_class.choices import Roles, read_choices
-from polars_ml.steps.latent_class.estimation import solve
+from polars_ml.numerics.moments import Moments
+from polars_ml.steps.latent_class import charts, tables
+from polars_ml.steps.latent_class.choices import Roles, marks, read_choices
+from polars_ml.steps.latent_class.coding import Coding, idle_attributes, needed_attributes
+from polars_ml.steps.latent_class.estimation import Solution, solve
 from polars_ml.steps.latent_class.kernels.sets import Sets
-from polars_ml.threads import parallel_map
+from polars_ml.steps.latent_class.scoring import Scorer
+from polars_ml.steps.latent_class.willingness import willingness_to_pay
+
+MAX_STARTS = 10_000
 
 
 @step("LatentClass")
-class LatentClass(Clusterer):
+class LatentClass(Clusterer, PoolsRows):
     """The step of `frame.ml.latent_class`, which describes the options."""
 
     chosen: str
@@ -38,17 +46,16 @@ class LatentClass(Clusterer):
     _: KW_ONLY
     occasion: str = "occasion"
     person: str | None = None
+    weights: str | None = None
     n_init: int = 20
     personal: bool = False
     seed: int = 0
     prefix: str = ""
 
-    TABLES: ClassVar = (
-        tables.CLASS_COEFFICIENTS,
-        tables.CLASS_SHARES,
-        tables.CLASS_SELECTION,
-    )
-    ROLES: ClassVar = ("chosen", "occasion", "person")
+    TABLES: ClassVar = tables.TABLES
+    ROLES: ClassVar = ("chosen", "occasion", "person", "weights")
+    CHARTS: ClassVar = charts.CHARTS
+    METHODS: ClassVar = ("class_probabilities", "willingness_to_pay")
     ROW_WISE: ClassVar = False
 
     def __post_init__(self) -> None:
@@ -56,51 +63,54 @@ class LatentClass(Clusterer):
         counts = whole_numbers("n_classes", self.n_classes)
         is_list = isinstance(self.n_classes, Iterable)
         object.__setattr__(self, "n_classes", counts if is_list else counts[0])
-        whole_number("n_init", self.n_init)
+        at_most("n_init", whole_number("n_init", self.n_init), MAX_STARTS, "100 is plenty.")
         whole_number("seed", self.seed, 0)
 
     @property
     def intake(self) -> Intake:
-        return Intake(takes_categories=False)
+        return Intake(text_by_default=True)
 
     def roles(self) -> dict[str, str]:
         return {"chosen": self.chosen, "occasion": self.occasion, **super().roles()}
 
     @property
     def _roles(self) -> Roles:
-        return Roles(self.chosen, self.occasion, self.person)
+        return Roles(self.chosen, self.occasion, self.person, self.weights)
 
     def cannot_stream(self, features: Features) -> str | None:
         return "it goes over each person's occasions hundreds of times"
 
+    def _read(self, frame: pl.DataFrame, features: Features) -> Sets:
+        needed = needed_attributes(frame, features, self.chosen)
+        return read_choices(frame, features, self._roles, needed, fit=True)
+
+    def fit_to(self, data: Dataset) -> Fitted:
+        """The default choice passes over text that can explain nothing, such as a person's sex."""
+        features = data.features
+        if guessed := [name for name in features.levels if name not in data.named]:
+            idle = idle_attributes(self._read(data.frame(), features), features, guessed)
+            kept = [name for name in features.columns if name not in idle]
+            data = replace(data, features=features.subset(kept or features.columns))
+        return super().fit_to(data)
+
     def learn(self, data: Dataset) -> Tables:
-        frame, names = data.frame(), data.features.names
-        choices = read_choices(frame, data.features, self._roles, fit=True)
-        if not len(choices.rows):
-            data.require_rows(1, "a choice model")
-            raise TooFewRowsError(
-                "every occasion misses a value, and a missing value drops its whole occasion",
-                "fill the gaps, or drop the rows of alternatives that were not on offer.",
-            )
-        used = None
-        if len(choices.rows) < len(frame):
-            used = np.zeros(len(frame), dtype=bool)
-            used[choices.rows] = True
-        moments = restricted(data, frame, used, self.chosen).moments()
+        frame = data.frame()
+        sets = self._read(frame, data.features)
+        moments = self._checked_moments(data, frame, sets)
+        coding = Coding.of(sets, data.features)
+        names = coding.estimated_names
         counts = whole_numbers("n_classes", self.n_classes)
-        solutions = solve(choices, names, counts, self.n_init, self.seed)
+        weighted = self.weights is not None
+        solutions = solve(coding.design(sets), names, counts, self.n_init, self.seed, weighted)
         best = min(solutions, key=lambda solution: solution.bic)
-        if not best.converged:
-            warn(
-                f"the fit of {len(best.shares)} classes has not converged: {best.trouble(names)}. "
-                "What the data leave open has no standard error. Try fewer classes or features."
-            )
-        equal_shares = -float(np.log(choices.sizes).sum())
+        _caution(best, names, counts, sets)
+        sizes = sets.sizes
+        equal_shares = -float(np.add.reduceat(np.log(sizes), sets.persons[:-1]) @ sets.weights)
         metrics = metrics_table(
-            len(choices.rows),
+            len(sets.rows),
             len(frame),
-            n_persons=choices.n_persons,
-            n_occasions=len(choices.chosen),
+            n_persons=sets.n_persons,
+            n_occasions=len(sizes),
             n_classes=len(best.shares),
             n_params=best.n_params,
             loglik=best.loglik,
@@ -109,12 +119,35 @@ class LatentClass(Clusterer):
             aic=best.aic,
             bic=best.bic,
             converged=best.converged,
+            n_occasion_ids=as_labels(frame[self.occasion])[
+                sets.rows[sets.occasions[:-1]]
+            ].n_unique(),
+            largest_set=sizes.max(),
         )
+        data.known = moments
         return {
             "model_metrics": metrics,
-            "model_features": features_table(data.features, moments, moments.complete),
-            **tables.of_solutions(solutions, best, names),
+            **tables.of_coefficients(best, coding, moments.high - moments.low),
+            **tables.of_classes(solutions, best),
         }
+
+    def _checked_moments(self, data: Dataset, frame: pl.DataFrame, sets: Sets) -> Moments:
+        """The unweighted moments of the rows in use."""
+        if not len(sets.rows):
+            refuse_too_few_rows(data.measure(), data.features.names, 1, "a choice model")
+            raise TooFewRowsError(
+                "every occasion misses a value, in an id, a mark or its chosen alternative",
+                "fill the gaps.",
+            )
+        data = replace(data, weights=None, known=None)
+        if len(sets.rows) == len(frame):
+            return restricted(data, frame, None, self.chosen).moments()
+        # An occasion is lost with its chosen row. Gaps in the others lose nothing.
+        chosen = restricted(data, frame, marks(frame, self.chosen)[0], self.chosen)
+        check_lost_rows(chosen, chosen.measure())
+        used = np.zeros(len(frame), dtype=bool)
+        used[sets.rows] = True
+        return restricted(data, frame, used, self.chosen).moments()
 
     def outputs(self, fitted: Fitted) -> Schema:
         return self.expected_outputs(fitted.features, {})
@@ -125,30 +158,49 @@ class LatentClass(Clusterer):
 
     def also_reads(self, schema: Schema) -> list[str]:
         """Without choices to learn their classes from, persons need not be named."""
-        roles = list(self.roles().values())
-        return roles if self.chosen in schema else [self.occasion, *present(roles[2:], schema)]
+        persons = [] if self.person is None else [self.person]
+        if self.chosen in schema:
+            return [self.chosen, self.occasion, *persons]
+        return [self.occasion, *present(persons, schema)]
 
     def applier(self, fitted: Fitted) -> Applier:
-        shares = fitted.vector("cluster_summary", "share")
-        coefficients = fitted.vector("class_coefficients", "coef").reshape(len(shares), -1)
+        return lambda frame: self.saved_columns(fitted, frame)[:-1]
 
-        def apply(frame: pl.DataFrame) -> list[pl.Series]:
-            choices = read_choices(frame, fitted.features, self._roles, fit=False)
-            out = [np.full(len(frame), np.nan) for _ in fitted.outputs]
+    def saved_columns(self, fitted: Fitted, frame: pl.DataFrame) -> list[pl.Series]:
+        values = Scorer(fitted, self._roles).by_row(frame, self.personal)
+        schema = {**fitted.outputs, self.prefix + "n_choices": INDEX}
+        return [
+            pl.Series(name, column, nan_to_null=True).cast(dtype)
+            for (name, dtype), column in zip(schema.items(), values, strict=True)
+        ]
 
-            def fill(span: tuple[int, int]) -> None:
-                part = choices.of_span(span)
-                results = _predict(part, shares, coefficients, self.personal)
-                for column, values in zip(out, results, strict=True):
-                    column[part.rows] = values
+    def pooled_by(self) -> str:
+        return self.person or self.occasion
 
-            list(track(parallel_map(fill, choices.spans), "LatentClass", len(choices.spans)))
-            return [
-                pl.Series(name, values, nan_to_null=True).cast(dtype)
-                for (name, dtype), values in zip(fitted.outputs.items(), out, strict=True)
-            ]
+    def typical_choices(self, fitted: Fitted) -> int:
+        return int((fitted.metric("n_occasions") or 0) // (fitted.metric("n_persons") or 1))
 
-        return apply
+    def class_probabilities(self, chain: Chain, frame: object) -> pl.DataFrame:
+        """Each person's posterior probability of each class, given their choices in the frame.
+
+        The table has the person column, `cluster` and `probability`. A person with no choice
+        has the classes' shares.
+        """
+        rows = as_frame(frame).lazy()
+        schema = schema_of(rows)
+        check_same_shape(chain.inputs, schema)
+        require_columns(schema, [self.chosen, self.occasion, self.pooled_by()])
+        used = rows.select(cs.by_name(chain.reads(schema))).collect()
+        prepared = Chain(chain.steps[:-1]).apply(typed_blanks(used, chain.inputs))
+        return Scorer(chain.steps[-1], self._roles).by_person(prepared)
+
+    def willingness_to_pay(self, chain: Chain, price: str) -> pl.DataFrame:
+        """What each class would pay for one more unit of a feature, or for a level over the base.
+
+        The table has `cluster`, `feature`, `wtp` and `se`. `wtp` is minus the feature's
+        coefficient over that of the column `price`, and `se` comes from the delta method.
+        """
+        return willingness_to_pay(chain, price)
 
     def headline(self, fitted: Fitted) -> str:
         shares = fitted.vector("cluster_summary", "share")
@@ -161,29 +213,24 @@ class LatentClass(Clusterer):
         )
 
 
-def _predict(
-    choices: Sets, shares: Vector, coefficients: Matrix, personal: bool
-) -> tuple[Vector, Vector, Vector]:
-    """Each row's class and its posterior, NaN without a choice to go by, and its probability."""
-    logs, observed = choices.log_probabilities(coefficients), choices.chosen >= 0
-    evidence = np.where(observed, logs[:, choices.occasions[:-1] + choices.chosen], 0.0)
-    starts = choices.persons[:-1]
-    joint = np.add.reduceat(evidence, starts, axis=1) + np.log(np.fmax(shares, 1e-300))[:, None]
-    posterior, weights = _normalized(joint), shares[:, None]
-    if personal:
-        # Less the occasion's own choice, which would otherwise help to predict itself.
-        by_others = joint.repeat(np.diff(choices.persons), axis=1) - evidence
-        weights = _normalized(by_others).repeat(choices.sizes, axis=1)
-    known = np.where(np.logical_or.reduceat(observed, starts), 1.0, np.nan)
-    n_rows = np.diff(choices.occasions[choices.persons])
-    return (
-        (posterior.argmax(axis=0) * known).repeat(n_rows),
-        (posterior.max(axis=0) * known).repeat(n_rows),
-        np.multiply(np.exp(logs, out=logs), weights, out=logs).sum(axis=0),
-    )
-
-
-def _normalized(logs: Matrix) -> Matrix:
-    odds: Matrix = np.exp(logs - logs.max(axis=0))
-    odds /= odds.sum(axis=0)
-    return odds
+def _caution(best: Solution, names: list[str], counts: list[int], sets: Sets) -> None:
+    """Warn of what makes a solution less sure than it looks."""
+    n_classes = len(best.shares)
+    if not best.converged:
+        warn(
+            f"the fit of {n_classes} classes has not converged: {best.trouble(names)}. "
+            "What the data leave open has no standard error. Try fewer classes or features."
+        )
+    elif n_classes > 1 and np.median(np.diff(sets.persons)) == 1:
+        warn(
+            "most persons make only one choice, which says little about their class, so the "
+            "standard errors are too small and the classes may not repeat. If persons choose "
+            "several times, pass `person`; if not, prefer one class."
+        )
+    if len(counts) > 1 and n_classes > 1 and n_classes in (counts[0], counts[-1]):
+        warn(
+            f"BIC picks {n_classes} classes, the end of the list, so "
+            f"{'more' if n_classes == counts[-1] else 'fewer'} may fit better. Tastes that vary "
+            "smoothly also come out as classes, more of them as the data grow, so the count is "
+            "no proof of so many kinds of person."
+        )

@@ -4,17 +4,20 @@ import math
 
 import numpy as np
 
-from polars_ml.core.clusters import CLUSTER_SUMMARY
+from polars_ml.core.clusters import CLUSTER_SUMMARY, by_cluster_and_feature
 from polars_ml.core.tables import FLAG, INDEX, REAL, TEXT, Table, Tables, table
+from polars_ml.numerics.arrays import Matrix, Vector
+from polars_ml.numerics.moments import reciprocal
+from polars_ml.steps.latent_class.coding import Coding
 from polars_ml.steps.latent_class.estimation import Solution
 
 CLASS_COEFFICIENTS = Table(
     "class_coefficients",
     "One row per latent class and feature.",
     cluster=(INDEX, "The cluster, numbered from 0."),
-    feature=(TEXT, "A column, or one element of an Array column, as in embedding[3]."),
+    feature=(TEXT, "A column, an element as in embedding[3], or a level as in brand=Acme."),
     coef=(REAL, "The utility of one more unit of the feature."),
-    se=(REAL, "The standard error of coef, from the full likelihood."),
+    se=(REAL, "The standard error of coef. Under weights, it is clustered by person."),
     p_value=(REAL, "The two-sided p-value for a coefficient of 0."),
     attribute=(TEXT, "The column that the feature comes from."),
     level=(TEXT, "The level of a text attribute. Its base level has coef 0 and no se."),
@@ -47,31 +50,80 @@ CLASS_SELECTION = Table(
     converged=(FLAG, "Whether the fit converged."),
     is_best=(FLAG, "Whether the model keeps this number of classes."),
 )
+CLASS_COVARIANCE = Table(
+    "class_covariance",
+    "One row per latent class and pair of features that have an estimated coefficient.",
+    cluster=(INDEX, "The cluster, numbered from 0."),
+    feature=(TEXT, "The first feature."),
+    other=(TEXT, "The second feature."),
+    covariance=(REAL, "The sampling covariance of their coefficients."),
+)
+TABLES = (CLASS_COEFFICIENTS, ATTRIBUTE_IMPORTANCE, CLASS_COVARIANCE, CLASS_SHARES, CLASS_SELECTION)
 
 
-def of_solutions(solutions: list[Solution], best: Solution, names: list[str]) -> Tables:
-    """The selection table of all the solutions, and the other tables of the best."""
-    clusters, errors = np.arange(len(best.shares)), best.errors
-    z = np.abs(best.coefficients / errors.coefficients).ravel()
+def of_coefficients(best: Solution, coding: Coding, ranges: Vector) -> Tables:
+    """The tables of the part-worths. `ranges` are those of the features' values."""
+    n_classes = len(best.shares)
+    clusters = np.arange(n_classes)
+    covariance = best.errors.covariance
+    coef = np.tile(np.where(coding.occurs, 0.0, np.nan), (n_classes, 1))
+    coef[:, coding.estimated] = best.coefficients
+    se = np.full(coef.shape, np.nan)
+    se[:, coding.estimated] = np.sqrt(covariance.diagonal(axis1=1, axis2=2))
+    utility = np.column_stack(
+        [_utility_range(coef, places, coding, ranges) for places in coding.attributes.values()]
+    )
+    attribute_of = {j: name for name, places in coding.attributes.items() for j in places}
+    names = coding.estimated_names
+    return {
+        "class_coefficients": table(
+            CLASS_COEFFICIENTS,
+            **by_cluster_and_feature(clusters, coding.names),
+            coef=coef.ravel(),
+            se=se.ravel(),
+            p_value=[math.erfc(z / math.sqrt(2)) for z in np.abs(coef / se).ravel()],
+            attribute=[attribute_of[j] for j in range(len(coding.names))] * n_classes,
+            level=coding.levels * n_classes,
+        ),
+        "attribute_importance": table(
+            ATTRIBUTE_IMPORTANCE,
+            cluster=clusters.repeat(len(coding.attributes)),
+            attribute=list(coding.attributes) * n_classes,
+            utility_range=utility.ravel(),
+            importance=(utility * reciprocal(utility.sum(axis=1))[:, None]).ravel(),
+        ),
+        "class_covariance": table(
+            CLASS_COVARIANCE,
+            **by_cluster_and_feature(clusters, [name for name in names for _ in names]),
+            other=names * len(names) * n_classes,
+            covariance=covariance.ravel(),
+        ),
+    }
+
+
+def _utility_range(coef: Matrix, places: list[int], coding: Coding, ranges: Vector) -> Vector:
+    """By class. The null level is left out, since it is no value that a product can have."""
+    if coding.levels[places[0]] is None:
+        return np.abs(coef[:, places[0]]) * ranges[places[0]]
+    real = [j for j in places if coding.occurs[j] and not coding.is_null[j]]
+    spans: Vector = np.ptp(coef[:, real], axis=1) if real else np.zeros(len(coef))
+    return spans
+
+
+def of_classes(solutions: list[Solution], best: Solution) -> Tables:
+    """The selection table of all the solutions, and the shares of the best."""
+    clusters = np.arange(len(best.shares))
     return {
         "cluster_summary": table(
             CLUSTER_SUMMARY, cluster=clusters, n_rows=best.members, share=best.shares
-        ),
-        "class_coefficients": table(
-            CLASS_COEFFICIENTS,
-            cluster=clusters.repeat(len(names)),
-            feature=names * len(clusters),
-            coef=best.coefficients.ravel(),
-            se=errors.coefficients.ravel(),
-            p_value=[math.erfc(value / math.sqrt(2)) for value in z],
         ),
         "class_shares": table(
             CLASS_SHARES,
             cluster=clusters,
             share=best.shares,
-            se=errors.shares,
+            se=best.errors.shares,
             logit=np.log(np.fmax(best.shares / best.shares[0], 1e-300)),
-            logit_se=[None, *errors.logits[1:]],
+            logit_se=[None, *best.errors.logits[1:]],
         ),
         "class_selection": table(
             CLASS_SELECTION,

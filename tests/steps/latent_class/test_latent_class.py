@@ -1,4 +1,5 @@
 from datetime import date
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -7,64 +8,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from scipy.optimize import approx_fprime, linprog
-from scipy.special import log_softmax, logsumexp, softmax
+from scipy.special import logsumexp, softmax
 from sklearn.linear_model import LogisticRegression
 
 import polars_ml as pml
-from polars_ml.steps.latent_class.kernels import starts
 from tests import reference
-
-TASTES = np.array([[-1.5, 1.0], [1.0, -0.5]])
-OUTPUTS = ["cluster", "cluster_probability", "choice_probability"]
-
-
-def synthetic(persons=150, occasions=6, sizes=(2, 3, 5), seed=0):
-    """Choices of two classes, with shares 0.7 and 0.3, from sets of mixed sizes."""
-    rng = np.random.default_rng(seed)
-    occasion = np.arange(persons * occasions).repeat(rng.choice(sizes, persons * occasions))
-    person, x = occasion // occasions, rng.normal(size=(len(occasion), 2))
-    tastes = TASTES[(person % 10 >= 7).astype(int)]
-    utility = pl.lit(pl.Series((x * tastes).sum(axis=1) + rng.gumbel(size=len(x))))
-    frame = pl.DataFrame({"person": person, "occasion": occasion, "a": x[:, 0], "b": x[:, 1]})
-    best = pl.col("chosen").max().over("occasion")
-    return frame.with_columns(chosen=utility).with_columns(pl.col("chosen") == best)
-
-
-@pytest.fixture(scope="module")
-def panel():
-    return synthetic()
-
-
-@pytest.fixture(scope="module")
-def model(panel):
-    return fit(panel)
-
-
-def fit(frame, n_classes=2, **options):
-    return frame.ml.fit(pml.LatentClass("chosen", n_classes, **{"person": "person", **options}))
-
-
-def metrics(model):
-    return dict(model.tables["model_metrics"].select("metric", "value").rows())
-
-
-def by_class(model, column):
-    n_classes = len(model.tables["cluster_summary"])
-    return model.tables["class_coefficients"][column].to_numpy().reshape(n_classes, -1)
-
-
-def row_logs(frame, coefficients):
-    """Log choice probabilities (rows, classes) of a frame sorted by occasion."""
-    cuts = np.flatnonzero(np.diff(frame["occasion"])) + 1
-    sets = np.split(frame["a", "b"].to_numpy() @ coefficients.T, cuts)
-    return np.vstack([log_softmax(utilities, axis=0) for utilities in sets])
-
-
-def joint_logs(frame, coefficients, shares):
-    chosen, logs = frame["chosen"].to_numpy(), row_logs(frame, coefficients)
-    joint = np.tile(np.log(shares), (frame["person"].max() + 1, 1))
-    np.add.at(joint, frame["person"].to_numpy()[chosen], logs[chosen])
-    return joint
+from tests.steps.latent_class.panels import (
+    OUTPUTS,
+    TASTES,
+    by_class,
+    fit,
+    joint_logs,
+    metrics,
+    row_logs,
+    synthetic,
+)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -181,15 +139,35 @@ def test_a_list_keeps_the_lowest_bic_by_persons(panel, model):
     assert_frame_equal(chosen.tables["class_coefficients"], model.tables["class_coefficients"])
 
 
-def test_single_occasions_recover_the_classes_from_a_sample(monkeypatch):
-    frame = synthetic(persons=8000, occasions=1).drop("person")
-    whole = fit(frame, person=None, n_init=4)
-    monkeypatch.setattr(starts, "_SAMPLE_ROWS", 3000)
+def test_a_panel_that_is_sampled_and_cut_into_spans_ends_at_the_maximum():
+    frame = synthetic(persons=20_000, occasions=3).with_columns(w=1 + pl.col("person") % 3)
+    weights = (1 + np.arange(20_000) % 3) / np.mean(1 + np.arange(20_000) % 3)
 
-    model = fit(frame, person=None, n_init=4)
+    def loglik(values):
+        joint = joint_logs(frame, values[:4].reshape(2, 2), [1 - values[4], values[4]])
+        return logsumexp(joint, axis=1) @ weights
 
-    assert metrics(model)["loglik"] == pytest.approx(metrics(whole)["loglik"], abs=1e-6)
+    model = fit(frame, weights="w", n_init=4)
+
+    top = np.append(by_class(model, "coef"), model.tables["class_shares"]["share"][1])
+    assert metrics(model)["loglik"] == pytest.approx(loglik(top), abs=1e-6)
+    assert np.abs(approx_fprime(top, loglik, 1e-7)).max() < 0.02
     assert (np.abs(by_class(model, "coef") - TASTES) < 3 * by_class(model, "se")).all()
+
+
+def test_classes_from_one_choice_a_person_draw_a_warning():
+    frame = synthetic(persons=600, occasions=1)
+
+    for options in ({}, {"person": None, "columns": ["a", "b"]}):
+        with pytest.warns(pml.PolarsMLWarning, match="only one choice"):
+            fit(frame, **options)
+        fit(frame, 1, **options)
+
+
+@pytest.mark.parametrize(("counts", "word"), [([1, 2], "more"), ([2, 3], "fewer")])
+def test_the_end_of_the_list_draws_a_warning(panel, counts, word):
+    with pytest.warns(pml.PolarsMLWarning, match=f"end of the list, so {word}.*vary smoothly"):
+        fit(panel, counts)
 
 
 @pytest.mark.parametrize(
@@ -239,8 +217,9 @@ def test_an_alternative_priced_out_of_reach_is_not_taken_for_separation():
     np.testing.assert_allclose(found, by_class(fit(frame, 1), "coef"), rtol=1e-6)
 
 
-@pytest.mark.parametrize("column", ["a", "chosen", "person"])
-@pytest.mark.parametrize("on_chosen_row", [False, True])
+@pytest.mark.parametrize(
+    ("column", "on_chosen_row"), [("a", True), *product(["chosen", "person"], [False, True])]
+)
 def test_a_missing_value_drops_its_whole_occasion(panel, column, on_chosen_row):
     is_hit = pl.col("occasion") == 7
     row = panel.select(pl.arg_where(is_hit & (pl.col("chosen") == on_chosen_row)))[0, 0]
@@ -322,12 +301,12 @@ def test_separation_is_reported_exactly_when_a_linear_program_finds_it(seed, occ
         assert metrics(fit(frame, 1))["converged"] == 1
 
 
-def test_cutting_a_panel_into_spans_changes_nothing(panel, model, monkeypatch):
-    monkeypatch.setattr("polars_ml.steps.latent_class.kernels.sets._SPAN_VALUES", 1500)
-
-    other = fit(panel, n_init=3)
-
-    assert_frame_equal(other.tables["class_coefficients"], model.tables["class_coefficients"])
+@pytest.mark.parametrize(
+    "options", [{"n_init": 10**9}, {"n_classes": range(1, 10**9)}, {"n_classes": range(1, 100)}]
+)
+def test_a_search_of_days_is_refused_at_once(panel, options):
+    with pytest.raises(pml.LimitError):
+        fit(panel, **options)
 
 
 def test_too_many_parameters_are_refused():

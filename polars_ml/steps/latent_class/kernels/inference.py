@@ -19,11 +19,17 @@ class Basis(NamedTuple):
 
     scale: Vector  # (d): the size of a feature's typical gap; 0 if it has none.
     turn: Matrix  # (d, d): from scaled features to the coordinates.
+    correlations: Matrix  # (d, d), about 0. A feature that has no gaps has zeros.
     collinear: Mask  # (d): the features that others add up to.
 
     def coefficients(self, parameters: Matrix) -> Matrix:
         """The coefficients (classes, d) in the features' own units."""
         return parameters[:, :-1] @ self.turn.T / self.scale
+
+    def rank(self, features: Mask) -> int:
+        """How many effects some of the features can tell apart."""
+        values = np.linalg.eigvalsh(self.correlations[np.ix_(features, features)])
+        return int((values >= _COLLINEAR).sum())
 
 
 def whiten(sets: Sets) -> Basis:
@@ -32,20 +38,19 @@ def whiten(sets: Sets) -> Basis:
         list(parallel_map(lambda span: _typical(sets.of_span(span).gaps()), sets.spans))
     )
     scale, d = _typical(typical.T), len(sets.columns)
-    if not scale.all():
-        return Basis(scale, np.eye(d), np.zeros(d, dtype=bool))
 
     def products(span: tuple[int, int]) -> Matrix:
         gaps = sets.of_span(span).gaps()
-        gaps /= scale[:, None]
+        gaps /= np.where(scale > 0, scale, 1.0)[:, None]
         gaps /= np.maximum(1.0, np.maximum(gaps.max(axis=0), -gaps.min(axis=0)) / 100)
         return gaps @ gaps.T
 
     cross = sum(parallel_map(products, sets.spans), np.zeros((d, d)))
-    size = np.sqrt(cross.diagonal())
-    values, vectors = np.linalg.eigh(cross / size / size[:, None])
-    turn = vectors / np.sqrt(np.maximum(values, _COLLINEAR) / sets.n_others) / size[:, None]
-    return Basis(scale, turn, _involved(vectors[:, values < _COLLINEAR]))
+    size = np.where(scale > 0, np.sqrt(cross.diagonal()), 1.0)
+    correlations = cross / size / size[:, None]
+    values, vectors = np.linalg.eigh(correlations)
+    turn = vectors / np.sqrt(np.maximum(values, _COLLINEAR) / max(sets.n_others, 1)) / size[:, None]
+    return Basis(scale, turn, correlations, _involved(vectors[:, values < _COLLINEAR]))
 
 
 def _typical(values: Matrix) -> Vector:
@@ -61,17 +66,17 @@ def _involved(directions: Matrix) -> Mask:
 
 
 class Errors(NamedTuple):
-    """Standard errors from the full likelihood's Hessian, NaN for what it leaves open."""
+    """Errors from the full likelihood's Hessian, NaN for what it leaves open."""
 
-    coefficients: Matrix  # (classes, d)
-    shares: Vector
+    covariance: Matrix  # (classes, d, d), of each class's coefficients.
+    shares: Vector  # Standard errors.
     logits: Vector  # Of log(share / the first class's share).
     runaway: Mask  # (classes, d): the coefficients that grow without bound.
     determined: bool  # Whether the likelihood falls off in every direction.
 
 
-def standard_errors(point: Point, basis: Basis) -> Errors:
-    """The standard errors at a maximum."""
+def standard_errors(point: Point, basis: Basis, meat: Matrix | None) -> Errors:
+    """The errors at a maximum. With `meat`, they are a sandwich estimate (White 1982)."""
     (n_classes, width), shares = point.parameters.shape, point.shares
     to_features = np.eye(width)
     to_features[:-1, :-1] = basis.turn
@@ -79,15 +84,20 @@ def standard_errors(point: Point, basis: Basis) -> Errors:
     firm = values > max(_FLAT, 1e-13 * values[-1])
     directions = to_features @ vectors.reshape(n_classes, width, -1)
     roots = directions[..., firm] / np.sqrt(values[firm])
+    if meat is not None:
+        inverse_root = vectors[:, firm] / np.sqrt(values[firm])
+        spreads, axes = np.linalg.eigh(inverse_root.T @ meat @ inverse_root)
+        roots = roots @ axes * np.sqrt(np.maximum(spreads, 0.0))
     is_open = _involved(directions[..., ~firm].reshape(len(values), -1)).reshape(-1, width)
-    roots[is_open] = np.nan
+    roots = np.where(is_open[..., None], np.nan, roots)
     logits = roots[:, -1]
     runaway = np.zeros((n_classes, width - 1), dtype=bool)
     for c in np.flatnonzero(point.complete[:, -1, -1] > 0.01):  # Classes with any persons.
-        bends, axes = np.linalg.eigh(point.complete[c, :-1, :-1])
-        runaway[c] = _involved(basis.turn @ axes[:, bends < _FLAT])
+        curvatures, axes = np.linalg.eigh(point.complete[c, :-1, :-1])
+        runaway[c] = _involved(basis.turn @ axes[:, curvatures < _FLAT])
+    coefficients = roots[:, :-1] / basis.scale[:, None]
     return Errors(
-        np.linalg.norm(roots[:, :-1], axis=2) / basis.scale,
+        coefficients @ coefficients.mT,
         shares * np.linalg.norm(logits - shares @ logits, axis=1),
         np.linalg.norm(logits - logits[0], axis=1),
         runaway,

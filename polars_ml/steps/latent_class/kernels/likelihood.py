@@ -4,8 +4,9 @@ Parameters are a (classes, d + 1) array: each class's coefficients, then the log
 Several sets of them are evaluated as a stack, or a small panel would keep threads on the GIL.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from polars_ml.numerics.simd import DOUBLES
 from polars_ml.steps.latent_class.kernels.panel import Panel, Tiles
 from polars_ml.steps.latent_class.kernels.sums import add_sums
 from polars_ml.threads import parallel_map, stop_if_cancelled
+
+S = TypeVar("S")
 
 
 class Point(NamedTuple):
@@ -66,48 +69,78 @@ def _log_shares(parameters: Matrix) -> Matrix:
 
 def evaluate(panel: Panel, parameters: Matrix, tilt: Matrix | None = None) -> Point:
     """The points at a stack of parameters. tilt (points, persons, classes) adds to log priors."""
-    log_shares = _log_shares(parameters)
-    parts = (sums for _, sums in _by_span(panel, parameters, log_shares, tilt))
+    parts = _by_span(panel, parameters, tilt, _derivatives)
     sums = next(parts)
     for more in parts:
         sums = [a + b for a, b in zip(sums, more, strict=True)]
     point = Point(parameters.copy(), *sums)
-    point.complete[..., -1, -1] = expected = panel.sets.n_persons * np.exp(log_shares)
+    point.complete[..., -1, -1] = expected = panel.sets.weights.sum() * point.shares
     point.gradient[..., -1] -= expected
     return point
 
 
 def log_posteriors(panel: Panel, point: Point) -> Iterator[Matrix]:
     """Yield each span's (persons, classes). No point keeps them: they grow with the data."""
-    parameters = point.parameters[None]
-    return (logs[0] for logs, _ in _by_span(panel, parameters, _log_shares(parameters), None))
+    return _by_span(panel, point.parameters[None], None, lambda span: span.logs[0])
+
+
+def score_products(panel: Panel, point: Point) -> Matrix:
+    """The sum over persons of their weighted gradients' outer products: a sandwich's meat."""
+
+    def products(span: _Persons) -> Matrix:
+        gradients = span.scores[0] * span.posterior[0, ..., None]
+        gradients[..., -1] -= span.weights[:, None] * point.shares
+        flat = gradients.reshape(len(gradients), -1)
+        return flat.T @ flat
+
+    return reduce(np.add, _by_span(panel, point.parameters[None], None, products))
+
+
+class _Persons(NamedTuple):
+    """What a span of persons gives at a stack of parameters."""
+
+    weights: Vector  # (persons)
+    logs: Matrix  # (points, persons, classes), of the posteriors.
+    posterior: Matrix  # The same shape: the posteriors times the weights.
+    scores: Matrix  # (points, persons, classes, d + 1): the gradients if the class were known.
+    loglik: Vector  # (points)
+    complete: Matrix  # As in a `Point`.
 
 
 def _by_span(
-    panel: Panel, parameters: Matrix, log_shares: Matrix, tilt: Matrix | None
-) -> Iterator[tuple[Matrix, list[Matrix]]]:
-    def part(tiles: Tiles, span: tuple[int, int]) -> tuple[Matrix, list[Matrix]]:
+    panel: Panel, parameters: Matrix, tilt: Matrix | None, summarize: Callable[[_Persons], S]
+) -> Iterator[S]:
+    log_shares = _log_shares(parameters)
+    count, n_classes, width = parameters.shape
+
+    def part(tiles: Tiles, span: tuple[int, int]) -> S:
         stop_if_cancelled()
-        logs = log_shares[:, None].repeat(span[1] - span[0], axis=1)
+        weights = panel.sets.weights[slice(*span)].copy()
+        logs = log_shares[:, None].repeat(len(weights), axis=1)
         if tilt is not None:
             logs += tilt[:, slice(*span)]
-        return logs, _of_span(tiles, parameters, logs)
+        posterior = np.ones(logs.shape)
+        scores = np.zeros((*logs.shape, width))
+        loglik = np.empty(count)
+        complete = np.zeros((*parameters.shape, width))
+        chances = np.empty((n_classes, len(tiles.gaps), DOUBLES))
+        room = np.empty((tiles.starts[1] + 2, width - 1, DOUBLES))
+        add_sums(
+            tiles, weights, parameters, logs, posterior, scores, complete, loglik, chances, room
+        )
+        scores[..., -1] = 1.0
+        return summarize(_Persons(weights, logs, posterior, scores, loglik, complete))
 
     run = parallel_map if len(panel.tiles) > 1 else map
     return run(lambda task: part(*task), zip(panel.tiles, panel.sets.spans, strict=True))
 
 
-def _of_span(tiles: Tiles, parameters: Matrix, logs: Matrix) -> list[Matrix]:
-    """These persons' part of a `Point`'s sums. Their logs turn from priors into posteriors."""
-    count, n_classes, width = parameters.shape
-    posterior, scores, loglik = np.ones(logs.shape), np.zeros((*logs.shape, width)), np.empty(count)
-    complete = np.zeros((*parameters.shape, width))
-    chances = np.empty((n_classes, len(tiles.gaps), DOUBLES))
-    room = np.empty((tiles.starts[1] + 2, width - 1, DOUBLES))
-    add_sums(tiles, parameters, logs, posterior, scores, complete, loglik, chances, room)
-    scores[..., -1] = 1.0
+def _derivatives(span: _Persons) -> list[Matrix]:
+    """These persons' part of a `Point`'s sums."""
     # The information lost is the posterior covariance of the scores (Louis 1982).
-    weighted = scores * posterior[..., None]
-    within = weighted.transpose(0, 2, 3, 1) @ scores.transpose(0, 2, 1, 3)
-    flat = weighted.reshape(count, -1, n_classes * width)
-    return [loglik, within[..., -1].copy(), complete, block_diagonal(within) - flat.mT @ flat]
+    weighted = span.scores * span.posterior[..., None]
+    within = weighted.transpose(0, 2, 3, 1) @ span.scores.transpose(0, 2, 1, 3)
+    flat = weighted.reshape(*weighted.shape[:2], -1)
+    flat /= np.sqrt(span.weights)[:, None]
+    missing = block_diagonal(within) - flat.mT @ flat
+    return [span.loglik, within[..., -1].copy(), span.complete, missing]

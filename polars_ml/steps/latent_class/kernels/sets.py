@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_ml.numerics.arrays import Indices, Matrix
+from polars_ml.numerics.arrays import Indices, Matrix, Vector
 
 _SPAN_VALUES = 1 << 18
 
@@ -22,6 +22,7 @@ class Sets:
     occasions: Indices  # Where each occasion starts in `rows`, and where the last one ends.
     persons: Indices  # The same for each person's occasions.
     chosen: Indices  # Each occasion's choice, counted within it, or -1 if it has none.
+    weights: Vector  # Each person's, with a mean of about 1.
 
     @property
     def sizes(self) -> Indices:
@@ -51,13 +52,17 @@ class Sets:
         occasions = self.occasions[persons[0] : persons[-1] + 1]
         rows = self.rows[occasions[0] : occasions[-1]].astype(np.int64)
         chosen = self.chosen[persons[0] : persons[-1]]
-        return Sets(self.columns, rows, occasions - occasions[0], persons - persons[0], chosen)
+        weights = self.weights[slice(*span)]
+        return Sets(
+            self.columns, rows, occasions - occasions[0], persons - persons[0], chosen, weights
+        )
 
     def of_persons(self, kept: Indices) -> "Sets":
         """The choices of the listed persons."""
         occasions, persons = _ranges(self.persons, kept)
         places, starts = _ranges(self.occasions, occasions)
-        return Sets(self.columns, self.rows[places], starts, persons, self.chosen[occasions])
+        chosen = self.chosen[occasions]
+        return Sets(self.columns, self.rows[places], starts, persons, chosen, self.weights[kept])
 
     def gaps(self) -> Matrix:
         """The features (d, rows) of the other alternatives, less the chosen one's."""

@@ -1,4 +1,7 @@
-"""Find the highest of a mixture's many maxima: random starts, then moves from the best."""
+"""Find the highest of a mixture's many maxima: random starts, then a local search.
+
+That search makes split-and-merge moves (after Ueda et al. 2000), and reassigns single persons.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,14 +12,14 @@ from numpy.typing import NDArray
 
 from polars_ml.numerics.arrays import Indices, Matrix
 from polars_ml.progress import Progress
-from polars_ml.steps.latent_class.kernels.climb import explore, finish
 from polars_ml.steps.latent_class.kernels.likelihood import Point, log_posteriors
+from polars_ml.steps.latent_class.kernels.newton import explore, finish
 from polars_ml.steps.latent_class.kernels.panel import Panel
 from polars_ml.threads import parallel_map
 
 _SAMPLE_ROWS, _SAMPLE_PERSONS = 60_000, 1_000
 _FINALISTS = 3
-_DOUBTFUL = 12
+_BORDERLINE = 12
 _MOST_ROUNDS = 10
 _BETTER = 0.01
 _STACK_WORK = 6_000_000
@@ -27,7 +30,7 @@ _Task: TypeAlias = Callable[[], list[Point]]
 def best_mixture(
     panel: Panel, pooled: Matrix, n_classes: int, n_init: int, seed: int, progress: Progress
 ) -> tuple[Point, bool]:
-    """The best maximum found, and whether its climb ended. `pooled` is the one-class solution.
+    """The best maximum found, and whether it converged. `pooled` is the one-class solution.
 
     The features must have about unit variance. A large panel is explored on a sample of its
     persons, and the best few solutions are finished on all.
@@ -50,8 +53,8 @@ def best_mixture(
     found = run(_tasks(explore, sample, starts, n_classes))
     for _ in range(_MOST_ROUNDS):
         best = found[0]
-        tasks = _tasks(explore, sample, _regroupings(best, rng), n_classes)
-        tasks += _tasks(partial(_moved, best), sample, _doubts(sample, best), n_classes)
+        tasks = _tasks(explore, sample, _split_merge_starts(best, rng), n_classes)
+        tasks += _tasks(partial(_reassigned, best), sample, _borderline(sample, best), n_classes)
         found = _distinct(found + run(tasks))
         if found[0].loglik < best.loglik + _BETTER:
             break
@@ -61,14 +64,14 @@ def best_mixture(
 
 
 def _tasks(
-    climb: Callable[[Panel, Any], list[Point]], panel: Panel, items: NDArray[Any], n_classes: int
+    maximize: Callable[[Panel, Any], list[Point]], panel: Panel, items: NDArray[Any], n_classes: int
 ) -> list[_Task]:
-    """The climbs from these items, several to a task if each is little work."""
+    """The maximizations from these items, several to a task if each is little work."""
     work = panel.sets.n_others * panel.turn.size * n_classes
     size = int(np.clip(_STACK_WORK // work, 1, 10))
     count = -(-len(items) // size)
     parts = np.array_split(items, count) if count else []
-    return [partial(climb, panel, part) for part in parts]
+    return [partial(maximize, panel, part) for part in parts]
 
 
 def _distinct(points: list[Point]) -> list[Point]:
@@ -92,7 +95,7 @@ def _random_start(pooled: Matrix, n_classes: int, rng: np.random.Generator) -> M
     return start
 
 
-def _regroupings(point: Point, rng: np.random.Generator) -> Matrix:
+def _split_merge_starts(point: Point, rng: np.random.Generator) -> Matrix:
     """Starts in which one class is given up, and another is split in two."""
     n_classes, width = point.parameters.shape
     pairs = [(a, b) for a in range(n_classes) for b in range(n_classes) if a != b]
@@ -105,7 +108,7 @@ def _regroupings(point: Point, rng: np.random.Generator) -> Matrix:
     return np.array(starts)
 
 
-def _doubts(panel: Panel, point: Point) -> Indices:
+def _borderline(panel: Panel, point: Point) -> Indices:
     """The persons who most nearly belong to another class, each with that class.
 
     A person pulls their class toward them, which then holds them there, so some maxima differ
@@ -114,11 +117,11 @@ def _doubts(panel: Panel, point: Point) -> Indices:
     logs, occasions = np.concatenate([*log_posteriors(panel, point)]), np.diff(panel.sets.persons)
     second = np.argsort(logs, axis=1)[:, -2]
     nearness = logs[np.arange(len(logs)), second] / occasions**2
-    persons = np.argsort(-nearness, kind="stable")[:_DOUBTFUL]
+    persons = np.argsort(-nearness, kind="stable")[:_BORDERLINE]
     return np.stack([persons, second[persons]], axis=1)[occasions[persons] > 1]
 
 
-def _moved(point: Point, panel: Panel, moves: Indices) -> list[Point]:
+def _reassigned(point: Point, panel: Panel, moves: Indices) -> list[Point]:
     """The maxima reached by holding a person in another class for a while."""
     tilt = np.zeros((len(moves), panel.sets.n_persons, len(point.parameters)))
     each = np.arange(len(moves))

@@ -14,6 +14,7 @@ _NEGLIGIBLE = 1e-15  # A posterior below this adds nothing to the derivatives.
 @kernel(_nrt=False)
 def add_sums(
     tiles: Tiles,
+    person_weights: Vector,
     parameters: Matrix,
     logs: Matrix,
     posterior: Matrix,
@@ -26,16 +27,25 @@ def add_sums(
     """Fill the outputs for each set of parameters (points, classes, d + 1).
 
     logs (points, persons, classes) turns from log priors into log posteriors, whose exponentials
-    go to posterior (ones at first). chances (classes, slots, DOUBLES) and room are scratch.
+    times the weights go to posterior (ones at first). chances (classes, slots, DOUBLES) and room
+    are scratch.
     """
     for i in range(len(parameters)):
-        loglik[i] = _expect(tiles, parameters[i], logs[i], posterior[i], chances, room)
+        loglik[i] = _expect(
+            tiles, person_weights, parameters[i], logs[i], posterior[i], chances, room
+        )
         _differentiate(tiles, chances, posterior[i], room, scores[i], complete[i])
 
 
 @kernel(_nrt=False)
 def _expect(
-    tiles: Tiles, parameters: Matrix, logs: Matrix, posterior: Matrix, chances: Matrix, room: Matrix
+    tiles: Tiles,
+    person_weights: Vector,
+    parameters: Matrix,
+    logs: Matrix,
+    posterior: Matrix,
+    chances: Matrix,
+    room: Matrix,
 ) -> float:
     """Write the slots' probabilities and the persons' posteriors, and return the likelihood.
 
@@ -83,10 +93,11 @@ def _expect(
             weights[c] = np.exp(log[c] - most)
             summed += weights[c]
         own = most + np.log(summed)
-        loglik += own
+        loglik += own * person_weights[person]
         for c in range(n_classes):
             log[c] -= own
-            weights[c] = 0.0 if weights[c] < _NEGLIGIBLE else weights[c] / summed
+            share = 0.0 if weights[c] < _NEGLIGIBLE else weights[c] / summed
+            weights[c] = share * person_weights[person]
     return loglik
 
 

@@ -1,4 +1,8 @@
-"""Climb from starts to maxima, by steps that turn from EM's into Newton's."""
+"""Maximize the likelihood from given starts, by steps that turn from EM's into Newton's.
+
+This is the EM gradient algorithm (Lange 1995), with Levenberg-Marquardt damping between the
+complete and the observed information.
+"""
 
 import numpy as np
 
@@ -7,8 +11,11 @@ from polars_ml.progress import Progress
 from polars_ml.steps.latent_class.kernels.likelihood import Point, block_diagonal, evaluate
 from polars_ml.steps.latent_class.kernels.panel import Panel
 
-_ROUGH, _EXACT = 1e-3, 1e-10  # The gain in log-likelihood that a further step would promise.
-_ROUGH_STEPS, _EXACT_STEPS = 100, 500
+# The gain in log-likelihood that a further step would promise, and the most steps.
+_ROUGH = 1e-3
+_EXACT = 1e-10
+_ROUGH_STEPS = 100
+_EXACT_STEPS = 500
 
 
 def explore(
@@ -20,20 +27,20 @@ def explore(
 ) -> list[Point]:
     """A point near the maximum above each of a stack of starts."""
     points, reached = evaluate(panel, starts, tilt), dict[int, Point]()
-    climbing, dampings = np.arange(len(starts)), np.full(len(starts), damping)
+    active, dampings = np.arange(len(starts)), np.full(len(starts), damping)
     for left in reversed(range(steps)):
-        gain = _advance(panel, points, dampings, None if tilt is None else tilt[climbing])
+        gain = _advance(panel, points, dampings, None if tilt is None else tilt[active])
         done = (gain < _ROUGH) | (left == 0)
-        reached |= {int(climbing[i]): points.pick(i) for i in np.flatnonzero(done).tolist()}
+        reached |= {int(active[i]): points.pick(i) for i in np.flatnonzero(done).tolist()}
         if done.all():
             break
         if done.any():
-            points, climbing, dampings = points.pick(~done), climbing[~done], dampings[~done]
+            points, active, dampings = points.pick(~done), active[~done], dampings[~done]
     return [reached[i] for i in range(len(starts))]
 
 
 def finish(panel: Panel, start: Matrix, damping: float, progress: Progress) -> tuple[Point, bool]:
-    """The highest point above one start, and whether the climb ended because it was the top."""
+    """The highest point above one start, and whether the steps converged."""
     points, dampings = evaluate(panel, start[None]), np.array([damping])
     for _ in range(_EXACT_STEPS):
         gain = _advance(panel, points, dampings, None)
@@ -46,19 +53,19 @@ def finish(panel: Panel, start: Matrix, damping: float, progress: Progress) -> t
 def _advance(panel: Panel, points: Point, dampings: Vector, tilt: Matrix | None) -> Vector:
     """Try a step from each point, in place, and return the gains that Newton's would promise.
 
-    With a damping of 1, a step is EM's with one Newton step for its M part (Lange 1995), which
+    With a damping of 1, a step is EM's with one Newton step for its M part, which
     is safe far from a maximum. With 0 it is Newton's on the full likelihood, which does not
     crawl near one. Success lowers the damping and failure raises it.
     """
     axes, observed = _curvature(points, dampings)
-    bend, damping = np.clip(np.abs(observed), 1e-6, 1.0), dampings[:, None]
+    curvature, damping = np.clip(np.abs(observed), 1e-6, 1.0), dampings[:, None]
     slope = (points.gradient.reshape(len(axes), 1, -1) @ axes)[:, 0]
-    step = axes @ (slope / np.maximum(bend + damping * (1 - bend), damping))[..., None]
+    step = axes @ (slope / np.maximum(curvature + damping * (1 - curvature), damping))[..., None]
     trials = evaluate(panel, points.parameters + step.reshape(points.parameters.shape), tilt)
     higher = trials.loglik >= points.loglik - 1e-13 * np.abs(points.loglik)
     for old, new in zip(points, trials, strict=True):
         old[higher] = new[higher]
-    gains: Vector = (slope * slope / bend).sum(axis=1)
+    gains: Vector = (slope * slope / curvature).sum(axis=1)
     lowered = dampings / np.where(gains < _ROUGH, 1000, 4)
     dampings[:] = np.where(higher, lowered, np.clip(8 * dampings, 0.01, 1e100))
     return gains
