@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from polars_ml.core.formula.graph import Rules
-from polars_ml.core.formula.terms import Operand, Term, constant, first_of, real, when
+from polars_ml.core.formula.terms import Operand, Term, constant, real, when
 from polars_ml.numerics.arrays import Matrix, Vector
 
 
@@ -91,7 +91,7 @@ def _extreme(op: str, terms: Iterable[Operand]) -> Term:
 
 
 def _place_of(value: Term, terms: Sequence[Term]) -> Term:
-    return first_of([(term.eq(value), place) for place, term in enumerate(terms)])
+    return Term("place", (value, *map(real, terms)), kind="whole")
 
 
 def _spelled_dot(term: Term) -> Term:

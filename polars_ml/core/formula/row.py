@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import polars as pl
 
 from polars_ml.core.formula.terms import Kind, Term, real, text
 from polars_ml.data.features import Features
@@ -20,12 +22,22 @@ class Elements:
 Outputs: TypeAlias = Mapping[str, Term | Elements]
 
 
+def as_term(output: Term | Elements, dtype: pl.DataType) -> Term:
+    """An output of this type as one term, which only an engine takes further."""
+    if isinstance(output, Elements):
+        return Term("array", (output.is_null, *output.terms), getattr(dtype, "size", None))
+    if dtype.is_integer() and output.kind != "whole":
+        return Term("as_whole", (output,), kind="whole")
+    return real(output) if dtype.is_float() else output
+
+
 class Input(NamedTuple):
     """What a term reads of the frame or the table."""
 
     column: str
     element: int | None = None
     width: int | None = None
+    form: Literal["number", "duration", "flag"] = "number"  # What the column was when fitted.
 
 
 class Row:
@@ -51,12 +63,21 @@ class Row:
         """The features that one of the step's columns holds."""
         if column in self._features.widths:
             return list(self._elements(column).terms)
-        return [self[column]]
+        if (levels := self._features.levels.get(column)) is None:
+            return [self[column]]
+        places = {level: place for place, level in enumerate(levels.kept)}
+        code = self.text(column).lookup({None: len(places), **places}, default=len(places))
+        return [real(code.eq(place)) for place in range(len(levels))]
 
     def __getitem__(self, column: str) -> Term:
-        """Any numeric column. NaN is missing, and infinity is an error."""
-        earlier = self._written.get(column)
-        return real(earlier) if isinstance(earlier, Term) else self._read("number", Input(column))
+        """Any numeric column. NaN is missing, infinity is an error, and a Duration is in days."""
+        if isinstance(earlier := self._written.get(column), Term):
+            return real(earlier)
+        if column in self._features.durations:
+            return self._read("number", Input(column, form="duration"))
+        if column in self._features.flags:
+            return self._read("number", Input(column, form="flag"))
+        return self._read("number", Input(column))
 
     def text(self, column: str) -> Term:
         """Any column as text."""
@@ -77,7 +98,7 @@ class Row:
                 terms = tuple(next(values) for _ in range(width))
                 outputs[column] = Elements(terms, self._elements(column).is_null)
             else:
-                outputs[column] = next(values)
+                outputs |= {name: next(values) for name in self._features.names_in(column)}
         return outputs
 
     def _elements(self, column: str) -> Elements:

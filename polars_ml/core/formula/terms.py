@@ -1,6 +1,7 @@
 """Terms: the values of one row, and the operators on them."""
 
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -10,6 +11,7 @@ import numpy as np
 Kind: TypeAlias = Literal["real", "whole", "flag", "text"]
 Operand: TypeAlias = "Term | float | str | None"
 
+PADDING = " \t\n\r\xa0"
 _MAX_EXPONENT = 708.0  # Beyond this, exp leaves the normal floats, and PostgreSQL raises.
 
 
@@ -84,7 +86,7 @@ class Term:
         return real(other) <= self
 
     def __and__(self, other: "Term") -> "Term":
-        return Term("and", (self, other), kind="flag")
+        return Term("and", (*(self.args if self.op == "and" else (self,)), other), kind="flag")
 
     def __or__(self, other: "Term") -> "Term":
         return Term("or", (self, other), kind="flag")
@@ -111,9 +113,9 @@ class Term:
         args = _alike(self, other)
         return Term("coalesce", args, kind=args[0].kind)
 
-    def clip(self, low: float, high: float) -> "Term":
-        """The nearest value from `low` to `high`."""
-        return Term("clip", (real(self),), (float(low), float(high)))
+    def clip(self, low: Operand, high: Operand) -> "Term":
+        """The nearest value from `low` to `high`. A missing limit is no limit."""
+        return Term("clip", (real(self), real(low), real(high)))
 
     def sign(self) -> "Term":
         """-1, 0 or 1."""
@@ -134,6 +136,15 @@ class Term:
     def exp(self) -> "Term":
         """The exponential, of a value that is first limited to ±708."""
         return Term("exp", (self.clip(-_MAX_EXPONENT, _MAX_EXPONENT),))
+
+    def folded(self) -> "Term":
+        """The text in lower case and without padding, as `fold` makes it."""
+        return Term("fold", (text(self),), kind="text")
+
+    def parsed(self) -> "Term":
+        """The finite number that the text spells; missing if it spells none."""
+        number = Term("parse", (text(self),))
+        return when(abs(number) <= sys.float_info.max, number)
 
     def lookup(self, mapping: Mapping[Any, Operand], default: Operand = None) -> "Term":
         """The mapping's entry for this text or number, or else `default`.
@@ -183,8 +194,15 @@ def real(value: Operand) -> Term:
 
 
 def text(term: Term) -> Term:
-    """Any value as text."""
-    return term if term.kind == "text" else Term("as_text", (term,), kind="text")
+    """Any value as text. The code 3 is the same label as an integer and as a float."""
+    if term.kind == "text":
+        return term
+    return Term("label" if term.kind == "real" else "as_text", (term,), kind="text")
+
+
+def fold(label: str) -> str:
+    """A label in lower case and without padding."""
+    return label.strip(PADDING).lower()
 
 
 def when(condition: Term, then: Operand, otherwise: Operand = None) -> Term:
