@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import polars_ml as pml
-from tests.store_helpers import create_table, customers, drivers, segments
+from tests.store_helpers import create_table, customers, segments
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +92,8 @@ def test_integers_booleans_and_decimals(connection):
             "price": [Decimal("1.50"), Decimal("2.50"), Decimal("9.75"), Decimal("3.50")],
         }
     )
-    assert_agrees(connection, frame.ml.fit(pml.Standardize(), pml.KMeans(2, distance=True)), frame)
+    model = frame.drop_nulls().ml.fit(pml.Standardize(), pml.KMeans(2, distance=True))
+    assert_agrees(connection, model, frame)
 
 
 @pytest.mark.parametrize(("offset", "unit"), [(1.7e9, 1), (1e15, 1), (0, 1e-12), (0, 1e100)])
@@ -192,8 +193,8 @@ def test_table_names(connection, created, given):
 
 
 def test_other_steps_have_no_sql():
-    with pytest.raises(pml.InputError, match="KeyDrivers cannot be applied in SQL"):
-        drivers().to_sql("t")
+    with pytest.raises(pml.InputError, match="KNN cannot be applied in SQL"):
+        customers().ml.fit(pml.KNN("spend", 3)).to_sql("t")
 
 
 def test_a_renamed_and_attached_store_reads_its_own_tables(tmp_path):

@@ -1,5 +1,5 @@
-"""Standardize, PCA and KMeans models as DuckDB queries."""
+"""Models whose steps have formulas, as SQL queries."""
 
-from polars_ml.model.sql.steps import has_sql, query_over, scoring_query
+from polars_ml.model.sql.scoring import has_sql, query_over, scoring_query
 
 __all__ = ["has_sql", "query_over", "scoring_query"]

@@ -1,88 +1,141 @@
 """A scoring query, built as layers of working columns over the source."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import count
+from dataclasses import dataclass
+from functools import cached_property
 
-from polars_ml.model.sql.text import identifier, literal, literals, refuse_same_names
+from polars_ml.core.formula.terms import Term
+from polars_ml.errors import LimitError
+from polars_ml.model.sql.dialects import DUCKDB, Dialect
+from polars_ml.model.sql.text import literals, refuse_same_names
+from polars_ml.model.sql.writing import SOURCE, Layers, Writer
+
+HOLE = "\0"  # Where the source goes. No name or text in a query holds this character.
+
+_HINT = "score with `model.transform`, or fit on fewer columns, levels or clusters."
 
 
+@dataclass(frozen=True)
 class Query:
-    """Leaves the source's columns alone until the last select, which names the results.
+    """Leaves the source's columns alone until the last select, which names the results."""
 
-    The layers are subqueries, since a named CTE could hide the user's table of that name.
-    """
+    dialect: Dialect
+    outputs: Mapping[str, Term]
+    inputs: Sequence[str]  # The source's columns that the outputs read.
+    dropped: Sequence[str]  # Those of them that leave the result.
+    keep: Sequence[str] | None = None  # The source's columns to return, if not all.
 
-    def __init__(self, source: str, inputs: Mapping[str, int | None]) -> None:
-        """`inputs` are the columns to read, with the width of those that are arrays."""
-        self._source, self._inputs = source, list(inputs)
-        self._layers: list[dict[str, str]] = []
-        self._numbers = count(1)
-        self._consumed: set[str] = set()
-        self._outputs: dict[str, str] = {}
-        self._rewritten: set[str] = set()
-        read = self.compute(_finite(name, width) for name, width in inputs.items())
-        self._values = dict(zip(inputs, read, strict=True))
+    @cached_property
+    def _rewritten(self) -> list[str]:
+        return [name for name in self.inputs if name in self.outputs]
 
-    def value(self, column: str) -> str:
-        """The working column that holds a column of the frame, as the steps so far left it."""
-        return self._values[column]
-
-    def compute(self, expressions: Iterable[str]) -> list[str]:
-        """Add a layer of working columns, and return their names."""
-        layer = {f"_pml_{next(self._numbers)}": expression for expression in expressions}
-        self._layers.append(layer)
-        return list(layer)
-
-    def write(self, outputs: Mapping[str, str], consumed: Sequence[str]) -> None:
-        """End a step: its outputs join the frame, and the columns that it consumes leave."""
-        for name in consumed:
-            if name in outputs and name in self._inputs and name not in self._consumed:
-                self._rewritten.add(name)
-            elif name not in outputs:
-                self._rewritten.discard(name)
-                self._outputs.pop(name, None)
-        self._consumed.update(name for name in consumed if name in self._inputs)
-        written = dict(zip(outputs, self.compute(outputs.values()), strict=True))
-        self._values.update(written)
-        self._outputs.update(written)
+    @cached_property
+    def _added(self) -> list[str]:
+        return [name for name in self.outputs if name not in self._rewritten]
 
     def text(self) -> str:
-        """The query."""
-        added = [name for name in self._outputs if name not in self._rewritten]
-        kept = [n for n in self._inputs if n in self._rewritten or n not in self._consumed]
-        for names in (self._inputs, kept + added):
+        """The query, with `HOLE` for its source."""
+        kept = [name for name in self.inputs if name not in self.dropped]
+        returned = kept + self._added if self.keep is None else [*self.keep, *self.outputs]
+        for names in (self.inputs, returned):
             refuse_same_names(names, "rename one of them, and fit again.")
-        query = self._source
-        for depth, layer in enumerate(self._layers):
-            items = "".join(f",\n    {sql} as {name}" for name, sql in layer.items())
-            guard = f"\nwhere {self._guard(added)}" if depth == 1 else ""
-            query = f"(\nselect *{items}\nfrom {query}{guard}\n)"
-        results = "".join(f",\n    {self._outputs[name]} as {identifier(name)}" for name in added)
-        return f"select {self._passed_through()}{results}\nfrom {query}"
+        self._require_room(len(returned))
+        writer = Writer(self.dialect)
+        results = writer.lowered(list(self.outputs.values()))
+        if self.dialect.layout == "correlated":
+            values = [self._correlated(writer, result) for result in results]
+            sql = self._beside_source(values, "")
+        elif self.dialect.layout == "lateral":
+            layers, values = writer.layers(results)
+            sql = self._beside_source(values, self._laterals(layers))
+        else:
+            sql = self._nested(*writer.layers(results))
+        if len(sql) > self.dialect.max_characters:
+            raise LimitError(
+                f"the query has {len(sql):,} characters, and {self.dialect.name} takes at most "
+                f"{self.dialect.max_characters:,}",
+                _HINT,
+            )
+        return sql
 
-    def _passed_through(self) -> str:
-        """The source's columns that are still in the frame, in their places."""
-        gone = [identifier(n) for n in self._inputs if n in self._consumed - self._rewritten]
-        working = [name for layer in self._layers for name in layer]
-        star = f"* exclude ({', '.join(gone + working)})"
-        replaced = [
-            f"{column} as {identifier(name)}"
-            for name, column in self._outputs.items()
-            if name in self._rewritten
-        ]
-        return f"{star}\n    replace ({', '.join(replaced)})" if replaced else star
+    def _require_room(self, columns: int) -> None:
+        if columns > self.dialect.max_columns:
+            raise LimitError(
+                f"the query needs {columns:,} columns in one select, and {self.dialect.name} takes "
+                f"at most {self.dialect.max_columns:,}",
+                _HINT,
+            )
 
-    def _guard(self, added: list[str]) -> str:
+    def _nested(self, layers: Layers, values: list[str]) -> str:
+        """Subqueries, since a named CTE could hide the user's table of that name."""
+        working = [name for layer in layers for name in layer]
+        self._require_room(len(self.inputs) + len(working))
+        query = f"{HOLE} as {SOURCE}"
+        for depth, layer in enumerate(layers):
+            query = f"(\n{_select(['*', *_named(layer)])}\nfrom {query}\n) as _pml_layer_{depth}"
+            if depth == 0 and self.dialect is DUCKDB and self.keep is None:
+                query = f"(select * from {query}\nwhere {self._guard()}\n)"
+        quote, spellings = self.dialect.identifier, self.dialect.spellings
+        results = {quote(name): sql for name, sql in zip(self.outputs, values, strict=True)}
+        if self.keep is not None:
+            return f"{_select([*map(quote, self.keep), *_named(results)])}\nfrom {query}"
+        in_place = self._rewritten if "in_place" in spellings else []
+        gone = [*self.dropped, *(name for name in self._rewritten if name not in in_place)]
+        star = f"* {spellings['except']} ({', '.join([*map(quote, gone), *working])})"
+        if replaced := {quote(name): results.pop(quote(name)) for name in in_place}:
+            star += f"\n    replace ({', '.join(_named(replaced))})"
+        return f"{_select([star if working else '*', *_named(results)])}\nfrom {query}"
+
+    def _beside_source(self, values: list[str], joins: str) -> str:
+        """For an engine whose `*` leaves nothing out: it would repeat a rewritten column."""
+        quote = self.dialect.identifier
+        if self.keep is not None:
+            passed = [f"{SOURCE}.{quote(name)}" for name in self.keep]
+        else:
+            passed = [] if self._rewritten else [f"{SOURCE}.*"]
+        results = dict(zip(map(quote, self.outputs), values, strict=True))
+        return f"{_select([*passed, *_named(results)])}\nfrom {HOLE} as {SOURCE}{joins}"
+
+    def _laterals(self, layers: Layers) -> str:
+        """`offset 0` keeps the planner from copying a working column into each of its uses."""
+        most = int(self.dialect.max_columns)
+        items = [_named(layer) for layer in layers]
+        parts = [each[at : at + most] for each in items for at in range(0, len(each), most)]
+        return "".join(
+            f"\ncross join lateral (\n{_select(part)}\noffset 0) as _pml_layer_{depth}"
+            for depth, part in enumerate(parts)
+        )
+
+    def _correlated(self, writer: Writer, result: Term) -> str:
+        """One output as a subquery of the row. Each layer hands on only what is still needed."""
+        layers, [value] = writer.layers([result])
+        if not layers:
+            return value
+        needed = _mentioned([value])
+        selects = []
+        for depth, layer in reversed(list(enumerate(layers))):
+            carried = [name for earlier in layers[:depth] for name in earlier if name in needed]
+            self._require_room(len(carried) + len(layer))
+            # An offset keeps SQLite from copying a working column into each of its uses.
+            rest = f"\nfrom _pml_layer_{depth - 1} limit -1 offset 0" if depth else ""
+            selects.append(f"_pml_layer_{depth} as (\n{_select(carried + _named(layer))}{rest})")
+            needed |= _mentioned(layer.values())
+        return (
+            f"(with {', '.join(selects[::-1])}\nselect {value} from _pml_layer_{len(layers) - 1})"
+        )
+
+    def _guard(self) -> str:
         """A condition that fails on a column which SQL would take for an input or an output.
 
         DuckDB ignores case and renames a repeated column, both in silence. COLUMNS must match
         something, so the first working column always does: its message is NULL, and no error.
         """
-        names = self._inputs + added
+        names = [*self.inputs, *self._added]
         lowered = literals(name.lower() for name in names)
         suspects = (
             f"columns(lambda c: c = '_pml_1' or list_contains({lowered}, lower(c))\n"
-            f"        and not list_contains({literals(self._inputs)}, c))"
+            f"        and not list_contains({literals(self.inputs)}, c))"
         )
         message = (
             "'the table has a column \"' || c || '\", which clashes with the model''s \"'\n"
@@ -94,13 +147,13 @@ class Query:
         )
 
 
-def _finite(name: str, width: int | None) -> str:
-    """A column as DOUBLE, with NULL for NaN. Infinity is an error."""
-    refusal = f"error({literal(f'column {name!r} holds infinity')})"
+def _named(columns: Mapping[str, str]) -> list[str]:
+    return [f"{sql} as {name}" for name, sql in columns.items()]
 
-    def checked(x: str) -> str:
-        return f"case when isfinite({x}) then {x} when isinf({x}) then {refusal} end"
 
-    if width is None:
-        return checked(f"{identifier(name)}::double")
-    return f"list_transform({identifier(name)}::double[{width}], lambda x: {checked('x')})"
+def _select(items: Iterable[str]) -> str:
+    return "select " + ",\n    ".join(items)
+
+
+def _mentioned(expressions: Iterable[str]) -> set[str]:
+    return {name for sql in expressions for name in re.findall(r"_pml_\d+", sql)}
