@@ -9,12 +9,15 @@ import polars as pl
 
 from polars_ml.core.registry import step
 from polars_ml.core.step import Analysis, Fitted
-from polars_ml.core.tables import COUNT, FLAG, INDEX, REAL, Table, Tables, metrics_table, table
-from polars_ml.data.arguments import whole_number, whole_numbers
+from polars_ml.core.tables import COUNT, FLAG, INDEX, REAL, Table, Tables, table
+from polars_ml.data.arguments import at_most, one_of, whole_number, whole_numbers
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema
+from polars_ml.errors import InputError, LimitError
 from polars_ml.numerics.arrays import Vector
+from polars_ml.steps.kmeans import charts
+from polars_ml.steps.kmeans.kernels.effort import BUDGETS, Effort, Settings
 from polars_ml.steps.kmeans.step import check_cluster_count
 from polars_ml.threads import kept_threads
 
@@ -28,9 +31,14 @@ K_SELECTION = Table(
     is_best_silhouette=(FLAG, "Whether this k has the highest silhouette."),
     silhouette_rows=(COUNT, "The rows on which the silhouette was measured."),
     is_sampled=(FLAG, "Whether the silhouette is estimated from a sample."),
+    stability=(REAL, "The mean adjusted Rand index between resamples. NULL without resamples."),
 )
 
+MAX_CLUSTERS_IN_ALL = 50_000
+MAX_RESAMPLES = 1_000
+
 _NO_INERTIA = 1e-24  # As a share of the total, less than this is rounding.
+_CLEAR_ELBOW = 1.5
 
 
 @step("ChooseK")
@@ -42,38 +50,56 @@ class ChooseK(Analysis):
     _: KW_ONLY
     standardize: bool = False
     weights: str | None = None
+    resamples: int = 0
+    effort: Effort = "normal"
     seed: int = 0
 
     TABLES: ClassVar = (K_SELECTION,)
     ROLES: ClassVar = ("weights",)
+    CHARTS: ClassVar = charts.CHOOSE_K_CHARTS
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.ks, range) and self.ks:
-            check_cluster_count("ks", max(self.ks[0], self.ks[-1]))  # Before it is spelled out.
         ks = whole_numbers("ks", self.ks)
         check_cluster_count("ks", ks[-1])
+        resamples = whole_number("resamples", self.resamples, 0)
+        at_most("resamples", resamples, MAX_RESAMPLES, "20 to 100 give a steady mean.")
+        if resamples == 1:
+            raise InputError(
+                "`resamples` must be 0 or at least 2, since they are compared in pairs"
+            )
+        if sum(ks) > MAX_CLUSTERS_IN_ALL:
+            raise LimitError(
+                f"the counts in `ks` add up to {sum(ks):,}, which is over {MAX_CLUSTERS_IN_ALL:,}",
+                "try a few that are far apart, as in `[10, 100, 1000]`, then those near the best.",
+            )
+        one_of("effort", self.effort, BUDGETS)
         whole_number("seed", self.seed, 0)
         object.__setattr__(self, "ks", ks)
 
     def learn(self, data: Dataset) -> Tables:
-        selection, moments = self.result(data), data.moments()
-        return {
-            "model_metrics": metrics_table(moments.n_rows, moments.n_seen),
-            "k_selection": selection,
-        }
+        return {K_SELECTION.name: self._selection(data)}
 
     def result_schema(self, features: Features) -> Schema:
-        return K_SELECTION
+        return {n: dtype for n, dtype in K_SELECTION.items() if n != "stability" or self.resamples}
 
     def result(self, data: Dataset) -> pl.DataFrame:
+        return self._selection(data).select(list(self.result_schema(data.features)))
+
+    def _selection(self, data: Dataset) -> pl.DataFrame:
         from polars_ml.steps.kmeans.comparing import compare
         from polars_ml.steps.kmeans.reading import Units
+        from polars_ml.steps.kmeans.stability import stability
 
         ks = whole_numbers("ks", self.ks)
-        units = Units.of(data, ks[-1], self.standardize)
+        units = Units.of(data, ks[0], self.standardize)
         with kept_threads():
-            inertia, silhouette, n_scored = compare(data, units, ks, int(self.seed))
+            inertia, silhouette, n_scored = compare(data, units, ks, int(self.seed), self.effort)
+            ks = [k for k in ks if k in inertia]
+            agreement = np.full(len(ks), np.nan)
+            if self.resamples:
+                settings = Settings(self.effort, seed=int(self.seed))
+                agreement = stability(data, units.factor, ks, int(self.resamples), settings)
         scored = ~np.isnan(silhouette)
         best = ks[int(np.nanargmax(silhouette))] if scored.any() else None
         elbow = _elbow(ks, inertia, units.total_inertia)
@@ -86,6 +112,7 @@ class ChooseK(Analysis):
             is_best_silhouette=[k == best for k in ks],
             silhouette_rows=[n_scored if has else None for has in scored],
             is_sampled=(scored & (n_scored < units.moments.n_rows)).tolist(),
+            stability=agreement,
         )
 
     def headline(self, fitted: Fitted) -> str:
@@ -101,10 +128,13 @@ def _elbow(ks: list[int], inertia: dict[int, float], total: float) -> int:
 
     inertia also holds the counts just outside ks, so that either end can be the elbow.
     """
-    if exact := [k for k in ks if inertia[k] <= total * _NO_INERTIA]:
-        return exact[0]
-    counts = np.array(sorted(inertia))
-    logs: Vector = np.log([max(inertia[k], total * _NO_INERTIA) for k in counts])
+    exact = [k for k in sorted(inertia) if inertia[k] <= total * _NO_INERTIA]
+    counts = np.array(sorted(inertia.keys() - exact))
+    logs: Vector = np.log([inertia[k] for k in counts])
     falls = np.maximum(-np.diff(logs) / np.diff(counts), 1e-12)
     sharpness = dict(zip(counts[1:-1].tolist(), falls[:-1] / falls[1:], strict=True))
-    return max(ks, key=lambda k: sharpness.get(k, 0.0))
+    sharpest = max(ks, key=lambda k: sharpness.get(k, 0.0))
+    # A cluster for each distinct row leaves no inertia, whether or not the rows have clusters.
+    if exact and exact[0] in ks and sharpness.get(sharpest, 0.0) < _CLEAR_ELBOW:
+        return exact[0]
+    return sharpest

@@ -1,0 +1,215 @@
+"""Fit mixtures to a dataset: search a sample, then run EM on all rows, and choose by BIC."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from polars_ml.data.blocks import Block
+from polars_ml.data.dataset import Dataset
+from polars_ml.errors import LimitError, TooFewRowsError
+from polars_ml.numerics.arrays import Indices, Matrix, Vector
+from polars_ml.progress import track
+from polars_ml.steps.kmeans.kernels.effort import Settings
+from polars_ml.steps.kmeans.match import KEEP_WITHIN, Matcher
+from polars_ml.steps.kmeans.usable_sample import usable_sample
+from polars_ml.steps.mixture.kernels.em import expect_rows
+from polars_ml.steps.mixture.kernels.family import Family, Totals, variance_floor
+from polars_ml.steps.mixture.kernels.sample import WeightedRows
+from polars_ml.steps.mixture.kernels.search import Candidate, MultiStart
+from polars_ml.steps.mixture.layout import FeatureLayout
+
+# The most numeric features that each kind of covariance takes, and that "auto" tries it on.
+MOST_FEATURES = {"full": 256, "tied": 2048}
+_AUTO_MOST_FEATURES = {"full": 50, "tied": 512}
+
+_SAMPLE_ROWS = 1 << 15
+_SAMPLE_ROWS_PER_COMPONENT = 200
+_TOL = 1e-4  # The gain in log-likelihood, per row, below which passes over all rows stop.
+_MOST_PASSES = 100
+
+
+@dataclass
+class MixtureProblem:
+    """A dataset, and the mixtures that may be fitted to it."""
+
+    data: Dataset
+    ks: list[int]
+    covariance: str
+    standardize: bool
+    seed: int
+
+    def __post_init__(self) -> None:
+        data = self.data
+        width = len(data.features.names)
+        self._check_width(width - sum(map(len, data.features.one_hot_groups.values())))
+        may_tie = self.covariance == "tied" or (
+            self.covariance == "auto" and width <= _AUTO_MOST_FEATURES["tied"]
+        )
+        data.moments(cross=may_tie)
+        k = self.ks[0]
+        self.moments = data.require_rows(max(k, 2), f"finding {k:,} cluster{'s' * (k > 1)}")
+        self.n = self.moments.n_rows
+        size = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COMPONENT * min(self.ks[-1], self.n))
+        self.block = usable_sample(data, size, self.seed)
+        self.layout = FeatureLayout.of(data.features, self.moments, self.block.values)
+        if not len(self.layout.places):
+            raise TooFewRowsError("a mixture needs rows that differ, but all are the same")
+        weights = self.block.weights
+        self.sample = WeightedRows(
+            self.layout.working(self.block.values),
+            None if weights is None else weights / weights.mean(),
+        )
+        self._families = [self._family(name) for name in self._covariances(may_tie)]
+
+    def solve(self, matcher: Matcher | None) -> tuple[list[Candidate], Candidate, bool]:
+        """The best mixture of each size and kind, the chosen one, and whether it left `match`."""
+        search = MultiStart(self.sample, self.n, self._find_centres, self._scales(), self.seed)
+        ks = self._possible_counts()
+        fresh = [
+            each
+            for k in track(ks, "Mixture", len(ks))
+            for each in search.fresh(self._families_for(k), k)
+        ]
+        if matcher is None:
+            fresh = self._on_all_rows(fresh)
+            return fresh, self._best(fresh), False
+
+        # The earlier model's size and kind of covariance stay too, if they are on offer.
+        k = min(ks, key=lambda k: abs(k - len(matcher.earlier.clusters)))
+        families = self._families_for(k)
+        same = [f for f in self._families if f.covariance == matcher.earlier.covariance]
+        factor = np.zeros(len(self.block.values))
+        factor[self.layout.places] = self._scales()[0] / self.layout.scale
+        start = matcher.start(k, factor, self.seed)
+        labelled = WeightedRows(
+            self.layout.working(start.rows), start.weights / start.weights.mean()
+        )
+        found = search.warm(same or families, labelled, start.labels, k)
+        warm = self._best(self._on_all_rows(found))
+        fresh = self._on_all_rows(fresh)
+        best = self._best(fresh)
+        # The gain at which round clusters' inertia would be as much lower as k-means asks.
+        margin = -self.n * max(self.layout.d + len(self.layout.groups), 1) * np.log(KEEP_WITHIN)
+        if best.cost(self.n) < warm.cost(self.n) - margin:
+            return fresh, best, True
+        others = [each for each in fresh if (each.k, each.family.covariance) != _kind(warm)]
+        return sorted([*others, warm], key=lambda each: each.k), warm, False
+
+    def _best(self, candidates: Sequence[Candidate]) -> Candidate:
+        return min(candidates, key=lambda each: each.cost(self.n))
+
+    def _check_width(self, d: int) -> None:
+        if d > (most := MOST_FEATURES.get(self.covariance, d)):
+            raise LimitError(
+                f"a mixture with covariance={self.covariance!r} takes at most {most:,} numeric "
+                f"features, but there are {d:,}",
+                'pass `covariance="diag"`, or put `pml.PCA(20)` before the mixture.',
+            )
+
+    def _covariances(self, may_tie: bool) -> list[str]:
+        if self.covariance != "auto":
+            return [self.covariance]
+        d = self.layout.d
+        offered = {"tied": may_tie and d > 0, "diag": True}
+        offered["full"] = 1 < d <= _AUTO_MOST_FEATURES["full"]  # With one feature, it is diagonal.
+        return [name for name, is_offered in offered.items() if is_offered]
+
+    def _family(self, covariance: str) -> Family:
+        layout = self.layout
+        means = (self.moments.complete.mean[layout.places] - layout.centre) / layout.scale
+        return Family(covariance, self._floor, means[layout.d :], len(layout.groups))
+
+    @cached_property
+    def _floor(self) -> Vector:
+        return variance_floor(self.sample.rows[: self.layout.d])
+
+    def _families_for(self, k: int) -> list[Family]:
+        """The kinds of covariance that the rows can estimate, or else the simplest."""
+        families = self._families
+        supported = [family for family in families if family.n_params(k) < self.n]
+        return supported or [min(families, key=lambda family: family.n_params(k))]
+
+    def _possible_counts(self) -> list[int]:
+        rows = self.sample.rows
+        n_distinct = len(np.unique(np.random.default_rng(0).normal(size=len(rows)) @ rows))
+        if n_distinct < self.ks[0]:
+            raise TooFewRowsError(
+                f"finding {self.ks[0]:,} clusters needs as many distinct rows, but there are "
+                f"only {n_distinct:,}"
+            )
+        return [k for k in self.ks if k <= n_distinct]
+
+    def _scales(self) -> list[Vector]:
+        """The factors that give every column a variance of 1, and those of the given units."""
+        layout = self.layout
+        even = np.ones(len(layout.places))
+        for group in layout.groups:
+            even[group] = 1 / np.sqrt(max(self.sample.rows[group].var(axis=1).sum(), 1e-3))
+        return [even] if self.standardize else [even, layout.scale / layout.scale.max()]
+
+    def _find_centres(self, rows: Matrix, weights: Vector | None, k: int) -> Matrix:
+        from polars_ml.steps.kmeans.solving import find_centres
+
+        try:
+            return find_centres(rows, weights, k, Settings("quick", seed=self.seed))
+        except TooFewRowsError:  # A smaller sample may lack some of the distinct rows.
+            return rows[:, :k].T
+
+    def _on_all_rows(self, candidates: list[Candidate]) -> list[Candidate]:
+        """Go on with EM, if the sample was not all rows. The candidates share each pass."""
+        if self.sample.n == self.n:
+            return candidates
+        candidates = [each._replace(loglik=-np.inf, converged=False) for each in candidates]
+        proposals = {place: each.components for place, each in enumerate(candidates)}
+        for _ in range(_MOST_PASSES):
+            work = [(candidates[p].family, each.coefficients) for p, each in proposals.items()]
+            gains = {}
+            for place, (sums, loglik) in zip(list(proposals), self._expect(work), strict=True):
+                family = candidates[place].family
+                totals = self._totals(family)
+                current = proposals[place]
+                mean = float(loglik[0] / self.n + current.shared_loglik(totals))
+                gains[place] = mean - candidates[place].loglik
+                candidates[place] = Candidate(family, current, mean, gains[place] < _TOL)
+                proposals[place] = family.maximize(sums[0] / self.n, totals)
+            least = self._best(candidates).cost(self.n)
+            # One that would not catch up in 20 passes at its present rate is not pursued.
+            proposals = {
+                place: each
+                for place, each in proposals.items()
+                if gains[place] >= _TOL
+                and candidates[place].cost(self.n) - 40 * self.n * gains[place] <= least
+            }
+            if not proposals:
+                break
+        return candidates
+
+    def _totals(self, family: Family) -> Totals:
+        if family.covariance != "tied":
+            return Totals(self.n, np.empty(0))
+        numeric: Indices = self.layout.places[: family.d]
+        std = self.layout.scale[: family.d]
+        covariance = self.moments.complete.covariance(0)[np.ix_(numeric, numeric)]
+        return Totals(self.n, covariance / np.outer(std, std))
+
+    def _expect(self, work: list[tuple[Family, Matrix]]) -> list[tuple[Matrix, Vector]]:
+        """One pass: the E step of each mixture, given by its coefficients."""
+        layout = self.layout
+
+        def summarize(block: Block) -> list[tuple[Matrix, Vector]]:
+            rows = layout.working(block.values)
+            return [expect_rows(family, rows, block.weights, each[None]) for family, each in work]
+
+        return self.data.reduce(summarize, _added)
+
+
+def _added(
+    first: list[tuple[Matrix, Vector]], second: list[tuple[Matrix, Vector]]
+) -> list[tuple[Matrix, Vector]]:
+    return [(a[0] + b[0], a[1] + b[1]) for a, b in zip(first, second, strict=True)]
+
+
+def _kind(candidate: Candidate) -> tuple[int, str]:
+    return candidate.k, candidate.family.covariance

@@ -1,0 +1,157 @@
+"""Find a good optimum of the likelihood: many starts on a small sample, the best on a larger."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from polars_ml.numerics.arrays import Indices, Matrix, Vector
+from polars_ml.steps.mixture.kernels.em import Fits
+from polars_ml.steps.mixture.kernels.family import Components, Family
+from polars_ml.steps.mixture.kernels.sample import WeightedRows
+from polars_ml.threads import share_out
+
+# From rows (d, n), their weights and k to the centres (k, d) of k-means.
+FindCentres: TypeAlias = Callable[[Matrix, Vector | None, int], Matrix]
+
+_SEARCH_ROWS = 4096
+_SEARCH_ROWS_PER_PARAMETER = 5
+_MOST_STARTS = 32
+_STARTS_WORK = 1 << 25  # In products of a statistic and a coefficient, for one E step of them all.
+_SPHERE_MAX_FEATURES = 512
+_EXACT_MAX_ROWS = 8192
+
+# Gains in log-likelihood, per row: those at which EM stops, and one that a start will not make up.
+_ROUGH_TOL = 3e-4
+_SAMPLE_TOL = 2e-5
+_EXACT_TOL = 1e-7
+_FAR_BEHIND = 0.02
+
+
+class Candidate(NamedTuple):
+    """One mixture, as far as EM has taken it."""
+
+    family: Family
+    components: Components
+    loglik: float  # Per row.
+    converged: bool
+
+    @property
+    def k(self) -> int:
+        """The number of components."""
+        return len(self.components.proportions)
+
+    def bic(self, n: int) -> float:
+        """Schwarz's (1978) criterion on n rows. Lower is better."""
+        return float(self.family.n_params(self.k) * np.log(n) - 2 * n * self.loglik)
+
+    def cost(self, n: int) -> float:
+        """What the choice among mixtures minimizes: the BIC, unless a component has collapsed."""
+        penalty = _collapse_penalty(self.family, self.components.proportions, n)
+        return self.bic(n) + 2 * n * float(penalty)
+
+
+@dataclass(frozen=True)
+class MultiStart:
+    """The search on a sample of n rows, which may be all of them."""
+
+    sample: WeightedRows
+    n: int
+    find_centres: FindCentres
+    scales: Sequence[Vector]  # Factors for the features. Each gives k-means another geometry.
+    seed: int
+
+    def fresh(self, families: Sequence[Family], k: int) -> list[Candidate]:
+        """The best mixture of k components that is found in each family."""
+        rng = np.random.default_rng([self.seed, k])
+        labels = self._kmeans(self.sample.rows * self.scales[0][:, None], self.sample.weights, k)
+        n_params = max(family.n_params(k) for family in families)
+        size = max(_SEARCH_ROWS, _SEARCH_ROWS_PER_PARAMETER * n_params)
+        searched, places = self.sample.stratified(labels, size, rng)
+
+        views = [searched.rows * scale[:, None] for scale in self.scales]
+        views.insert(1, _sphered(views[0]))
+        counts = [max(_count_starts(family, k, searched.n), len(views)) for family in families]
+        partitions = [labels[places]]
+        for place in range(1, max(counts) if k > 1 else 0):
+            if place < len(views):
+                partitions.append(self._kmeans(views[place], searched.weights, k))
+            else:
+                view = views[place % 2]
+                seeds = rng.choice(searched.n, k, replace=False)
+                partitions.append(_nearest(view, view[:, seeds].T))
+
+        def search_family(place: int) -> Candidate:
+            family = families[place]
+            starts = searched.starts_from(family, np.array(partitions[: counts[place]]), k)
+            fits = searched.fit(family, starts, _ROUGH_TOL, 30)
+            return self._finish(family, self._finalists(family, fits, 4), searched)
+
+        return share_out(search_family, range(len(families)))
+
+    def warm(
+        self, families: Sequence[Family], labelled: WeightedRows, labels: Indices, k: int
+    ) -> list[Candidate]:
+        """The mixture that EM reaches in each family from the labels of some rows."""
+        return [
+            self._finish(family, labelled.starts_from(family, labels[None], k), labelled)
+            for family in families
+        ]
+
+    def _kmeans(self, rows: Matrix, weights: Vector | None, k: int) -> Indices:
+        if k == 1:
+            return np.zeros(rows.shape[1], dtype=np.int64)
+        return _nearest(rows, self.find_centres(rows, weights, k))
+
+    def _finish(self, family: Family, starts: Matrix, searched: WeightedRows) -> Candidate:
+        sample = self.sample
+        tol = _EXACT_TOL if self.n <= _EXACT_MAX_ROWS else _SAMPLE_TOL
+        if searched is not sample:
+            fits = searched.fit(family, starts, _SAMPLE_TOL, 300)
+            found = family.maximize(self._finalists(family, fits, 2), searched.totals(family))
+            starts = sample.expect(family, found.coefficients)[0] / sample.n
+        fits = sample.fit(family, starts, tol, 1500)
+        best = fits.best(1, _collapse_penalty(family, fits.sums[..., 0], self.n))
+        components = family.maximize(best.sums[0], sample.totals(family))
+        return Candidate(family, components, float(best.loglik[0]), bool(best.converged[0]))
+
+    def _finalists(self, family: Family, fits: Fits, count: int) -> Matrix:
+        """The best few starts, without those that have met a better one or are far behind."""
+        ranked = fits.best(len(fits.sums), _collapse_penalty(family, fits.sums[..., 0], self.n))
+        is_new = np.abs(np.diff(ranked.loglik, prepend=np.inf)) > _ROUGH_TOL
+        is_close = ranked.loglik > ranked.loglik[0] - _FAR_BEHIND - 10 / self.n
+        return ranked.sums[is_new & is_close][:count]
+
+
+def _nearest(rows: Matrix, centres: Matrix) -> Indices:
+    scores = rows.T @ centres.T - 0.5 * np.vecdot(centres, centres)
+    return np.asarray(scores.argmax(axis=1))
+
+
+def _sphered(rows: Matrix) -> Matrix:
+    """The rows (d, n) without their correlations.
+
+    A factor that all features share, such as how high a person rates, then no longer decides
+    where k-means cuts.
+    """
+    if len(rows) > _SPHERE_MAX_FEATURES:
+        return rows
+    values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(rows)))
+    return np.asarray((vectors / np.sqrt(np.maximum(values, 0.01))).T @ rows)
+
+
+def _count_starts(family: Family, k: int, n: int) -> int:
+    # An exponential costs about as much as 50 products, and an eigendecomposition as 20 d³.
+    decompositions = {"full": k, "tied": 1, "diag": 0}[family.covariance]
+    work = k * n * (family.width + 50) + 20 * decompositions * family.d**3
+    return min(_STARTS_WORK // work, _MOST_STARTS)
+
+
+def _collapse_penalty(family: Family, proportions: Matrix, n: int) -> Vector:
+    """Takes back, per row, the most that a component can gain by fitting a few rows exactly.
+
+    Such spurious optima (McLachlan and Peel 2000) can have the highest likelihood of all.
+    """
+    fewest = {"full": 2 * family.d + 2, "diag": 4, "tied": 0}[family.covariance]
+    return np.asarray(10 * family.d * (proportions * (proportions * n < fewest)).sum(axis=-1))
