@@ -23,8 +23,10 @@ from polars_ml.steps.kmeans import KMeans
 from polars_ml.steps.kmeans.choose_k import ChooseK
 from polars_ml.steps.knn import KNN
 from polars_ml.steps.latent_class import LatentClass
+from polars_ml.steps.mixture import Mixture
 from polars_ml.steps.pca.step import PCA
 from polars_ml.steps.prepare.standardize import Standardize
+from polars_ml.steps.profile import Profile
 from polars_ml.version import __version__
 
 if TYPE_CHECKING:
@@ -51,9 +53,11 @@ __all__ = [
     "LatentClass",
     "LimitError",
     "MissingExtraError",
+    "Mixture",
     "Model",
     "PolarsMLError",
     "PolarsMLWarning",
+    "Profile",
     "Standardize",
     "Store",
     "StoreError",

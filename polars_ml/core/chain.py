@@ -40,6 +40,8 @@ class Chain:
         inputs = _NO_FEATURES
         written: set[str] = set()
         for fitted in self.steps:
+            if self._applied and fitted.step.intake.user_units:
+                break  # It only described the training rows.
             inputs = inputs.union(_without(fitted.features, written))
             written.update(fitted.outputs)
         return inputs

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 import polars as pl
 
 from polars_ml.core.chain import Chain, FrameT
-from polars_ml.core.clusters import CLUSTER_NAMES, Clusterer, named, names_of
+from polars_ml.core.clusters import CLUSTER_NAMES, Clusterer, cluster_column, named, names_of
 from polars_ml.core.step import Fitted, Transformer
 from polars_ml.core.tables import INDEX, table
 from polars_ml.data.foreign import as_frame
@@ -93,9 +93,9 @@ class Model:
     def drift(self, frame: object) -> pl.DataFrame:
         """Compare a frame with the training data, one figure a row. A LazyFrame streams.
 
-        `metric` is `mean`, `std` or `missing_share` for a `feature`, `share` for a `cluster`,
-        or `mean_distance`. `shift` is in training standard deviations for a mean, a difference
-        for a share, and a relative change otherwise. `drifted` marks the large ones.
+        `metric` is `mean`, `std`, `missing_share`, `distribution` or `level_share` for a
+        `feature`, `share` for a `cluster`, or `mean_distance`. `drifted` marks the shifts that are
+        both large and beyond chance, so that at most 5% of unchanged batches have any.
         """
         from polars_ml.model.drift import drift_table
 
@@ -177,12 +177,22 @@ class _Tables(Mapping[str, pl.DataFrame]):
             if (rows := fitted.tables.get(name)) is None:
                 continue
             columns = [pl.repeat(place, rows.height, dtype=INDEX, eager=True).alias("step")]
+            names = self._cluster_names(place)
             for series in rows.get_columns():
                 columns.append(series)
-                if series.name == "cluster" and "cluster_name" not in rows and names_of(fitted):
-                    columns.append(named(series, names_of(fitted)))
+                if series.name == "cluster" and "cluster_name" not in rows and names:
+                    columns.append(named(series, names))
             parts.append(pl.DataFrame(columns))
         return pl.concat(parts, how="diagonal")
+
+    def _cluster_names(self, place: int) -> dict[int, str]:
+        """The names of a step's own clusters, or of the earlier step's that it describes."""
+        fitted = self._steps[place]
+        roles = fitted.step.roles().values()
+        for earlier in self._steps[:place]:
+            if names_of(earlier) and cluster_column(earlier) in roles:
+                return names_of(earlier)
+        return names_of(fitted)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
