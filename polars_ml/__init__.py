@@ -25,7 +25,7 @@ from polars_ml.steps.knn import KNN
 from polars_ml.steps.latent_class import LatentClass
 from polars_ml.steps.mixture import Mixture
 from polars_ml.steps.pca.step import PCA
-from polars_ml.steps.prepare.standardize import Standardize
+from polars_ml.steps.prepare import Clip, Encode, Impute, Log, Normalize, Recode, Standardize
 from polars_ml.steps.profile import Profile
 from polars_ml.version import __version__
 
@@ -46,18 +46,24 @@ __all__ = [
     "KNN",
     "PCA",
     "ChooseK",
+    "Clip",
     "Config",
+    "Encode",
+    "Impute",
     "InputError",
     "KMeans",
     "KeyDrivers",
     "LatentClass",
     "LimitError",
+    "Log",
     "MissingExtraError",
     "Mixture",
     "Model",
+    "Normalize",
     "PolarsMLError",
     "PolarsMLWarning",
     "Profile",
+    "Recode",
     "Standardize",
     "Store",
     "StoreError",

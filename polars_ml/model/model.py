@@ -81,14 +81,42 @@ class Model:
             )
         return self._chain
 
-    def to_sql(self, table: str) -> str:
-        """A DuckDB query that applies this Standardize, PCA or KMeans model to a table or view.
+    def expr(self, name: str | None = None) -> pl.Expr:
+        """An expression for one of the columns that `transform` adds, or for a struct of them all.
 
-        It returns the columns that `transform` does, and needs nothing but the table.
+        It works row by row, so it streams, and suits `filter`, `group_by` and `over`. Expressions
+        of one model that see the same rows share one application of it.
+
+        Examples
+        --------
+        >>> frame = pl.DataFrame({"spend": [1, 2, 50]})
+        >>> model = frame.ml.fit(pml.KMeans(2))
+        >>> frame.filter(model.expr("cluster") == 1)["spend"].to_list()
+        [50]
+        """
+        from polars_ml.model.expression import model_expression
+
+        return model_expression(self._scoring(), name)
+
+    def to_sql(
+        self, table: str, dialect: str = "duckdb", *, keep: str | Sequence[str] | None = None
+    ) -> str:
+        """A query that gives the columns of `transform`, and needs nothing but the table.
+
+        Parameters
+        ----------
+        table
+            The name of a table or view, a subquery, or a dbt reference: `{{ ref('orders') }}`.
+        dialect
+            "duckdb", "postgres", "sqlite", "spark", "snowflake" or "bigquery".
+        keep
+            The table's columns to return before the outputs, if not all. PostgreSQL and SQLite
+            cannot leave a column out of `*`: there a PCA's inputs stay, and a model that rewrites
+            columns returns only its outputs and these.
         """
         from polars_ml.model.sql import scoring_query
 
-        return scoring_query(self.steps, table)
+        return scoring_query(self._scoring().steps, table, dialect, keep)
 
     def drift(self, frame: object) -> pl.DataFrame:
         """Compare a frame with the training data, one figure a row. A LazyFrame streams.

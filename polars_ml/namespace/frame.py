@@ -8,12 +8,17 @@ from polars_ml.namespace.choice import ChoiceVerbs
 from polars_ml.namespace.clustering import ClusteringVerbs
 from polars_ml.namespace.drivers import DriverVerbs
 from polars_ml.namespace.neighbours import NeighbourVerbs
+from polars_ml.namespace.preparation import PreparationVerbs
 from polars_ml.steps.pca.step import PCA
 from polars_ml.steps.prepare.standardize import Standardize
 
 
 class FrameNamespace(
-    ClusteringVerbs[FrameT], DriverVerbs[FrameT], NeighbourVerbs[FrameT], ChoiceVerbs[FrameT]
+    PreparationVerbs[FrameT],
+    ClusteringVerbs[FrameT],
+    DriverVerbs[FrameT],
+    NeighbourVerbs[FrameT],
+    ChoiceVerbs[FrameT],
 ):
     """The verbs of a DataFrame or LazyFrame. Each returns a plain frame of the same kind.
 
