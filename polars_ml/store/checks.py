@@ -7,8 +7,8 @@ from polars_ml.errors import InputError, StoreError, warn
 from polars_ml.model import Model
 from polars_ml.model.sql import has_sql
 from polars_ml.model.sql.text import folded
-from polars_ml.store.rows import clustering_of
-from polars_ml.store.runs import Run
+from polars_ml.store.outputs import clustering_of
+from polars_ml.store.runs import Run, is_far_ahead
 
 
 def check_name(name: object) -> None:
@@ -61,7 +61,13 @@ def warn_of_surprises(model: Model, saved: Run, latest: Run, *, has_macro: bool)
             model.to_sql(name)
         except InputError as error:
             warn(f"{name!r} was saved without its scoring macro: {error}")
-    if (saved.as_of is None) != (latest.as_of is None):
+    if is_far_ahead(latest.as_of):
+        warn(
+            f"run {saved.run_id} is hidden behind run {latest.run_id}, whose `as_of` is "
+            f"{latest.as_of:%Y-%m-%d}. If that is a mistake, call "
+            f"`store.delete({name!r}, run_id={latest.run_id})`."
+        )
+    elif (saved.as_of is None) != (latest.as_of is None):
         warn(
             f"run {saved.run_id} is not the latest of {name!r}; run {latest.run_id} is. A run "
             "without `as_of` ranks by the time it was saved, so give `as_of` to all runs or none."

@@ -10,10 +10,14 @@ from pathlib import Path
 from typing import Literal
 from weakref import WeakValueDictionary
 
+import polars as pl
+
 from polars_ml.errors import StoreError
+from polars_ml.model import Model
 from polars_ml.model.sql.text import literal
 from polars_ml.store import files
 from polars_ml.store.frames import Connection, value_of
+from polars_ml.store.rows import Rows, reading
 
 Mode = Literal["read", "write", "create"]
 
@@ -60,24 +64,39 @@ class Database:
                 yield self.place
 
     @contextmanager
-    def frugal(self, connection: Connection, columns: int) -> Iterator[None]:
-        """Make DuckDB spill early. Left alone, it keeps all that it writes in memory.
+    def reading(self, model: Model, frame: object, key: list[str]) -> Iterator[Rows]:
+        """Rows to write. Their query may run on a borrowed connection, so it ends first."""
+        if isinstance(self.place, Path):
+            with reading(model, frame, key) as rows:
+                yield rows
+            return
+        try:
+            with self._own_errors(), reading(model, frame, key) as rows, rows.spooled():
+                yield rows
+        except BaseException:
+            _wait_until_idle(self.place)
+            raise
 
-        The settings of a borrowed connection are its owner's.
+    @contextmanager
+    def frugal(self, connection: Connection, rows: Rows) -> Iterator[None]:
+        """Make DuckDB spill early. Left alone, it keeps all of a stream that it writes in memory.
+
+        The setting holds for every connection to the database, so it is left to any other one.
         """
         import duckdb
 
-        if not isinstance(self.place, Path):
+        others = "select count > 1 from duckdb_connection_count()"
+        if not (rows.is_streamed and isinstance(self.place, Path)) or value_of(connection, others):
             yield
             return
         before = value_of(connection, "select current_setting('memory_limit')")
         threads = value_of(connection, "select current_setting('threads')")
-        limit = max(threads, 2) * (_BYTES_PER_THREAD + columns * _BYTES_PER_COLUMN)
+        limit = max(threads, 2) * (_BYTES_PER_THREAD + rows.width * _BYTES_PER_COLUMN)
         connection.execute(f"set memory_limit = '{limit / 1e6:.0f}MB'")
         try:
             yield
         finally:
-            with suppress(duckdb.Error):  # Another connection of this process may live on.
+            with suppress(duckdb.Error):  # Another connection may have joined since.
                 connection.execute(f"set memory_limit = {literal(before)}")
 
     @contextmanager
@@ -112,6 +131,22 @@ class Database:
                 "free some space, or prune old runs with `store.delete(name, keep_last=...)`.",
             )
         return StoreError(f"in {self}: {error}")
+
+
+def _wait_until_idle(connection: Connection) -> None:
+    """A query that Polars has abandoned keeps its connection busy until Polars is next called."""
+    import duckdb
+
+    for _ in range(500):
+        try:
+            value_of(connection, "select 1")
+        except duckdb.ResourceInUseException:
+            time.sleep(0.004)
+            pl.Series([0]).sum()
+            continue
+        except duckdb.Error:  # It is closed, or its transaction is aborted.
+            pass
+        return
 
 
 def _require_file(path: Path, mode: Mode) -> None:

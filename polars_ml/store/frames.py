@@ -8,11 +8,12 @@ from uuid import uuid4
 
 import polars as pl
 
+from polars_ml.data.foreign import read_relation
 from polars_ml.errors import InputError, StoreError
-from polars_ml.model.sql.text import folded, identifier
+from polars_ml.model.sql.text import identifier
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection, DuckDBPyRelation
+    from duckdb import DuckDBPyConnection
 
 T = TypeVar("T")
 Connection: TypeAlias = "DuckDBPyConnection"
@@ -85,23 +86,8 @@ def fetch(connection: Connection, query: str, params: object = None) -> pl.DataF
     relation = interruptible(connection, lambda: connection.sql(query, params=params))
     if relation is None:
         return pl.DataFrame()
-    names = _distinct(relation.columns)
-    intervals = [str(dtype) == "INTERVAL" for dtype in relation.types]
-    if names == relation.columns and not any(intervals):
-        return _collect(connection, relation)
-    items = (
-        f"{f'epoch_us(#{j + 1})' if intervals[j] else f'#{j + 1}'} as {identifier(name)}"
-        for j, name in enumerate(names)
-    )
-    frame = _collect(connection, relation.project(", ".join(items)))
-    return frame.with_columns(
-        series.cast(pl.Duration("us")) for j, series in enumerate(frame) if intervals[j]
-    )
-
-
-def _collect(connection: Connection, relation: "DuckDBPyRelation") -> pl.DataFrame:
     try:
-        return interruptible(connection, lambda: pl.DataFrame(relation))
+        return interruptible(connection, lambda: read_relation(relation))
     except pl.exceptions.ComputeError as error:  # The query failed after its first rows.
         raise StoreError(str(error).removeprefix("got external error: ")) from error
 
@@ -120,15 +106,10 @@ def interruptible(connection: Connection, call: Callable[[], T]) -> T:
         return future.result()
 
 
-def _distinct(names: list[str]) -> list[str]:
-    distinct: dict[str, str] = {}
-    for name in names:
-        new, number = name, 0
-        while folded(new) in distinct:
-            number += 1
-            new = f"{name}_{number}"
-        distinct[folded(new)] = new
-    return list(distinct.values())
+def types_of(connection: Connection, source: str) -> dict[str, str]:
+    """The SQL type of each column of a table or a subquery."""
+    shape = connection.sql(f"from {source}")
+    return dict(zip(shape.columns, map(str, shape.types), strict=True))
 
 
 def run_long(connection: Connection, statement: str) -> int:

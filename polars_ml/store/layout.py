@@ -13,7 +13,8 @@ from polars_ml.core.tables import Table
 from polars_ml.errors import InputError, StoreError, warn
 from polars_ml.model.sql.text import folded, identifier, literal, refuse_same_names
 from polars_ml.store.catalog import Catalog
-from polars_ml.store.frames import Connection, as_query, rows_of
+from polars_ml.store.drift import MODEL_DRIFT
+from polars_ml.store.frames import Connection, as_query, rows_of, types_of
 
 # By the suffix of a view's name: the runs that it shows, and how its comment says so.
 SCOPES = {
@@ -35,6 +36,13 @@ join duckdb_tables() as tables using (database_name, schema_name, table_name)
 where database_name = current_database() and schema_name = '_polars_ml'
     and tables.comment is not null and column_name not in ('run_id', 'step', 'row_index')
 order by table_name, column_index"""
+# The clusters of a row are those of its own step, or else of the last one before it to have any.
+_JOIN_NAMES = """
+asof left join (select distinct run_id, step from _polars_ml.cluster_summary) as clusterings
+    on results.run_id = clusterings.run_id and results.step >= clusterings.step
+left join _polars_ml.cluster_names as names
+    on names.run_id = clusterings.run_id and names.step = clusterings.step
+    and names.cluster = results.cluster"""
 
 
 @dataclass
@@ -52,7 +60,7 @@ def declared_tables(steps: Iterable[Step] = ()) -> list[Table]:
         kind for kind in registered_steps().values() if kind.__module__.startswith("polars_ml.")
     ]
     tables = [table for kind in [*built_in, *steps] for table in kind.table_schemas().values()]
-    return list({id(table): table for table in tables}.values())
+    return list({id(table): table for table in [MODEL_DRIFT, *tables]}.values())
 
 
 def view_names(tables: Iterable[str]) -> list[str]:
@@ -158,10 +166,10 @@ class Layout:
         columns = [f"results.{identifier(column)}" for column in comments]
         names = ""
         has_clusters = table.types.get("cluster", "").endswith(("INT", "INTEGER"))
-        if has_clusters and "cluster_name" not in comments and "cluster_names" in self._wanted:
+        if has_clusters and "cluster_name" not in comments:
             comments["cluster_name"] = "The name of the cluster. NULL if it has none."
             columns.append("names.cluster_name")
-            names = "left join _polars_ml.cluster_names as names using (run_id, step, cluster)"
+            names = _JOIN_NAMES
         catalog.put_view(
             name + suffix,
             "step_table",
@@ -181,6 +189,7 @@ _COMMON_TYPES: dict[object, str] = {
     pl.Boolean(): "BOOLEAN",
     pl.Int32(): "INTEGER",
     pl.Int64(): "BIGINT",
+    pl.Datetime("us"): "TIMESTAMP",
     pl.List(pl.Float64()): "DOUBLE[]",
 }
 
@@ -199,4 +208,4 @@ def _sql_type(dtype: pl.DataType) -> str:
         )
     empty = pl.DataFrame(schema={"value": dtype})
     with duckdb.connect() as connection, as_query(connection, empty) as rows:
-        return str(connection.sql(f"from {rows}").types[0])
+        return types_of(connection, rows)["value"]

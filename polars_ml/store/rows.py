@@ -1,28 +1,30 @@
-"""The rows to save: a frame's keys beside a model's outputs, a batch at a time."""
+"""The rows to save, read once and a batch at a time."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
+import pickle
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from itertools import chain
+from tempfile import TemporaryFile
 from typing import Any
 
 import polars as pl
-import polars.selectors as cs
 
-from polars_ml.core.step import Fitted, Transformer
+from polars_ml.core.chain import Chain
 from polars_ml.data.blocks import slices
-from polars_ml.data.features import Schema, present, require_columns, schema_of, unique
+from polars_ml.data.features import present, row_width, schema_of
 from polars_ml.data.files import naming_bad_files
+from polars_ml.data.foreign import as_frame
 from polars_ml.data.streaming import LazySource
-from polars_ml.errors import InputError, quoted
+from polars_ml.errors import InputError
 from polars_ml.model import Model
-from polars_ml.model.sql.text import identifier, refuse_same_names
-from polars_ml.steps.kmeans import KMeans
-from polars_ml.steps.latent_class import LatentClass
+from polars_ml.model.sql.text import identifier
+from polars_ml.store.inputs import InputCheck
+from polars_ml.store.outputs import Outputs
 
 _ROW_GROUP = 122_880  # DuckDB writes a whole row group straight to the file, and in parallel.
 _READ_VALUES = 1_500_000  # Polars keeps several batches in flight, so they are small.
 _WRITE_VALUES = 3_000_000
+_HEAD_ROWS = 1000
 
 
 def key_columns(key: object) -> list[str]:
@@ -35,151 +37,96 @@ def key_columns(key: object) -> list[str]:
     return names
 
 
-def clustering_of(model: Model) -> KMeans | LatentClass | None:
-    """The model's last step that assigns clusters."""
-    steps = (fitted.step for fitted in reversed(model.steps))
-    return next((step for step in steps if isinstance(step, KMeans | LatentClass)), None)
-
-
 class Rows:
-    """Checks what it can on creation, which for a DataFrame is everything. Iterate it once."""
+    """Keys and outputs, to iterate over once. Rows that come in one batch are checked up front."""
 
-    def __init__(self, model: Model, frame: pl.DataFrame | pl.LazyFrame, key: list[str]) -> None:
-        self.key = key
-        self._model = Model([_with_distance(fitted) for fitted in model.steps])
-        with naming_bad_files(frame) if isinstance(frame, pl.LazyFrame) else nullcontext():
-            schema = schema_of(frame)
-        _check_key(schema, key)
-        clustering = clustering_of(model)
-        self._by_person = isinstance(clustering, LatentClass) and _names_persons(clustering, key)
-        self.outputs = _outputs(self._model.steps)
-        if clustering is not None and self._by_person:
-            self.outputs = [clustering.prefix + n for n in ("cluster", "cluster_probability")]
-        prefix = None if clustering is None else clustering.prefix
-        self.cluster_column = None if prefix is None else f"{prefix}cluster"
-        self.distance_column = (
-            f"{prefix}cluster_distance" if isinstance(clustering, KMeans) else None
-        )
-        probability = f"{prefix}cluster_probability"
-        self.probability_column = probability if probability in self.outputs else None
-        self.repeat_hint = "pass one row per key, or add the columns that tell the rows apart."
-        if isinstance(clustering, LatentClass):
-            person = clustering.person or clustering.occasion
-            self.repeat_hint = f"pass `key={person!r}`, which saves one row for each."
-        refuse_same_names([*key, *self.outputs, "scored_at"], "rename the key column.")
-        self._source = self._read(frame, schema)
-        self._first: pl.DataFrame | None = self._apply(next(self._source))
-        self.expected = self._first.height if isinstance(frame, pl.DataFrame) else None
-        self.width = sum(getattr(dtype, "size", 1) for dtype in self._first.dtypes)
-        keys = self._first[key]
+    def __init__(
+        self,
+        outputs: Outputs,
+        frame: pl.DataFrame | pl.LazyFrame,
+        batches: Iterator[pl.DataFrame],
+    ) -> None:
+        self.outputs = outputs
+        self.inputs = InputCheck(outputs.chain, outputs.sources(outputs.chain.outputs))
+        first = next(batches)
+        second = next(batches, None)
+        self.is_streamed = second is not None
+        # The rows as they were given, but without the cost of another pass if they are few.
+        self.frame = frame if self.is_streamed else first
+        self.head = first.head(_HEAD_ROWS)
+        scored = self._scored(first)
+        self.expected = None if self.is_streamed else scored.height
+        self.width = row_width(scored.head(1))
+        keys = scored[outputs.key]
         if keys.n_unique() < keys.height:
-            raise self.repeated(keys.filter(keys.is_duplicated()).row(0))
+            raise outputs.repeated(keys.filter(keys.is_duplicated()).row(0))
+        if second is None:
+            self.inputs.doubt_scale()
+            self._batches = slices(scored, 48 * _ROW_GROUP)
+        else:
+            self._batches = self._streamed(scored, chain([second], batches))
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        first, self._first = self._first, None
-        assert first is not None
-        if self.expected is not None:
-            return slices(first, 48 * _ROW_GROUP)
-        batches = chain([first], map(self._apply, self._source))
-        return _gathered(batches, _row_groups(_WRITE_VALUES // self.width))
+        return self._batches
 
-    def _read(self, frame: pl.DataFrame | pl.LazyFrame, schema: Schema) -> Iterator[pl.DataFrame]:
-        if isinstance(frame, pl.DataFrame):
-            yield frame
+    def _scored(self, batch: pl.DataFrame) -> pl.DataFrame:
+        scored = self.outputs.of(batch)
+        self.inputs.add(batch)
+        return scored
+
+    def _streamed(self, done: pl.DataFrame, rest: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        enough = _row_groups(_WRITE_VALUES // self.width)
+        for batch in rest:
+            if done.height >= enough:
+                yield done
+                done = done.clear()
+            done = done.vstack(self._scored(batch))
+        self.inputs.doubt_scale()
+        yield done
+
+    @contextmanager
+    def spooled(self) -> Iterator[None]:
+        """Read a stream to its end now, and keep its keys and outputs in a temporary file."""
+        if not self.is_streamed:
+            yield
             return
-        self._model.transform(frame)  # Reads nothing, but checks the whole schema.
-        steps = [(f, f.step) for f in self._model.steps if isinstance(f.step, Transformer)]
-        reads = [n for f, step in steps for n in (*f.features.columns, *step.also_reads(schema))]
-        columns, source = present(self.key + reads, schema), LazySource(frame)
-        rows = _row_groups(_READ_VALUES // max(len(f.features.names) + 1 for f, _ in steps))
-        with naming_bad_files(frame):
-            if all(step.ROW_WISE for _, step in steps):
-                yield from source.batches(columns, rows)
-            else:
-                yield source.collect(columns)
+        with TemporaryFile() as file:
+            count = 0
+            for batch in self._batches:
+                pickle.dump(batch, file)
+                count += 1
+            file.seek(0)
+            self._batches = (pickle.load(file) for _ in range(count))
+            yield
 
-    def _apply(self, frame: pl.DataFrame) -> pl.DataFrame:
-        keys = frame[self.key]  # Before the model, which may rescale or consume one.
-        _refuse_missing(keys)
-        result = keys.hstack(self._model.transform(frame)[self.outputs])
-        if not self._by_person:
-            return result
-        # The rows of a dropped occasion are null, whatever class their person is in.
-        persons = result.group_by(cs.by_name(self.key), maintain_order=True)
-        return persons.agg(cs.by_name(self.outputs).drop_nulls().first())
 
-    def repeated(self, example: tuple[object, ...]) -> InputError:
-        """The error for a key that several rows have."""
-        shown = repr(example[0] if len(example) == 1 else example)
-        return InputError(
-            f"the key {quoted(self.key)} must be unique, but has duplicates, such as {shown}",
-            self.repeat_hint,
-        )
+@contextmanager
+def reading(model: Model, rows: object, key: list[str]) -> Iterator[Rows]:
+    """The rows of any kind of frame. Leaving the block stops their query."""
+    frame = as_frame(rows)
+    if isinstance(frame, pl.DataFrame):
+        yield Rows(Outputs(model, schema_of(frame), key), frame, iter([frame]))
+        return
+    with naming_bad_files(frame):
+        schema = schema_of(frame)
+    outputs = Outputs(model, schema, key)
+    # A step that adds no columns has inputs too, and a drift check looks at weights.
+    roles = [name for fitted in model.steps for name in fitted.step.roles().values()]
+    columns = present([*key, *Chain(model.steps).reads(schema), *roles], schema)
+    width = max(fitted.features.width for fitted in model.steps) + 1
+    size = _row_groups(_READ_VALUES // width) if outputs.chain.row_wise else None
+    with closing(_batches(frame, columns, size)) as batches:
+        yield Rows(outputs, frame, batches)
+
+
+def _batches(
+    query: pl.LazyFrame, columns: list[str], size: int | None
+) -> Generator[pl.DataFrame, None, None]:
+    source = LazySource(query)
+    with naming_bad_files(query):
+        yield from source.batches(columns, size) if size else [source.collect(columns)]
 
 
 def _row_groups(rows: int) -> int:
     """At most this many rows, in whole row groups if there is room for one."""
     return rows // _ROW_GROUP * _ROW_GROUP or max(rows, 1)
-
-
-def _gathered(batches: Iterator[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
-    """Join batches until they have this many rows."""
-    for batch in batches:
-        while batch.height < rows and (following := next(batches, None)) is not None:
-            batch = batch.vstack(following)
-        yield batch
-
-
-def _with_distance(fitted: Fitted) -> Fitted:
-    if isinstance(fitted.step, KMeans) and not fitted.step.distance:
-        return Fitted(replace(fitted.step, distance=True), fitted.tables)
-    return fitted
-
-
-def _outputs(steps: Sequence[Fitted]) -> list[str]:
-    """The columns that the model adds, and those that its last step rewrites.
-
-    Earlier z-scores are left out: under the user's own column names, they would make a join to
-    the user's table ambiguous.
-    """
-    if not any(fitted.outputs for fitted in steps):
-        raise InputError(
-            f"{type(steps[-1].step).__name__} gives no result per row, so there are none to save",
-            "leave out `rows` and `key`. Its tables are saved in any case.",
-        )
-    added: list[str] = []
-    for fitted in steps:
-        if isinstance(fitted.step, Transformer):
-            consumed = set(fitted.step.consumes(fitted.features))
-            rewritten = [name for name in fitted.outputs if name in consumed]
-            added = [name for name in added if name not in consumed or name in fitted.outputs]
-            added += [name for name in fitted.outputs if name not in consumed]
-    return unique(added + rewritten)
-
-
-def _names_persons(step: LatentClass, key: list[str]) -> bool:
-    return (step.person or step.occasion) in key and set(key) <= {step.person, step.occasion}
-
-
-def _check_key(schema: Schema, key: list[str]) -> None:
-    if not key:
-        raise InputError(
-            "`key` is required with `rows`",
-            'name the column or columns that identify a row, as in `key="customer_id"`.',
-        )
-    require_columns(schema, key, "key")
-    for name in key:
-        if schema[name].is_nested() or schema[name] == pl.Object:
-            raise InputError(
-                f"key column {name!r} is {schema[name]}, which cannot be a key",
-                "use numbers, text, dates or times, in as many columns as it takes.",
-            )
-
-
-def _refuse_missing(keys: pl.DataFrame) -> None:
-    for series in keys:
-        if series.null_count() or (series.dtype.is_float() and series.is_nan().any()):
-            raise InputError(
-                f"key column {series.name!r} has null or NaN values, but every row needs a key",
-                "fill them, or drop those rows.",
-            )

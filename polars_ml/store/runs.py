@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 import polars as pl
 
@@ -15,10 +15,21 @@ from polars_ml.core.tables import Table, Tables
 from polars_ml.errors import InputError, StoreError, quoted
 from polars_ml.model import Model
 from polars_ml.model.sql.text import identifier, literal, literals
-from polars_ml.store.frames import Connection, fetch, insert, rows_of, value_of
+from polars_ml.store.frames import Connection, fetch, insert, rows_of
 from polars_ml.version import __version__
 
 _MONTH = re.compile(r"\d{4}-\d\d")
+_FURTHEST_AHEAD = timedelta(days=366)
+# What a run knows of its table of rows.
+ROW_FIELDS = (
+    "key_columns",
+    "n_keys",
+    "rows_table",
+    "cluster_column",
+    "distance_column",
+    "probability_column",
+    "rows_saved_at",
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,7 @@ class Run:
     is_latest: bool
     # Format 1 lacks these.
     probability_column: str | None = None
-    cluster_names: list[str] | None = None
+    cluster_names: list[str | None] | None = None
     rows_saved_at: datetime | None = None
 
 
@@ -48,6 +59,22 @@ def now() -> datetime:
 
 def moment_of(as_of: object) -> datetime | None:
     """The `as_of` argument as a time in UTC. One without a zone is taken as it stands."""
+    moment = _parsed(as_of)
+    if is_far_ahead(moment):
+        raise InputError(
+            f"`as_of` is {moment:%Y-%m-%d}, over a year ahead. As the latest, it would hide every "
+            "run that is saved until then",
+            "check the year.",
+        )
+    return moment
+
+
+def is_far_ahead(moment: datetime | None) -> bool:
+    """Whether a time is so late that it must be a mistake."""
+    return moment is not None and moment > now() + _FURTHEST_AHEAD
+
+
+def _parsed(as_of: object) -> datetime | None:
     refusal = InputError(
         f"`as_of` must be a date, a datetime or ISO text such as '2026-03-01', got {as_of!r}"
     )
@@ -104,6 +131,17 @@ def pick(runs: Sequence[Run], run_id: int | None) -> Run:
     )
 
 
+def in_force(runs: Sequence[Run], moment: datetime | None) -> Run:
+    """The latest of one model's runs, leaving out any whose `as_of` is after this time."""
+    for run in runs:
+        if moment is None or run.as_of is None or run.as_of <= moment:
+            return run
+    raise StoreError(
+        f"model {runs[0].model!r} has no run as of {moment}: its first is as of {runs[-1].as_of}",
+        "leave out `as_of` to score with the latest run.",
+    )
+
+
 def step_tables(connection: Connection) -> list[str]:
     """The tables that hold the results of steps. Only they have a comment."""
     query = (
@@ -140,23 +178,51 @@ def _as_declared(series: pl.Series, declared: Table) -> pl.Series:
     )
 
 
-def add(
-    connection: Connection, name: str, model: Model, as_of: datetime | None, key: list[str]
-) -> int:
-    """Record a run without rows, and return its id."""
-    connection.execute("update _polars_ml.last_run set run_id = run_id + 1")
-    run_id = int(value_of(connection, "select run_id from _polars_ml.last_run"))
-    # A clock that is behind, here or on another machine, must not reorder the runs.
-    saved_at = f"greatest({timestamp(now())}, max(saved_at))"
+def records_of(model: Model) -> tuple[list[str], str]:
+    """The names of a model's steps, and their options as JSON."""
     kinds = [name_of(type(fitted.step)) for fitted in model.steps]
-    options = json.dumps([fitted.step.options() for fitted in model.steps])
+    try:
+        return kinds, json.dumps([fitted.step.options() for fitted in model.steps])
+    except TypeError as error:
+        raise InputError(
+            f"the options of {quoted(kinds)} cannot be saved as JSON: {error}",
+            "override the step's `options` and `from_options`.",
+        ) from None
+
+
+def add(
+    connection: Connection, name: str, records: tuple[list[str], str], as_of: datetime | None
+) -> Run:
+    """Record a run without rows."""
+    connection.execute("update _polars_ml.last_run set run_id = run_id + 1")
+    # A clock that is behind, here or on another machine, must not reorder the runs.
+    [(run_id, saved_at)] = rows_of(
+        connection,
+        f"select (from _polars_ml.last_run), greatest({timestamp(now())}, max(saved_at)) "
+        "from _polars_ml.runs",
+    )
+    kinds, options = records
     connection.execute(
         "insert into _polars_ml.runs "
-        "(run_id, model, saved_at, as_of, steps, options, version, key_columns, n_keys) "
-        f"select {run_id}, {literal(name)}, {saved_at}, {timestamp(as_of)}, {literals(kinds)}, "
-        f"{literal(options)}, {literal(__version__)}, {literals(key)}, 0 from _polars_ml.runs"
+        "(run_id, model, saved_at, as_of, steps, options, version, key_columns, n_keys) values "
+        f"({run_id}, {literal(name)}, {timestamp(saved_at)}, {timestamp(as_of)}, "
+        f"{literals(kinds)}, {literal(options)}, {literal(__version__)}, [], 0)"
     )
-    return run_id
+    return Run(run_id, name, saved_at, as_of, [], 0, None, None, None, is_latest=False)
+
+
+def update(connection: Connection, run: Run, names: Sequence[str] = ROW_FIELDS) -> None:
+    """Write these fields of a run."""
+    changes = ", ".join(f"{name} = {_as_sql(getattr(run, name))}" for name in names)
+    connection.execute(f"update _polars_ml.runs set {changes} where run_id = {run.run_id}")
+
+
+def _as_sql(value: int | str | list[str] | datetime | None) -> str:
+    if isinstance(value, datetime):
+        return timestamp(value)
+    if isinstance(value, list):
+        return literals(value)
+    return str(value) if isinstance(value, int) else literal(value)
 
 
 def add_results(connection: Connection, run_id: int, results: Tables) -> None:

@@ -1,9 +1,12 @@
 """The store's calls."""
 
+import logging
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from datetime import date
+from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,16 +15,32 @@ import polars as pl
 from polars_ml.data.arguments import whole_number
 from polars_ml.errors import InputError, StoreError, quoted
 from polars_ml.model import Model
-from polars_ml.store import checks, files, membership, migrations, publishing, runs, views
-from polars_ml.store.catalog import Catalog
+from polars_ml.store import checks, files, migrations, publishing, runs, writing
 from polars_ml.store.database import Database, Mode, in_transaction, transaction
 from polars_ml.store.frames import Connection, fetch
-from polars_ml.store.layout import Layout, declared_tables, view_names
-from polars_ml.store.rows import Rows, key_columns
+from polars_ml.store.layout import declared_tables
+from polars_ml.store.rows import key_columns
 from polars_ml.store.runs import Run
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
+
+_log = logging.getLogger("polars_ml")
+_RUNS = {
+    "run_id": pl.Int64(),
+    "as_of": pl.Datetime("us"),
+    "saved_at": pl.Datetime("us"),
+    "n_keys": pl.Int64(),
+}
+
+
+class _Omitted(Enum):
+    """The default of an argument for which None would be a dangerous slip."""
+
+    ARGUMENT = 0
+
+    def __repr__(self) -> str:
+        return "..."
 
 
 class Store:
@@ -72,7 +91,7 @@ class Store:
         self,
         name: str,
         model: Model,
-        rows: pl.DataFrame | pl.LazyFrame | None = None,
+        rows: object = None,
         key: str | Sequence[str] | None = None,
         as_of: date | str | None = None,
     ) -> int:
@@ -82,88 +101,97 @@ class Store:
         ----------
         rows
             Rows to apply the model to. Their keys and outputs become the view `name`, and their
-            clusters join `cluster_membership`. A LazyFrame streams.
+            clusters join `cluster_membership`. A LazyFrame or a DuckDB relation streams.
         key
             The column or columns that identify a row: unique, and never null. For a
             LatentClass model, its `person` column saves one row per person.
         as_of
-            The date or time that the run stands for. The same `as_of` replaces that run, and
-            the greatest is the latest. A run without one ranks by the time it was saved.
+            The date or time that the run stands for, at most a year ahead. The greatest is the
+            latest, and a run without one ranks by the time it was saved. The same `as_of`
+            replaces that run. Keys that were scored into it and that `rows` lack are kept if the
+            fit is the same; if it is not, the save is refused.
         """
         self._require_writable("save")
         checks.check_name(name)
         checks.check_model(model)
-        keys, moment, macro = key_columns(key), runs.moment_of(as_of), views.macro_query(model)
-        scored = None if rows is None else Rows(model, rows, keys)
-        declared = declared_tables(fitted.step for fitted in model.steps)
-        results = runs.results_of(model)
-        with self._open("create") as (connection, before), transaction(connection):
-            catalog = Catalog(connection)
-            layout = Layout(connection, declared)
-            is_new = not migrations.version_of(connection)
-            checks.require_own_name(name, before, layout.views)
-            migrations.require_room(catalog)
-            if is_new:
-                migrations.require_room(catalog, view_names(t.name for t in declared_tables()))
-            views.require_free_names(catalog, name, view=True, macro=bool(macro))
-            with self._frugal(connection, scored):
-                staged = None if scored is None else membership.stage(connection, scored)
-            # Only now that no check can fail is the store made, or a run replaced.
-            if is_new:
-                migrations.migrate(connection, 0, declared)
-            else:
-                layout.apply(catalog, [run.model for run in before])
-            own = [run for run in before if run.model == name]
-            runs.remove(connection, [run for run in own if moment and run.as_of == moment])
-            run_id = runs.add(connection, name, model, moment, keys)
-            runs.add_results(connection, run_id, results)
-            if staged and scored:
-                membership.assign(connection, run_id, staged, scored)
-            after = runs.all_runs(connection)
-            latest, saved = (runs.pick(runs.runs_of(after, name), i) for i in (None, run_id))
-            if saved == latest:
-                views.put_rows_view(connection, catalog, name, latest)
-                views.put_macro(catalog, name, macro)
-            if any(run.rows_table for run in [*own, saved]):
-                views.put_membership(catalog, after)
-        checks.warn_of_surprises(model, saved, latest, has_macro=bool(macro))
-        return run_id
+        began = time.perf_counter()
+        keys = key_columns(key)
+        saving = writing.Saving(name, model, keys, runs.moment_of(as_of))
+        with ExitStack() as stack:
+            read = None
+            if rows is not None:
+                read = stack.enter_context(self._database.reading(model, rows, keys))
+                read.outputs.doubt_key_as_feature()
+            with self._open("create") as (connection, before), transaction(connection):
+                saved, latest = saving.write(self._database, connection, before, read)
+        checks.warn_of_surprises(model, saved, latest, has_macro=bool(saving.macro))
+        _log.info(
+            "saved run %d of %r with %s rows to %s in %.2f s",
+            saved.run_id,
+            name,
+            f"{saved.n_keys:,}",
+            self._database,
+            time.perf_counter() - began,
+        )
+        return saved.run_id
 
     def score(
         self,
         name: str,
-        rows: pl.DataFrame | pl.LazyFrame,
+        rows: object,
         *,
         key: str | Sequence[str] | None = None,
+        as_of: date | str | None = None,
     ) -> int:
         """Apply the latest run of `name` to rows, add them to its own, and return their count.
 
-        A row replaces the one of the same key, and `scored_at` records when. A LazyFrame
-        streams. `key` is needed only if the run was saved without one.
+        A row replaces the one of the same key, and `scored_at` records when. A latent class gives
+        way only to one from at least as many choices. The view `model_drift` records how the
+        batch differs from the training rows. A LazyFrame or a DuckDB relation streams.
+
+        Parameters
+        ----------
+        key
+            Needed only if the run was saved without one.
+        as_of
+            The date or time that the batch stands for. It goes to the run that was the latest
+            then, and its drift replaces that of an earlier batch with the same `as_of`.
         """
         self._require_writable("score")
+        began = time.perf_counter()
+        moment = runs.moment_of(as_of)
         with self._open("write") as (connection, before):
-            run, catalog = runs.runs_of(before, name)[0], Catalog(connection)
+            run = runs.in_force(runs.runs_of(before, name), moment)
             keys = key_columns(key) or run.key_columns
             if run.rows_table and keys != run.key_columns:
                 raise InputError(
                     f"`key` is {quoted(keys)}, but {name!r} was saved by {quoted(run.key_columns)}",
                     "leave `key` out, and rename the columns if they differ.",
                 )
-            scored = Rows(runs.load(connection, run.run_id), rows, keys)
-            migrations.require_room(catalog)
-            views.require_free_names(catalog, name, view=True, macro=False)
-            with transaction(connection):
-                with self._frugal(connection, scored):
-                    staged = membership.stage(connection, scored, like=run.rows_table)
-                # A join or a delete cannot spill all that it holds, so the merge is not frugal.
-                whole = membership.merged(connection, run, staged)
-                membership.assign(connection, run.run_id, whole, scored)
-                if whole.table != run.rows_table:
-                    after = runs.all_runs(connection)
-                    views.put_rows_view(connection, catalog, name, runs.runs_of(after, name)[0])
-                    views.put_membership(catalog, after)
-        return staged.count
+            model = runs.load(connection, run.run_id)
+            with self._database.reading(model, rows, keys) as read, transaction(connection):
+                count = writing.score(self._database, connection, before, run, model, read, moment)
+        _log.info(
+            "scored %s rows into run %d of %r in %s in %.2f s",
+            f"{count:,}",
+            run.run_id,
+            name,
+            self._database,
+            time.perf_counter() - began,
+        )
+        return count
+
+    def runs(self, name: str) -> pl.DataFrame:
+        """The `run_id`, `as_of`, `saved_at` and `n_keys` of each run of `name`, the latest first.
+
+        Before the first save there are none, even if the file does not exist yet.
+        """
+        known = []
+        if not isinstance(place := self._database.place, Path) or place.exists():
+            with self._database.open("read") as connection:
+                known = runs.all_runs(connection) if migrations.version_of(connection) else []
+        own = [run for run in known if run.model == name]
+        return pl.DataFrame({field: [getattr(run, field) for run in own] for field in _RUNS}, _RUNS)
 
     def load(self, name: str, run_id: int | None = None) -> Model:
         """The model of the latest run of `name`, or of the run with this id."""
@@ -195,32 +223,37 @@ class Store:
             return fetch(connection, query, params)
 
     def delete(
-        self, name: str, run_id: int | None = None, keep_last: int | None = None
+        self,
+        name: str,
+        run_id: int | _Omitted = _Omitted.ARGUMENT,
+        keep_last: int | _Omitted = _Omitted.ARGUMENT,
     ) -> list[int]:
         """Delete one run of `name`, all but its `keep_last` latest, or else all of them.
 
-        Returns the ids of the deleted runs. The views then show the latest that is left.
+        Returns the ids of the deleted runs. The views then show the latest that is left. An
+        explicit None is an error, since it tends to come from a look-up that found nothing.
         """
         self._require_writable("delete")
-        if run_id is not None and keep_last is not None:
+        if run_id is None or keep_last is None:
+            raise InputError(
+                f"`{'run_id' if run_id is None else 'keep_last'}` is None, so nothing was deleted",
+                f"pass a number. To delete every run, call `store.delete({name!r})`.",
+            )
+        if not isinstance(run_id, _Omitted) and not isinstance(keep_last, _Omitted):
             raise InputError("`delete` takes `run_id` or `keep_last`, not both")
-        wanted = None if run_id is None else whole_number("run_id", run_id)
-        keep = 0 if keep_last is None else whole_number("keep_last", keep_last, 0)
+        wanted = None if isinstance(run_id, _Omitted) else whole_number("run_id", run_id)
+        keep = 0 if isinstance(keep_last, _Omitted) else whole_number("keep_last", keep_last, 0)
         with self._open("write") as (connection, before), transaction(connection):
-            own, catalog = runs.runs_of(before, name), Catalog(connection)
+            own = runs.runs_of(before, name)
             doomed = own[keep:] if wanted is None else [runs.pick(own, wanted)]
-            migrations.require_room(catalog)
-            if own[0] in doomed:
-                _show_instead(connection, catalog, name, [r for r in own if r not in doomed])
-            runs.remove(connection, doomed)
-            views.put_membership(catalog, runs.all_runs(connection))
+            writing.delete(connection, own, doomed)
         return sorted(run.run_id for run in doomed)
 
     def publish(self, path: str | os.PathLike[str]) -> None:
         """Replace the file at `path`, in one step, with a copy of the whole database.
 
-        A reader that has the old copy open keeps it, and blocks nobody. The copy opens in
-        DuckDB 1.4 and later.
+        Only an earlier copy of this store is replaced. A client that has the old copy open keeps
+        it, and blocks nobody. The copy opens in DuckDB 1.4 and later.
         """
         with self._database.open("read") as connection:
             migrations.version_of(connection)
@@ -235,11 +268,6 @@ class Store:
             if version := migrations.version_of(connection):
                 migrations.migrate(connection, version, declared_tables())
             yield connection, runs.all_runs(connection) if version else []
-
-    def _frugal(self, connection: Connection, rows: Rows | None) -> AbstractContextManager[None]:
-        if rows is None or rows.expected is not None:
-            return nullcontext()
-        return self._database.frugal(connection, rows.width)
 
     def _require_writable(self, action: str) -> None:
         if self._read_only:
@@ -258,12 +286,3 @@ def _place(given: object) -> "Path | Connection":
     if not isinstance(given, duckdb.DuckDBPyConnection):
         raise InputError(f"a store takes a path or a DuckDB connection, got {type(given).__name__}")
     return given
-
-
-def _show_instead(connection: Connection, catalog: Catalog, name: str, left: list[Run]) -> None:
-    """Turn a model's view and macro to the latest of the runs that a delete leaves."""
-    run = left[0] if left else None
-    macro = views.macro_query(runs.load(connection, run.run_id)) if run else None
-    views.require_free_names(catalog, name, view=bool(run and run.rows_table), macro=bool(macro))
-    views.put_rows_view(connection, catalog, name, run)
-    views.put_macro(catalog, name, macro)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from polars_ml.errors import InputError
 from polars_ml.model import Model
 from polars_ml.model.sql import has_sql, query_over
-from polars_ml.model.sql.text import identifier, literal, literals
+from polars_ml.model.sql.text import identifier, literal
 from polars_ml.store.catalog import Catalog
-from polars_ml.store.frames import Connection
+from polars_ml.store.frames import Connection, types_of
 from polars_ml.store.layout import SCOPES
 from polars_ml.store.runs import Run
 
@@ -40,7 +40,7 @@ def _cluster_name(run: Run) -> str:
     """A row's cluster name, looked up in a list, which costs nothing if it is not asked for."""
     if not (run.cluster_names and run.cluster_column):
         return "null"
-    return f"{literals(run.cluster_names)}[{identifier(run.cluster_column)} + 1]"
+    return f"[{', '.join(map(literal, run.cluster_names))}][{identifier(run.cluster_column)} + 1]"
 
 
 def _union(queries: list[str]) -> str:
@@ -74,13 +74,19 @@ def put_rows_view(connection: Connection, catalog: Catalog, name: str, run: Run 
     if run is None or run.rows_table is None:
         catalog.drop_view(name)
         return
-    columns = connection.sql(f"from _polars_ml.{run.rows_table}").columns
+    columns = types_of(connection, f"_polars_ml.{run.rows_table}")
     comments = {
         column: "Identifies the row." if column in run.key_columns else "An output of the model."
         for column in columns
         if column != "scored_at"
     }
-    listed = ", ".join(map(identifier, columns))
+    items = {column: identifier(column) for column in columns}
+    if run.cluster_names and run.cluster_column:
+        named = f"{run.cluster_column}_name"
+        comments[named] = "The name of the cluster. NULL if it has none."
+        items[named] = f"{_cluster_name(run)} as {identifier(named)}"
+    items["scored_at"] = items.pop("scored_at")
+    listed = ", ".join(items.values())
     catalog.put_view(name, "model_rows", comments, table=run.rows_table, columns=listed)
 
 

@@ -32,7 +32,8 @@ def definitions(path):
     return plain_sql(
         path,
         "select schema_name, table_name, column_name, data_type, comment from duckdb_columns() "
-        "where not internal and table_name not like 'rows%' order by all",
+        "where not internal and table_name not like 'rows%' and table_name <> 'tastes' "
+        "order by all",
     )
 
 

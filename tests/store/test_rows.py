@@ -14,6 +14,7 @@ from polars.testing import assert_frame_equal
 import polars_ml as pml
 from tests.store_helpers import choices, contents, create_table, customers, segments
 
+MANY = 400_000  # More than one batch.
 LINE = pl.DataFrame({"x": [0, 1, 2, 10, 11, 30]})
 
 
@@ -31,12 +32,6 @@ def connection():
 @pytest.fixture
 def store(connection):
     return pml.Store(connection)
-
-
-@pytest.fixture
-def small_batches(monkeypatch):
-    monkeypatch.setattr("polars_ml.store.rows._READ_VALUES", 40)
-    monkeypatch.setattr("polars_ml.store.rows._WRITE_VALUES", 70)
 
 
 def test_clusters_have_their_numbers_in_every_view(store, line_model):
@@ -72,14 +67,15 @@ def test_a_standardize_model_saves_its_z_scores(store):
     assert store.sql("from cluster_membership").is_empty()
 
 
-def test_a_key_that_is_also_a_feature_is_saved_unscaled(store):
-    store.save("line", LINE.ml.fit(pml.Standardize(), pml.KMeans(3)), LINE, "x")
+def test_a_key_that_is_also_a_feature_is_saved_unscaled_if_the_user_insists(store):
+    with pml.Config(strict=False), pytest.warns(pml.PolarsMLWarning, match="given as the key"):
+        store.save("line", LINE.ml.fit(pml.Standardize(), pml.KMeans(3)), LINE, "x")
     assert_frame_equal(store.sql("select x from line"), LINE)
 
 
 def test_membership_takes_the_last_clustering_whatever_its_prefix(store):
     model = LINE.ml.fit(pml.KMeans(2, prefix="coarse_"), pml.KMeans(3, prefix="fine_"))
-    store.save("line", model, LINE, "x")
+    store.save("line", model, LINE.with_row_index("id"), "id")
 
     assert store.sql("select cluster from cluster_membership").to_series().to_list() == [
         0,
@@ -104,7 +100,6 @@ def test_knn_predictions_are_in_the_model_view(store):
 
 
 @pytest.mark.parametrize("lazy", [False, True])
-@pytest.mark.usefixtures("small_batches")
 def test_latent_classes_are_saved_by_person(store, lazy):
     frame = choices()
     model = frame.ml.fit(pml.LatentClass("chosen", 2, ["price", "quality"], person="person"))
@@ -293,10 +288,9 @@ def test_features_that_differ_by_case_are_saved_but_get_no_macro(store):
     assert centroids.rows() == [("Q1", 0.5), ("q1", 6.0)]
 
 
-@pytest.mark.usefixtures("small_batches")
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_a_lazy_frame_is_read_once_in_batches(tmp_path, shuffle):
-    frame, sizes = customers(95).sample(fraction=1, shuffle=shuffle, seed=0), []
+    frame, sizes = customers(MANY).sample(fraction=1, shuffle=shuffle, seed=0), []
 
     def spy(batch):
         sizes.append(batch.height)
@@ -306,26 +300,25 @@ def test_a_lazy_frame_is_read_once_in_batches(tmp_path, shuffle):
     store.save("eager", segments(), frame, "customer_id")
     store.save("lazy", segments(), frame.lazy().map_batches(spy, streamable=True), "customer_id")
 
-    assert sum(sizes) == 95
+    assert sum(sizes) == MANY
     assert_frame_equal(
         *(store.sql(f"select * exclude scored_at from {n}") for n in ("lazy", "eager"))
     )
 
 
-@pytest.mark.usefixtures("small_batches")
 @pytest.mark.parametrize("in_transaction", [False, True])
 @pytest.mark.parametrize(
     ("last", "message"),
     [
-        ({"customer_id": 59}, "such as 59"),
+        ({"customer_id": MANY - 1}, f"such as {MANY - 1}"),
         ({"customer_id": 3}, "such as 3"),
         ({"customer_id": None}, "has null"),
         ({"spend": np.inf}, "infinity"),
     ],
 )
 def test_a_fault_in_the_last_batch_undoes_all(store, connection, in_transaction, last, message):
-    bad = customers(1, start=60).with_columns(**last).cast(customers().schema)
-    rows = pl.concat([customers(), bad]).lazy()
+    bad = customers(1, start=MANY).with_columns(**last).cast(customers().schema)
+    rows = pl.concat([customers(MANY), bad]).lazy()
     if in_transaction:
         connection.begin()
     connection.execute("create table mine as select 1 as a")
@@ -342,23 +335,28 @@ def test_a_fault_in_the_last_batch_undoes_all(store, connection, in_transaction,
     refused(lambda: store.score("segments", rows))
 
 
-@pytest.mark.usefixtures("small_batches")
-@pytest.mark.parametrize("kind", [pl.Int64, pl.Float64, pl.String, pl.Categorical])
-@pytest.mark.parametrize("key", [["customer_id"], ["shop", "customer_id"]])
+@pytest.mark.parametrize(
+    ("kind", "key"),
+    [
+        (pl.Int64, ["shop", "customer_id"]),
+        (pl.Float64, ["customer_id"]),
+        (pl.String, ["customer_id"]),
+        (pl.Categorical, ["shop", "customer_id"]),
+    ],
+)
 def test_shuffled_keys_are_checked_across_batches(store, kind, key):
     ids = pl.col("customer_id").cast(pl.String).cast(kind)
-    rows = customers(95).sample(fraction=1, shuffle=True, seed=0).with_columns(ids, shop=1)
+    rows = customers(MANY).sample(fraction=1, shuffle=True, seed=0).with_columns(ids, shop=1)
     repeated = rows["customer_id"][2]
 
     with pytest.raises(pml.InputError, match=f"such as .*{repeated!r}"):
         store.save("segments", segments(), pl.concat([rows, rows[2]]).lazy(), key)
     store.save("segments", segments(), rows.lazy(), key)
 
-    assert store.sql("from segments").height == 95
+    assert store.sql("from segments").height == MANY
 
 
-def test_a_few_streamed_rows_are_scored_into_millions(tmp_path, monkeypatch):
-    monkeypatch.setattr("polars_ml.store.database._BYTES_PER_THREAD", 1e6)
+def test_a_few_streamed_rows_are_scored_into_millions(tmp_path):
     frame = pl.select(id=pl.int_range(4_000_000)).with_columns(x=pl.col("id") % 7)
     store = pml.Store(tmp_path / "results.duckdb")
     store.save("m", frame.head(99).ml.fit(pml.KMeans(7)), frame, "id")

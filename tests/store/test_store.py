@@ -52,7 +52,7 @@ MODELS = {
     "knn numbers": (customers, lambda: [pml.KNN("spend", 3)]),
     "latent_class": (
         choices,
-        lambda: [pml.LatentClass("chosen", [1, 2], ["price", "quality"], person="person")],
+        lambda: [pml.LatentClass("chosen", [1, 2, 3], ["price", "quality"], person="person")],
     ),
 }
 
@@ -95,7 +95,7 @@ def test_every_declared_table_matches_its_views(store):
     for kind in (kind for kind in registered_steps().values() if hasattr(pml, kind.__name__)):
         for name, schema in kind.table_schemas().items():
             expected = {"model": pl.String, "run_id": pl.Int64, "step": pl.Int32, **schema}
-            if "cluster" in schema and "cluster_names" in pml.KMeans.table_schemas():
+            if "cluster" in schema:
                 expected["cluster_name"] = pl.String
             for view in (name, f"{name}_history"):
                 assert list(store.sql(f"from {view}").schema.items()) == list(expected.items()), (
