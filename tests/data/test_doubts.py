@@ -178,6 +178,7 @@ def test_a_row_of_totals_is_refused_under_weights():
     refusal(lambda f: f.ml.pca(2, weights="w"), frame, "row of totals")
 
 
+@pytest.mark.filterwarnings("ignore:.*clusters holds only")
 @every_route
 @pytest.mark.parametrize("gap", [None, float("nan")])
 def test_losing_most_rows_is_refused(run, gap):

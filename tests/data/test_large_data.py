@@ -12,10 +12,13 @@ from polars.testing import assert_frame_equal
 
 import polars_ml as pml
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*holds only 8 of")  # The tiny far cluster.
+
 FEATURES = ["a", "b", "c"]
 EXACT = {
     "standardize and pca": (pml.Standardize(FEATURES), pml.PCA(2)),
     "weighted pca": (pml.PCA(0.9, FEATURES, standardize=True, weights="w"),),
+    "a category": (pml.PCA(3, [*FEATURES, "region"], standardize=True, weights="w"),),
     "drivers": (pml.KeyDrivers("y", [*FEATURES, "region"], methods="linear", weights="w"),),
     "drivers by segment": (
         pml.Standardize(FEATURES),
@@ -66,6 +69,8 @@ def fit(request):
 def assert_same_tables(model, expected, tolerance):
     assert list(model.tables) == list(expected.tables)
     for name, table in expected.tables.items():
+        if tolerance and name.startswith("input_"):
+            continue  # These are from a sample, and a stream's is another.
         assert_frame_equal(model.tables[name], table, rel_tol=tolerance, abs_tol=tolerance / 100)
 
 

@@ -16,19 +16,29 @@ FEATURES = ["a", "b", "c"]
 # Each verb's step, its arguments before `columns`, and its options.
 VERBS = {
     "standardize": (pml.Standardize, (), {}),
+    "recode": (pml.Recode, (), {"missing": [-1]}),
+    "impute": (pml.Impute, (), {}),
+    "clip": (pml.Clip, (), {}),
+    "log": (pml.Log, (), {}),
+    "normalize": (pml.Normalize, (), {}),
     "pca": (pml.PCA, (2,), {"reconstruction_error": True}),
     "kmeans": (pml.KMeans, (3,), {"distance": True}),
     "choose_k": (pml.ChooseK, ([2, 3, 4],), {}),
+    "mixture": (pml.Mixture, (3,), {}),
+    "profile": (pml.Profile, ("kind",), {}),
+    "neighbors": (None, (3,), {"key": "row_id"}),
     "silhouette": (None, ("kind",), {}),
     "key_drivers": (pml.KeyDrivers, ("y",), {"methods": "linear"}),
     "knn": (pml.KNN, ("kind", 3), {}),
     "latent_class": (pml.LatentClass, ("chosen", 1), {"occasion": "occasion"}),
 }
-TABLE_VERBS = {"choose_k", "key_drivers"}
+TABLE_VERBS = {"choose_k", "key_drivers", "profile"}
+REWRITERS = {"standardize", "recode", "impute", "clip", "log", "normalize"}
 STEPS = [verb for verb, (step, _, _) in VERBS.items() if step]
 ROW_VERBS = [verb for verb in VERBS if verb not in TABLE_VERBS]
 ROW_STEPS = [verb for verb in ROW_VERBS if verb in STEPS]
-WEIGHTED = ["standardize", "pca", "kmeans", "choose_k", "key_drivers"]
+WEIGHTED = ["standardize", "pca", "kmeans", "choose_k", "key_drivers", "mixture", "profile", "impute"]
+BY_DISTANCE = ["pca", "kmeans", "choose_k", "silhouette", "knn", "neighbors"]
 
 
 def synthetic(n=120):
@@ -65,7 +75,7 @@ def results(verb, frame):
     if verb in TABLE_VERBS:
         return frame.drop("mean", strict=False)
     return (
-        frame.select(FEATURES) if verb == "standardize" else frame.drop(FRAME.columns, strict=False)
+        frame.select(FEATURES) if verb in REWRITERS else frame.drop(FRAME.columns, strict=False)
     )
 
 
@@ -113,14 +123,14 @@ def test_what_follows_a_lazy_verb_never_changes_its_fit(verb, engine):
         assert_frame_equal(then(call(verb, FRAME.lazy())).collect(engine=engine), then(eager))
 
 
-@pytest.mark.parametrize("verb", ["standardize", "pca", "kmeans", "latent_class"])
+@pytest.mark.parametrize("verb", [verb for verb in ROW_STEPS if verb != "knn"])
 def test_a_verb_is_its_step_fitted_and_applied(verb):
     assert_frame_equal(FRAME.ml.fit(step_of(verb)).transform(FRAME), call(verb, FRAME))
 
 
 @pytest.mark.parametrize("verb", VERBS)
 def test_chunks_and_threads_change_nothing(verb):
-    frame = synthetic(3_000 if verb in ("silhouette", "knn", "latent_class") else 270_000)
+    frame = synthetic(3_000 if verb in ("silhouette", "knn", "neighbors", "latent_class") else 270_000)
     chunked = pl.concat([part.rechunk() for part in frame.iter_slices(997)], rechunk=False)
 
     with pml.Config(threads=1):
@@ -170,7 +180,7 @@ def test_names_are_literal(verb, names):
 @pytest.mark.parametrize("gap", [None, float("nan")])
 def test_rows_with_a_gap_stay_out_of_the_fit_and_in_the_result(verb, gap):
     has_gap = pl.col("occasion").is_in([0, 17])
-    gaps = FEATURES if verb == "standardize" else ["b"]
+    gaps = FEATURES if verb in REWRITERS else ["b"]
     frame = FRAME.with_columns(pl.when(has_gap).then(gap).otherwise(n).alias(n) for n in gaps)
     expected = results(verb, call(verb, FRAME.filter(~has_gap)))
 
@@ -207,14 +217,14 @@ def test_infinity_and_no_rows_are_errors(verb):
         call(verb, FRAME.clear())
 
 
-@pytest.mark.parametrize("verb", [verb for verb in VERBS if verb != "standardize"])
+@pytest.mark.parametrize("verb", [verb for verb in VERBS if verb not in REWRITERS])
 def test_one_row_is_too_few(verb):
     with pytest.raises(pml.InputError):
         call(verb, FRAME.head(1))
 
 
 @pytest.mark.filterwarnings("ignore:.*(constant|never varies)")
-@pytest.mark.parametrize("verb", ["pca", "kmeans", "choose_k", "silhouette", "knn"])
+@pytest.mark.parametrize("verb", BY_DISTANCE)
 def test_a_constant_column_adds_nothing(verb):
     frame = FRAME.with_columns(flat=0.1)
 
@@ -223,7 +233,7 @@ def test_a_constant_column_adds_nothing(verb):
     assert_frame_equal(result, call(verb, FRAME, standardize=True))
 
 
-@pytest.mark.parametrize("verb", ["pca", "kmeans", "choose_k", "silhouette", "knn"])
+@pytest.mark.parametrize("verb", BY_DISTANCE)
 def test_an_array_column_is_its_elements(verb):
     frame = FRAME.with_columns(v=pl.concat_arr("b", "c"))
 
@@ -232,7 +242,7 @@ def test_an_array_column_is_its_elements(verb):
     assert_frame_equal(results(verb, result), results(verb, call(verb, FRAME)))
 
 
-@pytest.mark.parametrize("verb", ["pca", "kmeans", "choose_k", "silhouette", "knn"])
+@pytest.mark.parametrize("verb", BY_DISTANCE)
 def test_columns_on_very_different_scales_draw_a_warning(verb):
     with pytest.warns(pml.PolarsMLWarning, match="'a' is .*standardize=True") as caught:
         call(verb, FRAME.with_columns(pl.col("a") * 1000))
@@ -240,7 +250,7 @@ def test_columns_on_very_different_scales_draw_a_warning(verb):
     assert [warning.filename for warning in caught] == [__file__]
 
 
-@pytest.mark.parametrize("verb", [verb for verb in ROW_VERBS if verb != "standardize"])
+@pytest.mark.parametrize("verb", [verb for verb in ROW_VERBS if verb not in REWRITERS])
 def test_outputs_never_overwrite_a_column(verb):
     outputs = results(verb, call(verb, FRAME)).columns
     frame = FRAME.with_columns(pl.lit("mine").alias(outputs[-1]))
