@@ -3,6 +3,7 @@
 Importing this package adds the `ml` namespace to DataFrame, LazyFrame and Expr.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from polars_ml.config import Config
@@ -30,16 +31,16 @@ from polars_ml.steps.profile import Profile
 from polars_ml.version import __version__
 
 if TYPE_CHECKING:
+    from polars_ml.estimator import Estimator
     from polars_ml.store import Store
 else:
 
     def __getattr__(name):
-        """Load the store on first use, since most programs start without it."""
-        if name != "Store":
+        """Load these on first use, since most programs start without them."""
+        modules = {"Estimator": "polars_ml.estimator", "Store": "polars_ml.store"}
+        if name not in modules:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from polars_ml.store import Store
-
-        return Store
+        return getattr(import_module(modules[name]), name)
 
 
 __all__ = [
@@ -49,6 +50,7 @@ __all__ = [
     "Clip",
     "Config",
     "Encode",
+    "Estimator",
     "Impute",
     "InputError",
     "KMeans",

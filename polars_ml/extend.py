@@ -3,7 +3,9 @@
 from polars_ml.core.chain import Chain
 from polars_ml.core.clusters import Clusterer
 from polars_ml.core.formula import (
+    Elements,
     FormulaStep,
+    Outputs,
     Row,
     Term,
     argmax,
@@ -43,10 +45,12 @@ __all__ = [
     "Columns",
     "Dataset",
     "Doubt",
+    "Elements",
     "Features",
     "Fitted",
     "FormulaStep",
     "Intake",
+    "Outputs",
     "Rewriter",
     "Row",
     "Scaling",

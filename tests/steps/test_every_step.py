@@ -37,7 +37,17 @@ REWRITERS = {"standardize", "recode", "impute", "clip", "log", "normalize"}
 STEPS = [verb for verb, (step, _, _) in VERBS.items() if step]
 ROW_VERBS = [verb for verb in VERBS if verb not in TABLE_VERBS]
 ROW_STEPS = [verb for verb in ROW_VERBS if verb in STEPS]
-WEIGHTED = ["standardize", "pca", "kmeans", "choose_k", "key_drivers", "mixture", "profile", "impute"]
+WEIGHTED = [
+    "standardize",
+    "pca",
+    "kmeans",
+    "choose_k",
+    "key_drivers",
+    "mixture",
+    "profile",
+    "impute",
+]
+IN_UNITS = {*REWRITERS, "profile"} - {"standardize"}  # Their results depend on the units.
 BY_DISTANCE = ["pca", "kmeans", "choose_k", "silhouette", "knn", "neighbors"]
 
 
@@ -74,9 +84,7 @@ def results(verb, frame):
     """What a verb computed, without the columns that it passed through."""
     if verb in TABLE_VERBS:
         return frame.drop("mean", strict=False)
-    return (
-        frame.select(FEATURES) if verb in REWRITERS else frame.drop(FRAME.columns, strict=False)
-    )
+    return frame.select(FEATURES) if verb in REWRITERS else frame.drop(FRAME.columns, strict=False)
 
 
 @pytest.mark.parametrize("verb", STEPS)
@@ -130,7 +138,9 @@ def test_a_verb_is_its_step_fitted_and_applied(verb):
 
 @pytest.mark.parametrize("verb", VERBS)
 def test_chunks_and_threads_change_nothing(verb):
-    frame = synthetic(3_000 if verb in ("silhouette", "knn", "neighbors", "latent_class") else 270_000)
+    frame = synthetic(
+        3_000 if verb in ("silhouette", "knn", "neighbors", "latent_class") else 270_000
+    )
     chunked = pl.concat([part.rechunk() for part in frame.iter_slices(997)], rechunk=False)
 
     with pml.Config(threads=1):
@@ -150,7 +160,7 @@ def test_every_numeric_type_gives_the_same_result(verb, dtype):
     assert_frame_equal(results(verb, call(verb, narrow)), results(verb, call(verb, FRAME)))
 
 
-@pytest.mark.parametrize("verb", VERBS)
+@pytest.mark.parametrize("verb", [verb for verb in VERBS if verb not in IN_UNITS])
 def test_a_large_offset_and_tiny_units_change_nothing(verb):
     expected = results(verb, call(verb, FRAME))
     tiny = results(verb, call(verb, FRAME.with_columns(pl.col(FEATURES) * 2.0**-60)))
@@ -172,7 +182,9 @@ def test_names_are_literal(verb, names):
 
     for frame in (renamed, renamed.lazy()):
         result = call(verb, frame, names).lazy().collect().rename(back, strict=False)
-        result = result.with_columns(cs.by_name("driver", require_all=False).replace(back))
+        result = result.with_columns(
+            cs.by_name("driver", "feature", require_all=False).replace(back)
+        )
         assert_frame_equal(result, call(verb, FRAME))
 
 
@@ -180,7 +192,7 @@ def test_names_are_literal(verb, names):
 @pytest.mark.parametrize("gap", [None, float("nan")])
 def test_rows_with_a_gap_stay_out_of_the_fit_and_in_the_result(verb, gap):
     has_gap = pl.col("occasion").is_in([0, 17])
-    gaps = FEATURES if verb in REWRITERS else ["b"]
+    gaps = FEATURES if verb in {*REWRITERS, "profile"} else ["b"]
     frame = FRAME.with_columns(pl.when(has_gap).then(gap).otherwise(n).alias(n) for n in gaps)
     expected = results(verb, call(verb, FRAME.filter(~has_gap)))
 
@@ -217,7 +229,7 @@ def test_infinity_and_no_rows_are_errors(verb):
         call(verb, FRAME.clear())
 
 
-@pytest.mark.parametrize("verb", [verb for verb in VERBS if verb not in REWRITERS])
+@pytest.mark.parametrize("verb", [verb for verb in VERBS if verb not in {*REWRITERS, "profile"}])
 def test_one_row_is_too_few(verb):
     with pytest.raises(pml.InputError):
         call(verb, FRAME.head(1))
