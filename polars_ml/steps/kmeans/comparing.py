@@ -65,7 +65,7 @@ def compare(
             centres, sums = found[counts.index(k)]
             if sums.counts.all():
                 return centres, sums
-            tol = settings.tol_for(rows.n, streamed=True)
+            tol = settings.tol_for(rows.n, k, streamed=True)
             run = lloyd(rows, centres, settings.max_iter, tol, sums)
             return run.centres, run.sums
 

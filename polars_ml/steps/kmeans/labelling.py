@@ -6,10 +6,10 @@ import polars as pl
 from polars_ml.data.blocks import refuse_infinity, slices
 from polars_ml.data.features import Features
 from polars_ml.data.in_place import read_in_place
-from polars_ml.numerics.arrays import Indices, Matrix, Vector
+from polars_ml.numerics.arrays import Indices
 from polars_ml.numerics.tasks import tracked_share_out
+from polars_ml.steps.kmeans.kernels.assign import Labeller
 from polars_ml.steps.kmeans.kernels.rows import Span
-from polars_ml.steps.kmeans.kernels.sums import blank_sums
 
 _BATCH_VALUES = 1 << 23  # Columns that must be converted are, so many values at a time.
 
@@ -17,25 +17,25 @@ _BATCH_VALUES = 1 << 23  # Columns that must be converted are, so many values at
 def label_frame(
     frame: pl.DataFrame,
     features: Features,
-    centres: Matrix,
-    factor: Vector,
+    labeller: Labeller,
     numbers: Indices,
     *,
     distance: bool,
 ) -> list[pl.Series]:
     """Each row's cluster number, and if wanted its distance. They are null if it misses a value."""
+    centres = labeller.centres
     labels = np.empty(frame.height, np.int32)
     distances = np.empty(frame.height if distance else 0)
-    size = max(_BATCH_VALUES // len(factor), 1024)
+    size = max(_BATCH_VALUES // centres.shape[1], 1024)
 
     def label(task: tuple[int, Span]) -> None:
         offset, span = task
         own = slice(offset + span.start, offset + span.start + span.n)
-        found = labels[own] = span.nearest(centres, factor)
+        found = labels[own] = span.label(labeller)[0]
         if found.min() < 0:
             refuse_infinity(span.take(np.flatnonzero(found < 0)), features.names)
         if distance:
-            squares = span.add(span.all, found.clip(0), 1.0, centres, factor, blank_sums(centres))
+            squares = span.squares(found.clip(0), centres, labeller.factor)
             np.sqrt(squares, out=distances[own])
 
     for number, batch in enumerate(slices(frame, size) if frame.height else ()):

@@ -126,14 +126,14 @@ def solve(
             starter = Starter(whole, factor, k, settings)
             start = starter.centres(k)
         rows, run = finish(whole, factor, start, settings, plain=starter is None)
-        tol = settings.tol_for(whole.n)
+        tol = settings.tol_for(whole.n, k)
     else:
         rows = streamed(data, factor)
         sums = None
         if start is None:
             starter = Starter(rows_in_memory(data, units, k, settings.seed), factor, k, settings)
             [(start, sums)], _ = checked(rows, starter, [k], settings, profiled=True)
-        tol = settings.tol_for(rows.n, streamed=True)
+        tol = settings.tol_for(rows.n, k, streamed=True)
         run = lloyd(rows, start, settings.max_iter, tol, sums)
     converged = run.converged(max(tol, _UNNOTICED) if settings.tol is None else tol)
     solution = Solution(data, units, rows, run, starter, converged)

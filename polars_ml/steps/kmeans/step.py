@@ -166,15 +166,16 @@ class KMeans(Clusterer, SavesColumns):
         return self._labeller(fitted, distance=True)(frame)
 
     def _labeller(self, fitted: Fitted, *, distance: bool) -> Applier:
+        from polars_ml.steps.kmeans.kernels.assign import Labeller
         from polars_ml.steps.kmeans.labelling import label_frame
 
         numbers = fitted.vector("cluster_summary", "cluster").astype(np.int64)
         centres = fitted.vector("cluster_centroids", "value").reshape(len(numbers), -1)
-        factor = Scaling.of(fitted).factor
+        labeller = Labeller(centres, Scaling.of(fitted).factor)
         names = self.prefix + "cluster", self.prefix + "cluster_distance"
 
         def label(frame: pl.DataFrame) -> list[pl.Series]:
-            found = label_frame(frame, fitted.features, centres, factor, numbers, distance=distance)
+            found = label_frame(frame, fitted.features, labeller, numbers, distance=distance)
             return list(map(pl.Series.alias, found, names))
 
         return label

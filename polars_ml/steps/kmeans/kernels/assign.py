@@ -5,7 +5,7 @@ until the centres have drifted that far (Hamerly 2010), so each row keeps the dr
 label expires. The kernels call no others: numba would compile each callee a second time.
 """
 
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
@@ -19,39 +19,47 @@ from polars_ml.steps.kmeans.kernels.exact import label_rows
 _DENSE = 24  # With more rows of a tile due, reading them all costs less than picking them out.
 
 
-class Screen(NamedTuple):
-    """Centres, and their float32 copy: `(centres - centres[0]) * scale`, which lies within ±1."""
+class Labeller:
+    """Labels any number of rows with their nearest of some centres (k, d)."""
 
-    centres: Matrix
-    factor: Vector
-    scale: Vector
-    rounded: Singles
-    unit: float  # The length of that 1.
-
-    @classmethod
-    def of(cls, centres: Matrix, factor: Vector) -> "Screen":
-        """Prepare for any number of calls."""
+    def __init__(self, centres: Matrix, factor: Vector) -> None:
+        self.centres = centres
+        self.factor = factor
         gaps = centres - centres[0]
-        unit = max(float(np.abs(gaps * factor).max()), 1e-150)
-        scale = factor / unit * (len(centres) > 1)
-        return cls(centres, factor, scale, (gaps * scale).astype(np.float32), unit)
+        # In float32 the centres are `gaps * scale`, which lie within ±1. That 1 is `unit` long.
+        widths = np.maximum(gaps.max(axis=0), -gaps.min(axis=0)) * factor
+        self._unit = max(float(widths.max()), 1e-150)
+        self._scale = factor / self._unit * (len(centres) > 1)
+        gaps *= self._scale
+        self._rounded = gaps.astype(np.float32)
 
-    def label(
+    @cached_property
+    def _by_feature(self) -> Matrix:
+        return self.centres.T.copy()
+
+    def exactly(self, layout: Indices, rows: Places, labels: Labels) -> int:
+        """Set the listed rows' labels in float64 alone. Counts the ties."""
+        room = np.empty(len(self.centres))
+        return label_rows(layout, rows, self._by_feature, self.factor, labels, room)
+
+    def screened(
         self, layout: Indices, rows: Places, labels: Labels, expiry: Singles, drift: float
     ) -> int:
-        """Set the listed rows' labels, and their expiry unless that is empty. Counts the ties."""
+        """The same by way of float32. It also sets the rows' expiry, unless that is empty."""
         k, d = self.centres.shape
         # The screen's sum rounds d times, and its keys lose the bits that number the centres.
         ratio = 1.0 + ROUNDING_RATIO + (d + 4 * k) * 2.0**-22
         # expiry = second * a - first * b + c, from the two distances less their rounding errors.
-        terms = np.array([1.0, ratio, drift / self.unit - 2.0**-20 * d**0.5]) * (self.unit / ratio)
+        terms = np.array([1.0, ratio, drift / self._unit - 2.0**-20 * d**0.5]) * (
+            self._unit / ratio
+        )
         doubtful = np.empty(len(rows), np.uint32)
         count = _screen_rows(
-            layout, rows, self.centres[0], self.scale, self.rounded, ratio, terms,
+            layout, rows, self.centres[0], self._scale, self._rounded, ratio, terms,
             np.zeros((1, d, SINGLE_LANES), np.float32), np.empty((2, SINGLE_LANES), np.int32),
             np.empty((3, SINGLE_LANES), np.float32), labels, expiry, doubtful,
         )  # fmt: skip
-        return count and label_rows(layout, doubtful[:count], self.centres, self.factor, labels)
+        return count and self.exactly(layout, doubtful[:count], labels)
 
 
 def due_rows(expiry: Singles, drift: float) -> Places:

@@ -97,7 +97,8 @@ class Sampler:
         return Span.of(values, np.concatenate([first.weights_of(bulk), second.weights_of(rare)]))
 
     def _measure_and_draw(self, centres: Matrix, factor: Vector, span: Span) -> list[Coreset]:
-        return [self.draw(span, *span.measure(centres, factor)[:2])]
+        labels = span.nearest(centres, factor)
+        return [self.draw(span, labels, span.squares(labels, centres, factor))]
 
 
 def pilot_of(whole: Span, size: int, seed: tuple[int, ...]) -> Span:

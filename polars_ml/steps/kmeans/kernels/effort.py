@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 Effort: TypeAlias = Literal["quick", "normal", "thorough"]
 
 _EXACT_MAX_ROWS = 20_000
+_TOL_MAX_CLUSTERS = 500
 
 
 class Budget(NamedTuple):
@@ -21,13 +22,15 @@ class Budget(NamedTuple):
     growth: float  # The swap search starts by merging this multiple of k clusters.
     rows_per_cluster: int  # In the swap search's coreset.
     finalists: tuple[int, int]  # The optima compared on a larger coreset, and on all rows.
-    tols: tuple[float, float, float]  # The default `tol`: for few rows, for many, for a stream.
+    is_exact: bool  # Whether centres in memory end at their rows' means, exactly if those are few.
+    tol: float  # The default `tol` in memory, for each cluster.
+    streamed_tol: float
 
 
 BUDGETS: dict[Effort, Budget] = {
-    "quick": Budget(2, 1e8, 0, 1, 2.0, 48, (1, 1), (1e-4, 1e-4, 1e-3)),
-    "normal": Budget(12, 1.5e9, 0, 1, 3.0, 160, (4, 1), (0.0, 1e-5, 1e-4)),
-    "thorough": Budget(300, 3e10, 8, 2, 4.0, 640, (8, 4), (0.0, 1e-6, 1e-4)),
+    "quick": Budget(2, 1e8, 0, 1, 2.0, 48, (1, 1), False, 2e-6, 1e-3),
+    "normal": Budget(12, 1.5e9, 0, 1, 3.0, 160, (4, 1), True, 1e-8, 1e-4),
+    "thorough": Budget(300, 3e10, 8, 2, 4.0, 640, (8, 4), True, 1e-9, 1e-4),
 }
 
 
@@ -50,8 +53,16 @@ class Settings(NamedTuple):
         """The work that a search may spend, given that of a pass over all the rows."""
         return max(self.budget.floor, self.budget.passes * one_pass)
 
-    def tol_for(self, n: int, *, streamed: bool = False) -> float:
-        """The share of the inertia that one more iteration on n rows must save."""
+    def tol_for(self, n: int, k: int, *, streamed: bool = False) -> float:
+        """The share of the inertia that one more iteration on n rows must save.
+
+        Few clusters have few optima, so only the last digits tell two fits apart, and those come
+        cheaply. Many clusters creep on for long, by much less than their optima differ.
+        """
         if self.tol is not None:
             return self.tol
-        return self.budget.tols[2 if streamed else n > _EXACT_MAX_ROWS]
+        if streamed:
+            return self.budget.streamed_tol
+        if n <= _EXACT_MAX_ROWS and self.budget.is_exact:
+            return 0.0
+        return self.budget.tol * min(k, _TOL_MAX_CLUSTERS)

@@ -12,18 +12,19 @@ from polars_ml.numerics.strided import column_of, value_at
 from polars_ml.steps.kmeans.kernels.sums import COUNT, DEVIATION, DISTANCE, INERTIA, WEIGHT
 
 
-def label_rows(
-    layout: Indices, rows: Places, centres: Matrix, factor: Vector, labels: Labels
-) -> int:
-    """Set the listed rows' labels to their nearest centres, or -1 if not finite. Counts ties."""
-    return _label_rows(layout, rows, centres.T.copy(), factor, labels, np.empty(len(centres)))
-
-
 @kernel(_nrt=False)
-def _label_rows(
-    layout: Indices, rows: Places, by_feature: Matrix, factor: Vector, labels: Labels,
+def label_rows(
+    layout: Indices,
+    rows: Places,
+    by_feature: Matrix,
+    factor: Vector,
+    labels: Labels,
     squares: Vector,
-) -> int:  # fmt: skip
+) -> int:
+    """Set the listed rows' labels to their nearest centres, or -1 if not finite. Counts the ties.
+
+    by_feature (d, k) holds the centres, and squares (k) is room to work in.
+    """
     ties = 0
     for at in range(len(rows)):
         unknown = 0.0
@@ -63,7 +64,7 @@ def sum_rows(
 ) -> None:
     """Add m listed rows to the sums of clusters (m), or with a sign of -1 take them out.
 
-    Their squared distances go to squares (m). weights are for all rows, and may be empty.
+    Their squared distances go to squares (m). weights are for all rows; they and sums may be empty.
     """
     for at in range(len(rows)):
         i = rows[at]
@@ -73,9 +74,11 @@ def sum_rows(
         for j in range(np.uint64(len(factor))):
             gap = value_at(column_of(layout, j), i) - centres[c, j]
             square += (gap * factor[j]) * (gap * factor[j])
-            sums[c, np.uint64(DEVIATION) + j] += gap * w
+            if len(sums):
+                sums[c, np.uint64(DEVIATION) + j] += gap * w
         squares[at] = square
-        sums[c, COUNT] += sign
-        sums[c, WEIGHT] += w
-        sums[c, INERTIA] += w * square
-        sums[c, DISTANCE] += w * np.sqrt(square)
+        if len(sums):
+            sums[c, COUNT] += sign
+            sums[c, WEIGHT] += w
+            sums[c, INERTIA] += w * square
+            sums[c, DISTANCE] += w * np.sqrt(square)

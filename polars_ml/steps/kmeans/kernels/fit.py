@@ -10,7 +10,7 @@ from polars_ml.steps.kmeans.kernels.genetic import POPULATION, GeneticSearch, af
 from polars_ml.steps.kmeans.kernels.lloyd import Run, lloyd
 from polars_ml.steps.kmeans.kernels.rows import HeldRows, Span
 from polars_ml.steps.kmeans.kernels.swaps import SwapSearch
-from polars_ml.threads import share_out
+from polars_ml.threads import share_out, single_threaded_blas
 
 _CORESET_ROWS = 8192
 _CORESET_VALUES = 1 << 20
@@ -19,6 +19,7 @@ _WHOLE = 1.5  # With up to this multiple of the coreset's size, all rows are sea
 _LARGER = 8  # The second coreset, as a multiple of the first.
 _ROUGH_CENTRES = 64  # More would hardly change which rows count as far.
 _SWAPS_MIN_WORK = 1500  # For one row and all centres. Below it, a full sweep is as cheap as a list.
+_SAMPLE_TOL = 1e-5
 _WIDE = 48  # From this many features, lists of near centres are small beside the rows.
 
 
@@ -27,16 +28,18 @@ def finish(
 ) -> tuple[HeldRows, Run]:
     """Run Lloyd's iterations on all rows. Returns them with their labels, and the run."""
     rows = HeldRows(whole, factor, len(start))
+    tol = settings.tol_for(whole.n, len(start))
+    last_move = plain or settings.budget.is_exact
     return rows, lloyd(
-        rows, start, settings.max_iter, settings.tol_for(whole.n), overshoot=not plain
+        rows, start, settings.max_iter, tol, overshoot=not plain, last_move=last_move
     )
 
 
 def refine(sample: Span, factor: Vector, start: Matrix, settings: Settings) -> tuple[float, Matrix]:
     """Run Lloyd's iterations on a sample. Returns the inertia, and the centres, heaviest first."""
     rows = HeldRows(sample, factor, len(start))
-    tol = 3 * settings.budget.tols[1]
-    run = lloyd(rows, start, settings.max_iter, tol, refill=False, overshoot=True)
+    tol = _SAMPLE_TOL if settings.budget.is_exact else 10 * _SAMPLE_TOL
+    run = lloyd(rows, start, settings.max_iter, tol, refill=False, overshoot=True, last_move=True)
     return run.sums.inertia, run.centres[(-run.sums.weights).argsort(kind="stable")]
 
 
@@ -70,7 +73,8 @@ class Starter:
         """The best centres found (k, d)."""
         found = None
         if suits_swaps(self.whole.n, len(self._factor), k, self._settings):
-            found = self._by_swaps(k)
+            with single_threaded_blas():
+                found = self._by_swaps(k)
         return self._by_breeding(k) if found is None else found
 
     def plain_path(self, k: int) -> list[Matrix]:
@@ -132,7 +136,7 @@ class Starter:
         span = self.whole
         if span.n > _WHOLE * size:
             span = self._coreset(size, _CORESET_ROWS // 2).span()
-        return SwapSearch(span, self._factor, self.whole.n, self._settings), span
+        return SwapSearch(span, self._factor, self.whole.n, self._most, self._settings), span
 
     def _by_swaps(self, k: int) -> Matrix | None:
         search, searched = self._swaps
@@ -141,7 +145,7 @@ class Starter:
             return found
         if self._most == k:
             del search, searched, self._swaps  # Or two copies would be held at once.
-        return SwapSearch(self.whole, self._factor, self.whole.n, self._settings).refined(found)
+        return SwapSearch(self.whole, self._factor, self.whole.n, k, self._settings).refined(found)
 
     def _coreset(self, size: int, pilot_size: int) -> Coreset:
         """Draw by distance from rough centres, which come from a small uniform sample."""

@@ -16,9 +16,38 @@ _BLOCK_SCORES = 1 << 17  # A block's distances stay in the core's own cache.
 _BLOCK_MIN_ROWS = 256
 _CALL_VALUES = 1 << 26  # A sweep is cut into calls, so that Ctrl-C is not kept waiting.
 
+_LEADING_MIN_FEATURES = 192
+_LEADING_SHARE = 4  # One component for so many features.
+_LEADING_VARIANCE = 0.6
+
 # A centre that has travelled t is taken to have changed a row's squared distance s by at most
 # this times t * sqrt(s). The true bound is 2, but in many dimensions no row comes near it.
 _SLACK = 0.5
+
+
+class Leading(NamedTuple):
+    """The rows on about their leading principal components, where near centres are found sooner."""
+
+    axes: Singles  # (d, r), orthonormal.
+    rows: Singles  # (m, r)
+    norms: Singles
+
+    @classmethod
+    def of(cls, rows: Singles) -> "Leading | None":
+        """By a randomized range finder (Halko et al. 2011). None if they hold too little."""
+        m, d = rows.shape
+        r = d // _LEADING_SHARE // 16 * 16
+        few = rows[np.linspace(0, m - 1, min(m, 12 * r)).astype(np.int64)]
+        few -= few.mean(axis=0)
+        fitted = few[np.arange(len(few)) % 6 > 0]
+        judged = few[::6]
+        probe = np.random.default_rng(0).standard_normal((len(fitted), r), np.float32)
+        axes = np.linalg.qr(fitted.T @ (fitted @ (fitted.T @ probe)))[0]
+        if not np.linalg.norm(judged @ axes) ** 2 > _LEADING_VARIANCE * np.linalg.norm(judged) ** 2:
+            return None
+        scores = np.empty((m, r), np.float32)
+        share_out(lambda block: np.matmul(rows[block], axes, out=scores[block]), blocks(m, r))
+        return cls(axes, scores, np.vecdot(scores, scores))
 
 
 class Points(NamedTuple):
@@ -27,6 +56,14 @@ class Points(NamedTuple):
     rows: Singles  # (m, d), read-only.
     norms: Singles  # Their squared lengths.
     weights: Vector
+    leading: Leading | None
+
+    @classmethod
+    def of(cls, rows: Singles, weights: Vector, k: int) -> "Points":
+        """Prepare for descents with about k centres."""
+        m, d = rows.shape
+        pays = d >= _LEADING_MIN_FEATURES and k >= d / 3 and m >= 8 * d
+        return cls(rows, np.vecdot(rows, rows), weights, Leading.of(rows) if pays else None)
 
 
 class Optimum(NamedTuple):
@@ -41,7 +78,8 @@ class Optimum(NamedTuple):
 
 def descend(points: Points, centres: Singles, listed: int, sweeps: int, tol: float) -> Optimum:
     """One step of Lloyd's, then Hartigan's sweeps until one gains at most `tol` of the inertia."""
-    rows, _, weights = points
+    rows = points.rows
+    weights = points.weights
     lists, squares = nearest_centres(points, centres, min(listed, len(centres)))
     masses = np.bincount(lists[:, 0], weights, len(centres))
     shifts = np.zeros_like(centres)
@@ -69,12 +107,19 @@ def nearest_centres(points: Points, centres: Singles, count: int) -> tuple[Label
     m = len(points.rows)
     lists = np.empty((m, count), np.int32)
     squares = np.empty((m, count), np.float32)
-    doubled = -2 * centres
-    lengths = np.vecdot(centres, centres)
+    leading = points.leading
+    given = points if leading is None else leading
+    seen = centres if leading is None else centres @ leading.axes
+    doubled = -2 * seen.T.copy()
+    lengths = np.vecdot(seen, seen)
 
     def fill(block: slice) -> None:
-        scores = points.rows[block] @ doubled.T
-        _list_least(scores, lengths, points.norms[block], lists[block], squares[block])
+        scores = given.rows[block] @ doubled
+        _list_least(
+            scores, scores.view(np.int32), lengths, given.norms[block], lists[block], squares[block]
+        )
+        if leading is not None:
+            _measure_listed(points.rows[block], centres, lists[block], squares[block])
 
     share_out(fill, blocks(m, len(centres)))
     return lists, squares
@@ -89,10 +134,12 @@ def blocks(m: int, k: int) -> list[slice]:
 
 @kernel(_nrt=False)
 def _list_least(
-    scores: Singles, lengths: Singles, norms: Singles, lists: Labels, squares: Singles
+    scores: Singles, bits: Labels, lengths: Singles, norms: Singles, lists: Labels, squares: Singles
 ) -> None:
-    """List the least of each row of `scores + lengths`, which it overwrites, plus its norm."""
-    bits = scores.view(np.int32)
+    """List the least of each row of `scores + lengths`, which it overwrites, plus its norm.
+
+    bits is the same memory as scores.
+    """
     k = scores.shape[1]
     tag = np.int32(1)
     while tag < k:
@@ -113,6 +160,24 @@ def _list_least(
             lists[i, place] = nearest
             squares[i, place] = scores[i, nearest]
             passed = np.uint32(passed + least + 1)
+
+
+@kernel(fastmath={"reassoc", "contract"}, _nrt=False)
+def _measure_listed(rows: Singles, centres: Singles, lists: Labels, squares: Singles) -> None:
+    """Measure the listed centres in all features, and put each row's nearest first."""
+    for i in range(len(rows)):
+        for place in range(lists.shape[1]):
+            c = np.uint32(lists[i, place])
+            square = np.float32(0.0)
+            for j in range(rows.shape[1]):
+                gap = rows[i, j] - centres[c, j]
+                square += gap * gap
+            squares[i, place] = square
+            if square < squares[i, 0]:
+                squares[i, place] = squares[i, 0]
+                lists[i, place] = lists[i, 0]
+                squares[i, 0] = square
+                lists[i, 0] = c
 
 
 @kernel(fastmath={"contract"}, _nrt=False)

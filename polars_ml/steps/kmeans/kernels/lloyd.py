@@ -45,10 +45,11 @@ def lloyd(
     *,
     refill: bool = True,
     overshoot: bool = False,
+    last_move: bool = False,
 ) -> Run:
     """Iterate until moving the centres saves at most `tol` of the inertia.
 
-    Rows in memory get that last move too. sums are those of the start, if known. No cluster
+    With `last_move` they make that move too. sums are those of the start, if known. No cluster
     ends empty, unless `refill` is off, as it is for a sample that may lack rare values. With
     `overshoot` the centres move past their means while they creep, which saves iterations
     (Drezner 2015) and still lowers the inertia at each.
@@ -69,7 +70,7 @@ def lloyd(
                 means = _refill_empty(rows, centres, sums)
                 small = False
                 rows.forget()
-            elif moves >= max_iter or not gain or (small and (settled or not rows.CHEAP)):
+            elif moves >= max_iter or not gain or (small and (settled or not last_move)):
                 return Run(path, sums, gain)
             elif gain > _LEAP:
                 rows.forget()

@@ -16,8 +16,12 @@ def by_size(weights: Vector, centres: Matrix) -> Indices:
     apart = [b < a * (1 - _EQUAL) for a, b in pairwise(weights[order].tolist())]
     if all(apart):
         return order
-    places = [_ranks(column) for column in centres[order].T[::-1]]
-    return order[np.lexsort([*places, np.cumsum([0, *apart])])]
+    ranks = np.cumsum([0, *apart])
+    for column in centres.T:
+        ranks = np.unique(ranks * len(order) + _ranks(column[order]), return_inverse=True)[1]
+        if ranks.max() == len(order) - 1:
+            break
+    return order[ranks.argsort(kind="stable")]
 
 
 def _ranks(values: Vector) -> Indices:

@@ -4,20 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import ClassVar, TypeVar, cast
+from typing import TypeVar, cast
 
 import numpy as np
 
 from polars_ml.numerics.arrays import ColumnViews, Indices, Labels, Matrix, Places, Singles, Vector
 from polars_ml.numerics.strided import ADDRESS, STRIDE, Strided
 from polars_ml.numerics.tasks import tracked_share_out
-from polars_ml.steps.kmeans.kernels.assign import Screen, due_rows
-from polars_ml.steps.kmeans.kernels.exact import label_rows, sum_rows
+from polars_ml.steps.kmeans.kernels.assign import Labeller, due_rows
+from polars_ml.steps.kmeans.kernels.exact import sum_rows
 from polars_ml.steps.kmeans.kernels.sums import ClusterSums, blank_sums
 
 S = TypeVar("S")
 
 _NO_WEIGHTS = np.empty(0)
+_NO_SUMS = np.empty((0, 0))
 _NO_EXPIRY = np.empty(0, np.float32)
 
 # Work is counted in differences of one row and one centre in one feature.
@@ -65,7 +66,7 @@ class Span:
         """Spans to share out. Size alone decides, so that sums do not depend on the threads."""
         row_work = _row_work(len(self.layout), k)
         work = min(max(self.n * row_work // _SPANS, _SPAN_MIN_WORK), _SPAN_MAX_WORK)
-        count = -(-self.n // min(work // row_work + 64, _SPAN_MAX_ROWS))
+        count = -(-self.n // min(max(work // row_work, 4 * k) + 64, _SPAN_MAX_ROWS))
         if self.n * row_work < 8 * _THREAD_MIN_WORK:
             return [self]
         if count <= _SPANS:
@@ -98,13 +99,24 @@ class Span:
         """Whether the plain kernels would do, which take less time to compile and load."""
         return self.n * centres.size < _SCREEN_MIN_WORK
 
+    def label(self, labeller: Labeller) -> tuple[Labels, int]:
+        """Each row's nearest centre, or -1 if a value is not finite; and the count of ties."""
+        labels = np.empty(self.n, np.int32)
+        if self.is_small(labeller.centres):
+            return labels, labeller.exactly(self.layout, self.all, labels)
+        return labels, labeller.screened(self.layout, self.all, labels, _NO_EXPIRY, 0.0)
+
     def nearest(self, centres: Matrix, factor: Vector) -> Labels:
-        """Each row's nearest centre, or -1 if it holds a value that is not finite."""
-        return self._label(centres, factor)[0]
+        """Each row's nearest centre."""
+        return self.label(Labeller(centres, factor))[0]
+
+    def squares(self, labels: Labels, centres: Matrix, factor: Vector) -> Vector:
+        """Each row's squared distance from the centre that it is labelled with."""
+        return self.add(self.all, labels, 1.0, centres, factor, _NO_SUMS)
 
     def measure(self, centres: Matrix, factor: Vector) -> tuple[Labels, Vector, ClusterSums]:
         """Each row's nearest centre, its squared distance from it, and the clusters' sums."""
-        labels, ties = self._label(centres, factor)
+        labels, ties = self.label(Labeller(centres, factor))
         sums = blank_sums(centres)
         squares = self.add(self.all, labels, 1.0, centres, factor, sums)
         return labels, squares, ClusterSums(sums, ties)
@@ -118,13 +130,6 @@ class Span:
         sum_rows(self.layout, rows, labels, sign, self.weights, centres, factor, sums, squares)
         return squares
 
-    def _label(self, centres: Matrix, factor: Vector) -> tuple[Labels, int]:
-        labels = np.empty(self.n, np.int32)
-        if self.is_small(centres):
-            return labels, label_rows(self.layout, self.all, centres, factor, labels)
-        screen = Screen.of(centres, factor)
-        return labels, screen.label(self.layout, self.all, labels, _NO_EXPIRY, 0.0)
-
 
 def _row_work(d: int, k: int) -> int:
     return d * (k + 16) + 32
@@ -132,8 +137,6 @@ def _row_work(d: int, k: int) -> int:
 
 class Rows(ABC):
     """Rows that can be passed over any number of times, with the units of their distances."""
-
-    CHEAP: ClassVar[bool] = False  # Whether one more pass costs next to nothing.
 
     def __init__(self, n: int, factor: Vector) -> None:
         self.n = n
@@ -156,8 +159,6 @@ class Rows(ABC):
 
 class HeldRows(Rows):
     """Rows in memory. They keep their labels, so that a pass only works on those that may move."""
-
-    CHEAP = True
 
     def __init__(self, whole: Span, factor: Vector, k: int) -> None:
         super().__init__(whole.n, factor)
@@ -182,12 +183,12 @@ class HeldRows(Rows):
         elif self._last is None:
             self._drift = 0.0
             self._due = self.n
-            label = partial(self._label, Screen.of(centres, self.factor))
+            label = partial(self._label, Labeller(centres, self.factor))
             sums = self.reduce(label, ClusterSums.merge)
         else:
             shifts = centres - self._last[0]
             self._drift += float(np.sort(np.linalg.norm(shifts * self.factor, axis=1))[-2:].sum())
-            correct = partial(self._correct, Screen.of(centres, self.factor))
+            correct = partial(self._correct, Labeller(centres, self.factor))
             changes, seen = zip(*self._map(correct, self._due), strict=True)
             sums = reduce(ClusterSums.merge, changes, self._last[1].shifted(shifts, self.factor))
             self._due = sum(seen)
@@ -205,27 +206,29 @@ class HeldRows(Rows):
         sums = self.reduce(lambda span: self._sums(span, centres, 0), ClusterSums.merge)
         return ClusterSums(sums.values, last.ties)
 
-    def _label(self, screen: Screen, span: Span) -> ClusterSums:
-        ties = screen.label(span.layout, span.all, self.labels[span.own], self._expiry[span.own], 0)
-        return self._sums(span, screen.centres, ties)
+    def _label(self, labeller: Labeller, span: Span) -> ClusterSums:
+        ties = labeller.screened(
+            span.layout, span.all, self.labels[span.own], self._expiry[span.own], 0
+        )
+        return self._sums(span, labeller.centres, ties)
 
     def _sums(self, span: Span, centres: Matrix, ties: int) -> ClusterSums:
         sums = blank_sums(centres)
         span.add(span.all, self.labels[span.own], 1.0, centres, self.factor, sums)
         return ClusterSums(sums, ties)
 
-    def _correct(self, screen: Screen, span: Span) -> tuple[ClusterSums, int]:
+    def _correct(self, labeller: Labeller, span: Span) -> tuple[ClusterSums, int]:
         """The changes to a span's sums, and how many of its rows were looked at."""
         labels = self.labels[span.own]
         expiry = self._expiry[span.own]
         due = due_rows(expiry, self._drift)
         before = labels.copy()
-        ties = screen.label(span.layout, due, labels, expiry, self._drift)
+        ties = labeller.screened(span.layout, due, labels, expiry, self._drift)
         moved = np.flatnonzero(labels != before)
         rows = moved.astype(np.uint32)
-        sums = blank_sums(screen.centres)
-        span.add(rows, before[moved], -1.0, screen.centres, self.factor, sums)
-        span.add(rows, labels[moved], 1.0, screen.centres, self.factor, sums)
+        sums = blank_sums(labeller.centres)
+        span.add(rows, before[moved], -1.0, labeller.centres, self.factor, sums)
+        span.add(rows, labels[moved], 1.0, labeller.centres, self.factor, sums)
         return ClusterSums(sums, ties), len(due)
 
     def _map(self, work: Callable[[Span], S], n_rows: int) -> Iterable[S]:

@@ -13,7 +13,7 @@ import numpy as np
 from polars_ml.numerics.arrays import Indices, Matrix, Singles, Vector
 from polars_ml.progress import Progress
 from polars_ml.steps.kmeans.kernels.effort import Settings
-from polars_ml.steps.kmeans.kernels.hartigan import Optimum, Points, blocks, descend
+from polars_ml.steps.kmeans.kernels.hartigan import Leading, Optimum, Points, blocks, descend
 from polars_ml.steps.kmeans.kernels.rows import Span
 from polars_ml.steps.kmeans.kernels.tiles import rounded
 from polars_ml.threads import share_out
@@ -38,12 +38,12 @@ def pass_work(m: int, d: int, k: int) -> float:
 class SwapSearch:
     """Searches some rows, which are all n of the fit's or a coreset of them."""
 
-    def __init__(self, span: Span, factor: Vector, n: int, settings: Settings) -> None:
+    def __init__(self, span: Span, factor: Vector, n: int, most: int, settings: Settings) -> None:
         self._n = n
         self._settings = settings
         self._origin, self._scale = _coordinates(span, rounded(factor))
         rows = _single_rows(span, self._origin, self._scale)
-        self._points = Points(rows, np.vecdot(rows, rows), span.weights_of(span.all))
+        self._points = Points.of(rows, span.weights_of(span.all), most)
 
     def centres(self, k: int) -> Matrix | None:
         """The best centres found (k, d), or None if float32 is too coarse for these rows."""
@@ -67,37 +67,50 @@ class SwapSearch:
                     added *= _SHRINK ** (1 / settings.budget.patience**2)
                 best = min(best, found, key=attrgetter("inertia"))
                 progress.advance()
-        return self._settled(best.centres)
+        is_final = m == self._n and settings.budget.is_exact
+        return self._to_rows(self._settled(best.centres) if is_final else best.centres)
 
     def refined(self, centres: Matrix) -> Matrix:
         """The local optimum that these centres lead to."""
-        return self._settled(((centres - self._origin) * self._scale).astype(np.float32))
+        start = ((centres - self._origin) * self._scale).astype(np.float32)
+        return self._to_rows(self._settled(start))
 
-    def _settled(self, centres: Singles) -> Matrix:
-        """Descend as far as Lloyd's iterations would have to, at a small part of their cost."""
-        tol = self._settings.tol_for(self._n) / 10
-        if len(self._points.rows) == self._n and tol < _TOL / 10:
-            centres = descend(self._points, centres, _LISTED, self._settings.max_iter, tol).centres
+    def _settled(self, centres: Singles) -> Singles:
+        """Descend further than Lloyd's iterations would have to, at a small part of their cost."""
+        settings = self._settings
+        tol = settings.tol_for(self._n, len(centres)) / 3
+        points = self._points._replace(leading=None) if settings.budget.is_exact else self._points
+        return descend(points, centres, _LISTED, settings.max_iter, tol).centres
+
+    def _to_rows(self, centres: Singles) -> Matrix:
         unscaled: Matrix = centres / np.where(self._scale > 0, self._scale, 1.0) + self._origin
         return unscaled
 
     def _start(self, k: int, rng: np.random.Generator) -> Optimum:
-        rows, _, weights = self._points
+        rows = self._points.rows
+        weights = self._points.weights
         first = rows[_draw(weights, -(-k // 2), rng)]
         rough = descend(self._points, first, 2, 1, _TOL)
         return self._swapped(rough, int(k * self._settings.budget.growth) - len(first), k, rng)
 
     def _swapped(self, start: Optimum, added: int, k: int, rng: np.random.Generator) -> Optimum:
         """The optimum after adding so many centres, and merging down to k."""
-        rows, _, weights = self._points
+        rows = self._points.rows
+        weights = self._points.weights
         added = min(added, max(int(len(rows) * _MOST_SHARE), k + 1) - len(start.centres))
         # In order of their clusters, so that each gets its due part of the new centres.
         order = start.labels.argsort(kind="stable")
         chances = (weights * start.squares if self._settings.greedy else weights)[order]
         centres = np.concatenate([start.centres, rows[order[_draw(chances, added, rng)]]])
         grown = descend(self._points, centres, _LISTED, _SHORT_SWEEPS, _TOL)
-        centres = merged(grown.centres, grown.masses, k)
-        return descend(self._points, centres, _LISTED, self._settings.max_iter, _TOL)
+        centres = merged(grown.centres, grown.masses, k, self._points.leading)
+        return descend(
+            self._points,
+            centres,
+            _LISTED,
+            self._settings.max_iter,
+            _TOL if self._settings.budget.is_exact else 3 * _TOL,
+        )
 
 
 def _draw(chances: Vector, count: int, rng: np.random.Generator) -> Indices:
@@ -107,15 +120,16 @@ def _draw(chances: Vector, count: int, rng: np.random.Generator) -> Indices:
     return np.minimum(reached.searchsorted(targets, side="right"), len(chances) - 1)
 
 
-def merged(centres: Singles, masses: Vector, k: int) -> Singles:
+def merged(centres: Singles, masses: Vector, k: int, leading: Leading | None) -> Singles:
     """The k centres that remain after Ward's cheapest merges, which are made many at a time."""
     centres = centres.copy()
+    seen = centres if leading is None else centres @ leading.axes
     masses = np.maximum(masses, 1e-9 * masses.mean())
     partners = np.zeros(len(centres), np.int64)
     costs = np.zeros(len(centres), np.float32)
     stale = np.arange(len(centres))
     while (excess := len(centres) - k) > 0:
-        _find_partners(centres, masses, stale, partners, costs)
+        _find_partners(seen, masses, stale, partners, costs)
         cheapest = costs.argsort(kind="stable")[: 2 * excess]
         is_merged = [False] * len(centres)
         pairs = []
@@ -127,6 +141,8 @@ def merged(centres: Singles, masses: Vector, k: int) -> Singles:
         masses[kept] += masses[gone]
         shares = (masses[gone] / masses[kept]).astype(np.float32)
         centres[kept] += (centres[gone] - centres[kept]) * shares[:, None]
+        if leading is not None:
+            seen[kept] = centres[kept] @ leading.axes
         # Merging never brings a cluster nearer to a third, so the others' partners stand.
         is_stale = np.array(is_merged)
         is_stale |= is_stale[partners]
@@ -134,6 +150,7 @@ def merged(centres: Singles, masses: Vector, k: int) -> Singles:
         remains[gone] = False
         partners = (remains.cumsum() - 1)[partners][remains]
         centres = centres[remains]
+        seen = centres if leading is None else seen[remains]
         masses = masses[remains]
         costs = costs[remains]
         stale = np.flatnonzero(is_stale[remains])
