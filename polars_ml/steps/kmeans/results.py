@@ -8,6 +8,7 @@ import polars as pl
 from polars_ml.core.clusters import CLUSTER_SUMMARY, by_cluster_and_feature, profiles_table
 from polars_ml.core.tables import INDEX, REAL, TEXT, Table, metrics_table, table
 from polars_ml.steps.kmeans.kernels.sums import DISTANCE, INERTIA
+from polars_ml.steps.kmeans.match import Pairing
 
 if TYPE_CHECKING:
     from polars_ml.steps.kmeans.solving import Solution
@@ -30,7 +31,7 @@ KMEANS_STEPS = Table(
 )
 
 
-def tables_of(solution: "Solution") -> dict[str, pl.DataFrame]:
+def tables_of(solution: "Solution", pairing: Pairing | None) -> dict[str, pl.DataFrame]:
     """The tables that every fit has."""
     data = solution.data
     sums = solution.sums
@@ -47,7 +48,9 @@ def tables_of(solution: "Solution") -> dict[str, pl.DataFrame]:
             mean_distance=sums.values[:, DISTANCE].sum() / sums.weights.sum(),
             n_iterations=len(solution.run.path) - 1,
             converged=solution.converged,
+            **({} if pairing is None else pairing.figures),
         ),
+        **({} if pairing is None else pairing.tables),
         "cluster_summary": table(
             CLUSTER_SUMMARY,
             cluster=numbers,

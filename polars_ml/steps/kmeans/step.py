@@ -1,15 +1,15 @@
 """The KMeans step: its options, and how a fit is applied."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, asdict
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_ml.core.clusters import Clusterer
+from polars_ml.core.formula import FormulaStep, Outputs, Row
 from polars_ml.core.hooks import GroupOutputs
 from polars_ml.core.registry import step
 from polars_ml.core.saving import SavesColumns
@@ -24,8 +24,9 @@ from polars_ml.errors import InputError, LimitError, quoted
 from polars_ml.numerics.arrays import Indices, Matrix
 from polars_ml.numerics.moments import Moments
 from polars_ml.steps.kmeans import charts
+from polars_ml.steps.kmeans.formula import kmeans_formula
 from polars_ml.steps.kmeans.kernels.effort import BUDGETS, Effort, Settings
-from polars_ml.steps.kmeans.matching import Earlier, HasTables
+from polars_ml.steps.kmeans.match import KEEP_WITHIN, Earlier, HasSteps, MatchingClusterer, Pairing
 from polars_ml.steps.kmeans.outliers import warn_of_outliers
 from polars_ml.steps.kmeans.results import (
     CLUSTER_CENTROIDS,
@@ -55,7 +56,7 @@ def check_cluster_count(name: str, k: object) -> None:
 
 
 @step("KMeans")
-class KMeans(Clusterer, SavesColumns):
+class KMeans(MatchingClusterer, FormulaStep, SavesColumns):
     """The step of `frame.ml.kmeans`, which describes the options."""
 
     k: int
@@ -69,7 +70,7 @@ class KMeans(Clusterer, SavesColumns):
     n_init: int | None = None
     max_iter: int = 300
     tol: float | None = None
-    match: HasTables | Earlier | None = None
+    match: HasSteps | Earlier | None = None
     history: bool = False
     seed: int = 0
     prefix: str = ""
@@ -94,12 +95,10 @@ class KMeans(Clusterer, SavesColumns):
             one_of("init", self.init, ["k-means++", "random"])
         else:
             object.__setattr__(self, "init", _checked_start(self.init, self.k))
-        if self.match is not None:
-            object.__setattr__(self, "match", Earlier.of(self.match))
 
     def learn(self, data: Dataset) -> Tables:
-        solution = self._solve(data)
-        tables = tables_of(solution) | solution.units.scaling.tables(data.features)
+        solution, pairing = self._solve(data)
+        tables = tables_of(solution, pairing) | solution.units.scaling.tables(data.features)
         if data.for_model:
             tables["cluster_profiles"] = profiles_of(solution)
         if data.for_model and self.history:
@@ -126,25 +125,37 @@ class KMeans(Clusterer, SavesColumns):
             seed=int(self.seed),
         )
 
-    def _solve(self, data: Dataset) -> "Solution":
+    def _solve(self, data: Dataset) -> tuple["Solution", Pairing | None]:
+        from polars_ml.steps.kmeans.kernels.rows import Span
         from polars_ml.steps.kmeans.reading import Units
         from polars_ml.steps.kmeans.solving import solve
 
-        if isinstance(self.match, Earlier):
-            self.match.shared(data.inputs.names)
+        matcher = self.matcher(data)
         self.expected_outputs(data.features, data.schema)
         k = int(self.k)
         start = self.init.copy() if isinstance(self.init, np.ndarray) else None
+        pairing = None
         with kept_threads():
-            solution = solve(data, Units.of(data, k, self.standardize), k, start, self._settings)
+            units = Units.of(data, k, self.standardize)
+            solution = solve(data, units, k, start, self._settings)
+            if matcher is not None:
+                has_left = False
+                if start is None:
+                    start = matcher.start(k, units.factor, int(self.seed)).centres
+                    warm = solve(data, units, k, start, self._settings)
+                    has_left = (
+                        solution.inertia < KEEP_WITHIN * warm.inertia - units.total_inertia * 1e-12
+                    )
+                    solution = solution if has_left else warm
+                centres = solution.centres  # The function may travel, so it holds no solution.
+                factor = units.factor
+                pairing = matcher.pair(lambda x: Span.of(x).nearest(centres, factor), k, has_left)
+                solution.renumber(pairing.numbers)
             if data.for_model:
                 solution.complete_sums()
-        if isinstance(self.match, Earlier):
-            means, _, std = solution.profile()
-            solution.renumber(self.match.numbers_for(data.inputs.names, means, std))
         solution.warn_unless_converged(self.max_iter)
         warn_of_outliers(solution)
-        return solution
+        return solution, pairing
 
     def outputs(self, fitted: Fitted) -> Schema:
         return self.expected_outputs(fitted.features, {})
@@ -161,6 +172,9 @@ class KMeans(Clusterer, SavesColumns):
 
     def applier(self, fitted: Fitted) -> Applier:
         return self._labeller(fitted, distance=self.distance)
+
+    def formula(self, fitted: Fitted, row: Row) -> Outputs:
+        return kmeans_formula(fitted, row)
 
     def saved_columns(self, fitted: Fitted, frame: pl.DataFrame) -> list[pl.Series]:
         return self._labeller(fitted, distance=True)(frame)
@@ -195,20 +209,10 @@ class KMeans(Clusterer, SavesColumns):
             + ("" if share is None else f" ({share:.1%} of the variance explained)")
         )
 
-    def options(self) -> dict[str, Any]:
-        earlier = asdict(self.match) if isinstance(self.match, Earlier) else None
-        return {**super().options(), "match": earlier}
-
-    @classmethod
-    def from_options(cls, options: Mapping[str, Any]) -> Self:
-        earlier = options.get("match")
-        return cls(**{**options, "match": earlier and Earlier(**earlier)})
-
     def describe(self, skip: tuple[str, ...] = ()) -> str:
-        long = {"init": "<array>"} if isinstance(self.init, np.ndarray) else {}
-        long |= {"match": "<model>"} if self.match else {}
-        call = super().describe((*skip, *long)).removesuffix(")")
-        return "".join([call, *(f", {name}={text}" for name, text in long.items()), ")"])
+        if isinstance(self.init, str):
+            return super().describe(skip)
+        return f"{super().describe((*skip, 'init')).removesuffix(')')}, init=<array>)"
 
 
 def _checked_start(init: Any, k: int) -> Matrix:

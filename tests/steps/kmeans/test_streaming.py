@@ -57,10 +57,10 @@ def test_a_stream_is_within_a_thousandth_of_memory_and_its_tables_are_exact(spre
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("ready", [None, 5000])
+@pytest.mark.parametrize("ready", [50, 5000])
 def test_a_tiny_far_cluster_at_the_end_of_a_sorted_stream_is_found(seed, ready, monkeypatch):
-    # The source has no sample of its own, as on a cluster, or one that misses the five rows.
-    sample = ready and sorted_with_a_tiny_cluster().head(-5).sample(ready, seed=0)
+    # The source's own sample is too small to use, or misses the five rows.
+    sample = sorted_with_a_tiny_cluster().head(-5).sample(ready, seed=0)
     monkeypatch.setattr(LazySource, "sample", lambda *_: sample)
 
     model = stream(sorted_with_a_tiny_cluster(), pml.KMeans(4, seed=seed))

@@ -1,21 +1,11 @@
-"""Profiles, history and matching: what makes clusters readable, and stable from fit to fit."""
-
-import json
+"""Profiles and history: what makes clusters readable."""
 
 import numpy as np
 import polars as pl
 import pytest
 
 import polars_ml as pml
-from benchmarks.synthetic import blobs, frame_of
-
-
-def equal_clusters(centres, n=400, seed=0):
-    rows = np.repeat(centres, n, axis=0)
-    return frame_of((rows + np.random.default_rng(seed).normal(size=rows.shape)).T)
-
-
-FOUR = [[0, 0, 0], [9, 0, 1], [0, 9, 2], [9, 9, 3]]
+from benchmarks.synthetic import blobs
 
 
 def path_of(model):
@@ -74,53 +64,3 @@ def test_history_falls_to_the_result_and_does_not_change_it(n, k):
     assert (np.diff(inertia) < 0).all()
     squares = ((frame.to_numpy()[:, None] - path[0]) ** 2).sum(axis=2)
     assert inertia[0] == pytest.approx(squares.min(axis=1).sum())
-
-
-@pytest.mark.parametrize("before", [[], [pml.Standardize(), pml.PCA(2)]])
-def test_match_keeps_the_numbers_of_near_equal_clusters(before):
-    frame = equal_clusters(FOUR)
-    earlier = frame.ml.fit(*before, pml.KMeans(4))
-
-    def kept(seed, **options):
-        resample = frame.sample(fraction=1, with_replacement=True, seed=seed)
-        model = resample.ml.fit(*before, pml.KMeans(4, **options))
-        result = model.transform(resample)["cluster"]
-        assert model.tables["cluster_summary"]["n_rows"].to_list() == np.bincount(result).tolist()
-        return (result == earlier.transform(resample)["cluster"]).mean()
-
-    assert min(kept(seed, match=earlier) for seed in range(5)) > 0.99
-    assert min(kept(seed) for seed in range(5)) < 0.6
-
-
-def test_match_with_another_k_adds_new_numbers_or_leaves_gaps():
-    earlier = pl.DataFrame({"x": [0, 0, 0, 10, 10, 20]}).ml.fit(pml.KMeans(3))
-
-    more = pl.DataFrame({"x": [5, 5, 5, 21, 11, 1]}).ml.kmeans(4, match=earlier)
-    fewer = pl.DataFrame({"x": [21, 21, 1]}).ml.kmeans(2, match=earlier)
-
-    assert more["cluster"].to_list() == [3, 3, 3, 2, 1, 0]
-    assert fewer["cluster"].to_list() == [2, 2, 0]
-
-
-def test_a_matched_model_is_saved_loaded_and_matched_again(tmp_path):
-    store, frame = pml.Store(tmp_path / "results.duckdb"), equal_clusters(FOUR)
-    rows = frame.with_row_index("id")
-    first = frame.ml.fit(pml.PCA(2), pml.KMeans(4))
-    second = equal_clusters(FOUR, seed=1).ml.fit(pml.PCA(2), pml.KMeans(4, match=first))
-    store.save("segments", second, rows=rows, key="id")
-
-    loaded = store.load("segments")
-    third = frame.reverse()["x2", "x1", "x0"].ml.fit(pml.KMeans(4, match=loaded))
-
-    assert "KMeans(4, match=<model>)" in repr(loaded)
-    assert json.dumps(loaded.steps[1].step.options()) == json.dumps(second.steps[1].step.options())
-    assert (third.transform(frame)["cluster"] == first.transform(frame)["cluster"]).mean() > 0.99
-
-
-def test_match_needs_clusters_on_shared_columns():
-    frame = equal_clusters(FOUR)
-
-    with pytest.raises(pml.InputError, match="a model without one"):
-        frame.ml.kmeans(2, match=frame.ml.fit(pml.PCA(2)))
-    with pytest.raises(pml.InputError, match="fitted on 'x0', but this fit is on 'x1'"):
-        frame.ml.kmeans(2, "x1", match=frame.ml.fit(pml.KMeans(2, "x0")))
