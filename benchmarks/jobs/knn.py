@@ -7,6 +7,7 @@ import polars as pl
 
 import polars_ml as pml
 from benchmarks.harness import Contest, Job
+from benchmarks.jobs.silhouette import EMBEDDING_TYPES, embeddings, vectors
 from benchmarks.synthetic import AWKWARD, blobs, label
 
 _TREE_MAX_FEATURES = 12  # Beyond this the peers' trees take minutes, and brute force is their best.
@@ -146,6 +147,38 @@ def selection(n, d):
     )
 
 
+def on_embeddings(dtype, n_new):
+    """Intents from 5 neighbours: of the last rows by the first, or with none by leave-one-out."""
+    import faiss
+    from sklearn.neighbors import KNeighborsClassifier
+
+    frame = embeddings(dtype)
+    train, new = (frame[:-n_new], frame[-n_new:]) if n_new else (frame, frame)
+
+    def ours():
+        return pml.ml(new).knn("y", 5, train=train if n_new else None, task="classification")
+
+    def scikit_learn():
+        classifier = KNeighborsClassifier(5, algorithm="brute", n_jobs=-1)
+        classifier.fit(vectors(train), train["y"].to_numpy())
+        return with_votes(new, classifier.predict_proba(vectors(new) if n_new else None))
+
+    def with_faiss():
+        _, found = faiss.knn(vectors(new), vectors(train), 5 if n_new else 6)
+        shares = np.zeros((len(new), 77))
+        votes = train["y"].to_numpy()[found[:, -5:]]
+        np.add.at(shares, (np.arange(len(new))[:, None], votes), 0.2)
+        return with_votes(new, shares)
+
+    def check(result, peers):
+        for name, peer in peers.items():  # A few queries are in the data twice.
+            same = np.isclose(result["knn_probability"], peer["knn_probability"]).mean()
+            assert same > 0.995, f"{name} agrees on {same:.2%} of the rows"
+
+    peers = {"scikit-learn": scikit_learn, "faiss": with_faiss}
+    return Contest(ours, peers, check, frame.estimated_size())
+
+
 def job(n, d, m, text="", *, must=1.0, goal=None, suite="wide", **options):
     described = f"{label(n, d)}, {m:,} queries{text}"
     return Job("knn", described, partial(new_rows, n, d, m, **options), must, goal, suite)
@@ -156,6 +189,19 @@ JOBS = [
         job(200_000, d, 20_000, text, awkward=awkward, must=must, goal=5, suite="headline")
         for d, must in ((20, 2), (4, 1))
         for text, awkward in ((", clusters", None), (", no structure", "no structure"))
+    ),
+    *(
+        Job(
+            "knn",
+            f"Banking77 embeddings as {name}, {text}",
+            partial(on_embeddings, dtype, n_new),
+            1.5,
+            3,
+            "headline" if name == "Float32" else "wide",
+            slack=0,
+        )
+        for name, dtype in EMBEDDING_TYPES.items()
+        for text, n_new in (("leave-one-out", 0), ("3,080 queries", 3080))
     ),
     job(300, 4, 300),
     job(10_000_000, 4, 100_000),

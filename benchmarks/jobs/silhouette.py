@@ -6,8 +6,44 @@ import numpy as np
 import polars as pl
 
 import polars_ml as pml
-from benchmarks.harness import Contest, Job
+from benchmarks.harness import Contest, Job, Skip
 from benchmarks.synthetic import AWKWARD, blobs, label
+from tests.reference import FOLDER, REASON
+
+EMBEDDING_TYPES = {
+    "Float32": pl.Array(pl.Float32, 384),
+    "Float16": pl.Array(pl.Float16, 384),
+    "List": pl.List(pl.Float32),
+}
+
+
+def embeddings(dtype):
+    """Banking77's sentence embeddings, with their intents as the codes `y`."""
+    if not FOLDER.is_dir():
+        raise Skip(REASON)
+    frame = pl.read_parquet(FOLDER / "banking77_embeddings.parquet")
+    intent = pl.exclude("embedding").rank("dense").cast(pl.Int64) - 1
+    return frame.select(pl.col("embedding").cast(dtype), y=intent).rechunk()
+
+
+def vectors(frame):
+    return frame["embedding"].cast(EMBEDDING_TYPES["Float32"]).to_numpy()
+
+
+def on_embeddings(dtype):
+    from sklearn.metrics import silhouette_samples
+
+    frame = embeddings(dtype)
+
+    def scikit_learn():
+        return frame.with_columns(silhouette=silhouette_samples(vectors(frame), frame["y"]))
+
+    def check(result, peers):
+        wanted = peers["scikit-learn"]["silhouette"]
+        np.testing.assert_allclose(result["silhouette"], wanted, atol=1e-4)
+
+    peers = {"scikit-learn": scikit_learn}
+    return Contest(lambda: pml.ml(frame).silhouette("y"), peers, check, frame.estimated_size())
 
 
 def contest(n, d, k=8, awkward=None, lazy=False):
@@ -43,6 +79,18 @@ def wide(text, n, d, **options):
 
 JOBS = [
     Job("silhouette", "30k×10", partial(contest, 30_000, 10), must=10, goal=25),
+    *(
+        Job(
+            "silhouette",
+            f"Banking77 embeddings as {name}",
+            partial(on_embeddings, dtype),
+            2,
+            5,
+            "headline" if name == "Float32" else "wide",
+            slack=0,
+        )
+        for name, dtype in EMBEDDING_TYPES.items()
+    ),
     wide("", 300, 4),
     wide("", 5_000, 2_000),
     wide(", lazy", 10_000, 10, lazy=True),

@@ -6,8 +6,7 @@ from differences: the dot-product form loses digits between near rows.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,15 +19,17 @@ from polars_ml.threads import parallel_map
 
 _STRIPE_ROWS = 512
 _STRIPE_VALUES = 1 << 15  # A stripe stays in the core's own caches.
+_GATHERED_ROWS = 512
 _LARGE_CLUSTER = 32  # A smaller one would leave most lanes of its own stripe idle.
 _THREADED_MIN_WORK = 1 << 23
 
 
-@dataclass(frozen=True)
-class _Clusters:
+class _Clusters(NamedTuple):
     """Rows in order of their cluster, the clusters with the most rows first."""
 
-    rows: Matrix  # (n, d)
+    rows: NDArray[Any]  # (n, d), in Float32 if that holds them.
+    centre: Vector  # (d): a row is read as (row - centre) * factor.
+    factor: Vector
     weights: Vector  # (n)
     cluster: Indices  # (n)
     starts: Indices  # (clusters + 1)
@@ -41,15 +42,20 @@ class _Clusters:
 
     def sweep(self, stripe: Indices, first: int, mirrored: bool) -> tuple[Vector, Vector, Vector]:
         """A stripe against the rows from `first` on: the outputs of `_sweep`."""
-        m, d = len(stripe), self.rows.shape[1]
+        m = len(stripe)
+        d = len(self.factor)
         padded = np.resize(stripe, -(-m // DOUBLES) * DOUBLES)
-        tiles = np.ascontiguousarray(self.rows[padded].reshape(-1, DOUBLES, d).transpose(0, 2, 1))
+        tiles = (self.rows[padded] - self.centre) * self.factor
+        tiles = np.ascontiguousarray(tiles.reshape(-1, DOUBLES, d).transpose(0, 2, 1))
         tile_weights = self.weights[padded]
         tile_weights[m:] = 0.0
-        own, nearest = np.zeros(m), np.full(m, np.inf)
+        own = np.zeros(m)
+        nearest = np.full(m, np.inf)
         mirror = np.empty(len(self.rows) if mirrored else 0)
-        _sweep(tiles, tile_weights, self.cluster[stripe], self.rows, self.weights, self.starts,
-               self.sizes, first, own, nearest, mirror)  # fmt: skip
+        scratch = (np.empty((4, d)), np.empty(len(padded)), np.empty(4 * DOUBLES))
+        _sweep(
+            self, first, tiles, tile_weights, self.cluster[stripe], own, nearest, mirror, *scratch
+        )
         return own, nearest, mirror
 
 
@@ -70,8 +76,14 @@ def silhouettes(
     if len(starts) > 2:
         weights = np.ones(len(order)) if weights is None else weights[order].astype(np.float64)
         cluster = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-        rows, sizes = _gathered(values, order, factor), np.add.reduceat(weights, starts[:-1])
-        clusters = _Clusters(rows, weights, cluster, starts, sizes)
+        sizes = np.add.reduceat(weights, starts[:-1])
+        rows = _gathered(values, order)
+        centre = np.zeros(len(values))
+        if factor is None:
+            factor = np.ones(len(values))
+        else:  # Scaling an offset would cost digits.
+            centre += np.median(rows[:: len(rows) // 64 + 1], axis=0)
+        clusters = _Clusters(rows, centre, factor, weights, cluster, starts, sizes)
         result[order] = _widths(*_all_pairs(clusters), sizes[cluster])
     return result
 
@@ -85,13 +97,12 @@ def _by_cluster(labels: Indices) -> tuple[Indices, Indices]:
     return order, np.concatenate([[0], np.sort(counts[counts > 0])[::-1].cumsum()])
 
 
-def _gathered(values: Matrix | list[NDArray[Any]], order: Indices, factor: Vector | None) -> Matrix:
-    rows = np.empty((len(order), len(values)))
-    for j, column in enumerate(values):
-        rows[:, j] = column[order]
-    if factor is not None:
-        rows -= np.median(rows[:: len(rows) // 64 + 1], axis=0)  # Or an offset would cost digits.
-        rows *= factor
+def _gathered(values: Matrix | list[NDArray[Any]], order: Indices) -> NDArray[Any]:
+    dtype = np.result_type(np.float32, *{column.dtype for column in values})
+    rows = np.empty((len(order), len(values)), dtype)
+    for start in range(0, len(order), _GATHERED_ROWS):
+        part = order[start : start + _GATHERED_ROWS]
+        rows[start : start + _GATHERED_ROWS] = np.array([column[part] for column in values]).T
     return rows
 
 
@@ -128,17 +139,21 @@ def _all_pairs(clusters: _Clusters) -> tuple[Vector, Vector]:
 
     A distance from a large cluster is found once for both ends.
     """
-    n, starts = len(clusters.rows), clusters.starts
+    n = len(clusters.rows)
+    starts = clusters.starts
     n_large = int((np.diff(starts) >= _LARGE_CLUSTER).sum())
     tasks = [
         (stripe, int(stripe[0]), True)
         for c in range(n_large)
         for stripe in _cut(np.arange(starts[c], starts[c + 1]), clusters.stripe_rows)
     ]
-    own, nearest, sums = np.zeros(n), np.full(n, np.inf), np.zeros(n)
+    own = np.zeros(n)
+    nearest = np.full(n, np.inf)
+    sums = np.zeros(n)
     for place, (within, least, mirror) in enumerate(_sweeps(clusters, tasks)):
         stripe, start, _ = tasks[place]
-        end, c = start + len(stripe), clusters.cluster[start]
+        end = start + len(stripe)
+        c = clusters.cluster[start]
         own[stripe] = sums[stripe] + within
         nearest[stripe] = np.minimum(nearest[stripe], least)
         sums[end:] += mirror[end:]
@@ -151,54 +166,62 @@ def _all_pairs(clusters: _Clusters) -> tuple[Vector, Vector]:
     return own, nearest
 
 
-@kernel
+@kernel(_nrt=False)
 def _sweep(
+    clusters: _Clusters,
+    first: int,
     tiles: Matrix,
     tile_weights: Vector,
     tile_cluster: Indices,
-    rows: Matrix,
-    weights: Vector,
-    starts: Indices,
-    sizes: Vector,
-    first: int,
     own: Vector,
     nearest: Vector,
     mirror: Vector,
+    four: Matrix,
+    sums: Vector,
+    across: Vector,
 ) -> None:
     """Sum the weighted distances from m rows, as tiles (t, d, DOUBLES), to rows[first:].
 
     own (m) gets the sum over the row's own cluster, and nearest (m) the least mean over another.
-    mirror (n or empty) gets each of the other rows' sum over the m rows.
+    mirror (n or empty) gets each of the other rows' sum over the m rows. The rest is scratch.
     """
+    rows, centre, factor, weights, _, starts, sizes = clusters
     d = rows.shape[1]
-    sums, across = np.empty(len(tile_weights)), np.empty(4 * DOUBLES)
     zero = splat(0.0)
     for c in range(len(sizes)):
-        start, last = max(first, starts[c]), starts[c + 1] - 1
+        start = max(first, starts[c])
+        last = starts[c + 1] - 1
         if start > last:
             continue
         for i in range(len(sums)):
             sums[i] = 0.0
         # Four rows at a time. Past the end of the cluster its last row repeats, with no weight.
         for j0 in range(start, last + 1, 4):
-            j1, j2, j3 = min(j0 + 1, last), min(j0 + 2, last), min(j0 + 3, last)
-            w0, w1 = weights[j0], weights[j1] * (j1 > j0)
-            w2, w3 = weights[j2] * (j2 > j1), weights[j3] * (j3 > j2)
             for i in range(4):
+                j = min(j0 + i, last)
+                for f in range(d):
+                    four[i, f] = (rows[j, f] - centre[f]) * factor[f]
                 store(across, i * DOUBLES, zero)
+            w0 = weights[j0]
+            w1 = weights[j0 + 1] if j0 + 1 <= last else 0.0
+            w2 = weights[j0 + 2] if j0 + 2 <= last else 0.0
+            w3 = weights[j0 + 3] if j0 + 3 <= last else 0.0
             for t in range(len(tiles)):
                 s0 = s1 = s2 = s3 = zero
                 for f in range(d):
                     x = load(tiles, (t * d + f) * DOUBLES)
-                    gap = x - repeat(rows, j0 * d + f)
+                    gap = x - repeat(four, f)
                     s0 = fma(gap, gap, s0)
-                    gap = x - repeat(rows, j1 * d + f)
+                    gap = x - repeat(four, d + f)
                     s1 = fma(gap, gap, s1)
-                    gap = x - repeat(rows, j2 * d + f)
+                    gap = x - repeat(four, 2 * d + f)
                     s2 = fma(gap, gap, s2)
-                    gap = x - repeat(rows, j3 * d + f)
+                    gap = x - repeat(four, 3 * d + f)
                     s3 = fma(gap, gap, s3)
-                s0, s1, s2, s3 = sqrt(s0), sqrt(s1), sqrt(s2), sqrt(s3)
+                s0 = sqrt(s0)
+                s1 = sqrt(s1)
+                s2 = sqrt(s2)
+                s3 = sqrt(s3)
                 running = fma(s0, splat(w0), fma(s1, splat(w1), load(sums, t * DOUBLES)))
                 store(sums, t * DOUBLES, fma(s2, splat(w2), fma(s3, splat(w3), running)))
                 w = load(tile_weights, t * DOUBLES)
@@ -207,7 +230,7 @@ def _sweep(
                 store(across, 2 * DOUBLES, fma(s2, w, load(across, 2 * DOUBLES)))
                 store(across, 3 * DOUBLES, fma(s3, w, load(across, 3 * DOUBLES)))
             if len(mirror):
-                for i in range(j3 - j0 + 1):
+                for i in range(min(4, last + 1 - j0)):
                     mirror[j0 + i] = total(load(across, i * DOUBLES))
         share = 1.0 / sizes[c]
         for i in range(len(own)):

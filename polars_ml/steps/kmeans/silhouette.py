@@ -1,4 +1,4 @@
-"""Each row's silhouette. It describes the rows at hand, so it has a verb but no model."""
+"""Each row's silhouette. It describes the given rows, so it has a verb but no model."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar

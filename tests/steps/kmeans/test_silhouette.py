@@ -132,6 +132,34 @@ def test_threads_chunks_arrays_and_later_filters_change_nothing():
     assert frame.lazy().ml.silhouette("label").head(5).collect()["silhouette"].equals(result[:5])
 
 
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize(
+    "dtype", [pl.Array(pl.Float16, 300), pl.Array(pl.Float32, 300), pl.List(pl.Float32)], ids=str
+)
+def test_embeddings_of_any_type_are_measured_in_float64(dtype, standardize):
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(700, 300)).astype(np.float16).astype(float)
+    labels = rng.integers(4, size=700)
+    frame = pl.DataFrame({"vector": pl.Series(points).cast(dtype), "label": labels})
+
+    result = frame.ml.silhouette("label", standardize=standardize)["silhouette"]
+
+    scale = points.std(axis=0) if standardize else 1
+    np.testing.assert_allclose(result, expected(points / scale, labels), atol=1e-12)
+
+
+def test_a_categorical_column_is_one_hot_with_a_total_variance_of_one(penguins):
+    rows = penguins.drop_nulls()
+    dummies, mass = rows["island"].to_dummies().to_numpy(), rows["body_mass_g"].to_numpy()
+    points = np.column_stack([mass / mass.std(), dummies / dummies.var(axis=0).sum() ** 0.5])
+
+    for frame in (rows, rows.lazy()):
+        result = frame.ml.silhouette("species", ["body_mass_g", "island"], standardize=True)
+        np.testing.assert_allclose(
+            result.lazy().collect()["silhouette"], expected(points, rows["species"]), atol=1e-12
+        )
+
+
 def test_a_weight_stands_for_copies():
     rng = np.random.default_rng(0)
     points, labels = rng.normal(size=(200, 3)), rng.integers(4, size=200)
@@ -165,4 +193,4 @@ def test_too_many_rows_are_refused():
     frame = pl.select(x=pl.int_range(2_000_001)).with_columns(label=pl.col("x") % 2)
 
     with pytest.raises(pml.LimitError, match="at most 2,000,000 rows"):
-        frame.ml.silhouette("label")
+        frame.ml.silhouette("label", "x")
