@@ -25,7 +25,7 @@ R = TypeVar("R")
 TIE = 1e-11
 MAX_WORK = 1e15  # Pairs of rows that the tree cannot prune, times the features.
 _TASK_WORK = 2e10
-_TASK_VALUES = 1 << 18
+_TASK_VALUES = 1 << 17
 _PROBES = 24
 _SPARE_ROOM = 54
 
