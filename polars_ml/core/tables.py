@@ -10,8 +10,11 @@ from polars_ml.data.features import Schema
 
 Tables: TypeAlias = Mapping[str, pl.DataFrame]
 
-TEXT, REAL, FLAG = pl.String(), pl.Float64(), pl.Boolean()
-INDEX, COUNT = pl.Int32(), pl.Int64()
+TEXT = pl.String()
+REAL = pl.Float64()
+FLAG = pl.Boolean()
+INDEX = pl.Int32()
+COUNT = pl.Int64()
 
 
 class Table(Mapping[str, pl.DataType]):

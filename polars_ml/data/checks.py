@@ -140,7 +140,8 @@ def warn_if_unscaled(moments: Moments, features: Features) -> None:
     if not (_is_uneven(moments.complete.std()) and is_unscaled(moments.complete, features)):
         return
     units, widest = _widest_by_unit(moments.complete, features)
-    large, small = widest.argmax(), np.where(widest > 0, widest, np.inf).argmin()
+    large = widest.argmax()
+    small = np.where(widest > 0, widest, np.inf).argmin()
     warn(
         f"the standard deviation of {units[large]!r} is {widest[large] / widest[small]:,.0f} "
         f"times that of {units[small]!r}, which will count for almost nothing. Pass "

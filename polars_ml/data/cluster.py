@@ -86,7 +86,8 @@ class ClusterSource(StreamedSource):
     def _check_schemas(self, columns: list[str]) -> None:
         for place, schema in enumerate(self._schemas):
             for name in columns:
-                found, wanted = schema.get(name), self.schema[name]
+                found = schema.get(name)
+                wanted = self.schema[name]
                 # A partition with no values in a column may have no type for it either.
                 if found != wanted and found != pl.Null:
                     problem = "no such column" if found is None else str(found)

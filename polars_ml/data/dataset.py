@@ -260,32 +260,23 @@ class Dataset:
     def block(self) -> Block:
         """All usable rows as one block, for a source in memory. This is a fit's one copy."""
         read, build = self._block_reader(inputs=False)
-        raw, rows = self._raw(), self._batch_rows()
+        raw = self._raw()
+        rows = self._batch_rows()
         if raw.height <= rows:
             return build(read(raw, 0))
-        moments = self.moments()
-        values = np.empty((len(self.features.names), moments.n_rows))
+        values = np.empty((len(self.features.names), self.moments().n_rows))
         batches = (read(batch, number) for number, batch in enumerate(slices(raw, rows)))
-        if moments.n_rows == moments.n_seen:
-
-            def copy(batch: _Arrays) -> Vector | None:
-                columns, weights, number, _ = batch
-                np.stack(list(columns), out=values[:, number * rows : (number + 1) * rows])
-                return weights
-
-            weights, kept = list(parallel_map(copy, batches)), None
-            scale = moments.weight_scale
-        else:
-            weights, masks, at, scale = [], [], 0, 1.0
-            for block in parallel_map(build, batches):
-                n = block.values.shape[1]
-                values[:, at : at + n] = block.values
-                weights.append(block.weights)
-                masks.append(np.ones(n, dtype=bool) if block.kept is None else block.kept)
-                at += n
-            kept = np.concatenate(masks)
-        given = [part for part in weights if part is not None]
-        return Block(values, np.concatenate(given) * scale if given else None, kept)
+        weights = []
+        masks = []
+        at = 0
+        for block in parallel_map(build, batches):
+            n = block.values.shape[1]
+            values[:, at : at + n] = block.values
+            weights += [] if block.weights is None else [block.weights]
+            masks.append(np.ones(n, dtype=bool) if block.kept is None else block.kept)
+            at += n
+        kept = None if at == raw.height else np.concatenate(masks)
+        return Block(values, np.concatenate(weights) if weights else None, kept)
 
     def sample(self) -> Block | None:
         """The usable rows of a uniform sample that costs no pass, if the source has one.
@@ -320,8 +311,8 @@ class Dataset:
         merge: Callable[[S, S], S],
         lean: bool = False,
     ) -> Pass[S]:
-        columns, rows = self._source_columns(), self._batch_rows(lean)
-        return Pass(self.label, columns, rows, read, summarize, merge)
+        columns = self._source_columns()
+        return Pass(self.label, columns, self._batch_rows(lean), read, summarize, merge)
 
     def _batch_rows(self, lean: bool = False) -> int:
         if self.upstream is not None and not self.upstream.row_wise:
@@ -332,7 +323,9 @@ class Dataset:
         self, inputs: bool
     ) -> tuple[Callable[[pl.DataFrame, int], _Arrays], Callable[[_Arrays], Block]]:
         """The two halves of making a block: the Polars half and the NumPy half."""
-        features, weights, upstream = self.features, self.weights, self.upstream
+        features = self.features
+        weights = self.weights
+        upstream = self.upstream
         originals = self.inputs if inputs else None
         scale = 1.0 if weights is None else self.require_rows(1, "a fit").weight_scale
 

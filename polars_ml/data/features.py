@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from polars_ml.data.levels import Levels
 from polars_ml.data.mends import has_title, separator_hint
@@ -19,6 +20,7 @@ Schema: TypeAlias = Mapping[str, pl.DataType]
 # From this many rows up, a view of each column costs less than a copy of them all.
 _VIEW_MIN_ROWS = 2048
 _STACK_MAX_COLUMNS = 32  # Up to here, Polars' own conversion spends longer waking its threads.
+_BAND_ROWS = 128  # An Array is transposed in bands, so that the strided reads stay in cache.
 _TICKS_PER_DAY = {"ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
@@ -222,12 +224,13 @@ class Features:
         out = np.empty((len(self.names), frame.height))
         at = 0
         for series in frame.get_columns():
-            width = self.widths.get(series.name)
-            if width is None:
-                out[at] = as_floats(series)
-            elif frame.height:
-                _transpose_into(array_rows(series, width), out[at : at + width])
-            at += width or 1
+            # NumPy widens Float16 several times slower than Polars does.
+            block = block_of(series, keep_halves=False)
+            band = _BAND_ROWS if len(block) > 1 else max(frame.height, 1)
+            for start in range(0, frame.height, band):
+                rows = slice(start, start + band)
+                out[at : at + len(block), rows] = block[:, rows]
+            at += len(block)
         return out
 
 
@@ -270,16 +273,18 @@ def flags_as_bytes(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.cast({pl.Boolean: pl.UInt8}) if pl.Boolean in map(type, frame.dtypes) else frame
 
 
-def array_rows(series: pl.Series, width: int) -> Matrix:
-    """An Array column as (n, width), with NaN for null. Float16 and Float32 come as Float32."""
-    is_narrow = getattr(series.dtype, "inner", None) in (pl.Float16, pl.Float32)
-    series = series.cast(pl.Array(pl.Float32 if is_narrow else pl.Float64, width))
-    return series.to_numpy().reshape(len(series), width)
+def block_of(series: pl.Series, *, keep_halves: bool = True) -> NDArray[Any]:
+    """A number or Array column as floats (width, n), with NaN for null.
 
-
-def _transpose_into(rows: Matrix, out: Matrix) -> None:
-    for start in range(0, len(rows), 128):  # In bands, so that the strided reads stay in cache.
-        out[:, start : start + 128] = rows[start : start + 128].T
+    Floats keep their type, and are not copied if they are in one chunk and have no nulls.
+    """
+    dtype = series.dtype
+    if not isinstance(dtype, pl.Array):
+        return (series.to_numpy() if dtype == pl.Float32 else as_floats(series))[None]
+    if dtype.inner != pl.Float16 or not keep_halves:
+        is_narrow = dtype.inner in (pl.Float16, pl.Float32)
+        series = series.cast(pl.Array(pl.Float32 if is_narrow else pl.Float64, dtype.size))
+    return series.to_numpy().reshape(len(series), dtype.size).T
 
 
 def unique(names: Iterable[str]) -> list[str]:

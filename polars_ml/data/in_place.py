@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 
 from polars_ml.data.blocks import batch_rows, complete_rows
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, array_rows, as_floats
+from polars_ml.data.features import Features, block_of
 from polars_ml.numerics.arrays import Mask
 
 if TYPE_CHECKING:
     from polars_ml.numerics.strided import Strided
 
-_SMALL_VALUES = 1 << 13
 _NUMPY_WHOLES = (pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32)
 
 
@@ -23,7 +22,7 @@ def columns_in_place(frame: pl.DataFrame, features: Features) -> list[NDArray[An
     columns = []
     for series in features.numbers(frame).get_columns():
         is_whole = series.dtype in _NUMPY_WHOLES and not series.has_nulls()
-        columns += [series.to_numpy()] if is_whole else list(_block(series))
+        columns += [series.to_numpy()] if is_whole else list(block_of(series))
     return columns
 
 
@@ -33,38 +32,18 @@ def read_in_place(frame: pl.DataFrame, features: Features) -> "Strided":
 
     if not features.widths and pl.Float32 not in map(type, frame.dtypes):
         return Strided.of(features.read(frame))
-    return Strided([_block(series) for series in features.numbers(frame).get_columns()])
-
-
-def measure_once(data: Dataset) -> None:
-    """Have the moments of a small dataset come from the reading that `rows_in_place` gives."""
-    data.moments(whole=_is_small(data))
+    return Strided([block_of(series) for series in features.numbers(frame).get_columns()])
 
 
 def rows_in_place(data: Dataset) -> "Strided":
     """`read_in_place` for a dataset in memory."""
-    from polars_ml.numerics.strided import Strided
-
-    if _is_small(data):
-        return Strided.of(data.whole[0])
     return read_in_place(data.frame(), data.features)
-
-
-def _is_small(data: Dataset) -> bool:
-    """Whether a copy costs less than a second call to Polars."""
-    return (data.n_seen or 0) * len(data.features.names) <= _SMALL_VALUES
-
-
-def _block(series: pl.Series) -> NDArray[Any]:
-    dtype = series.dtype
-    if not isinstance(dtype, pl.Array):
-        return (series.to_numpy() if dtype == pl.Float32 else as_floats(series))[None]
-    return array_rows(series, dtype.size).T
 
 
 def complete_in_place(rows: "Strided", features: Features) -> Mask | None:
     """Which rows miss no value; None if all. Infinity is an error."""
-    kept, step = None, batch_rows(len(features.names))
+    kept = None
+    step = batch_rows(len(features.names))
     for start in range(0, rows.n, step):
         part = slice(start, start + step)
         values = [block[:, part] for block in rows.blocks]

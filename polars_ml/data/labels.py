@@ -15,7 +15,6 @@ from polars_ml.numerics.arrays import Mask
 Codes: TypeAlias = NDArray[Any]  # Integers of either width.
 
 _BATCH = 1 << 16
-_FEW_ROWS = 2048  # Up to here, Python is done before Polars has planned a join.
 
 
 def as_labels(series: pl.Series) -> pl.Series:
@@ -24,23 +23,16 @@ def as_labels(series: pl.Series) -> pl.Series:
     return series.fill_nan(None) if series.dtype.is_float() else series
 
 
-def encode(
-    series: pl.Series, dtype: type[np.integer] = np.int64, *, gaps: bool = False
-) -> tuple[Codes, pl.Series]:
-    """Each value's place among the sorted distinct values, or -1 if missing, and those values.
-
-    With `gaps`, some integers between those that occur may be among the values, which saves time.
-    """
+def encode(series: pl.Series, dtype: type[np.integer] = np.int64) -> tuple[Codes, pl.Series]:
+    """Each value's place among the sorted distinct values, or -1 if missing, and those values."""
     if series.dtype == pl.Object:
         raise InputError(
             f"column {series.name!r} holds Python objects", "convert them to text or numbers."
         )
     labels = as_labels(series)
-    codes, span = np.empty(len(labels), dtype), _short_range(labels)
-    if span is not None:
-        return codes, _encode_by_offset(labels, span, codes, gaps)
-    if labels.dtype == pl.String and len(labels) <= _FEW_ROWS:
-        return codes, _encode_in_python(labels.to_list(), codes)
+    codes = np.empty(len(labels), dtype)
+    if (span := _short_range(labels)) is not None:
+        return codes, _encode_by_offset(labels, span, codes)
     return codes, _encode_by_join(labels, codes)
 
 
@@ -49,28 +41,21 @@ def _short_range(labels: pl.Series) -> range | None:
     is_whole = labels.dtype.is_integer() or labels.dtype == pl.Boolean
     if not is_whole or labels.has_nulls() or labels.is_empty():
         return None
-    least, most = cast(int, labels.min()), cast(int, labels.max())
+    least = cast(int, labels.min())
+    most = cast(int, labels.max())
     is_short = most - least < min(2 * len(labels), 2**31) and max(most, -least) < 2**62
     return range(least, most + 1) if is_short else None
 
 
-def _encode_by_offset(labels: pl.Series, span: range, codes: Codes, gaps: bool) -> pl.Series:
+def _encode_by_offset(labels: pl.Series, span: range, codes: Codes) -> pl.Series:
     for start in range(0, len(labels), _BATCH):
         values = labels.slice(start, _BATCH).cast(pl.Int64).to_numpy()
         np.subtract(values, span.start, out=codes[start : start + _BATCH], casting="unsafe")
-    seen = np.ones(len(span), dtype=bool)
-    if not gaps or len(span) > _FEW_ROWS:
-        seen[:], seen[codes] = False, True
-        if not seen.all():
-            recode(codes, seen.cumsum(dtype=codes.dtype) - 1)
+    seen = np.zeros(len(span), dtype=bool)
+    seen[codes] = True
+    if not seen.all():
+        recode(codes, seen.cumsum(dtype=codes.dtype) - 1)
     return pl.Series(seen.nonzero()[0] + span.start).cast(labels.dtype)
-
-
-def _encode_in_python(texts: list[str | None], codes: Codes) -> pl.Series:
-    distinct = sorted({text for text in texts if text is not None})
-    places = {None: -1} | {text: place for place, text in enumerate(distinct)}
-    codes[:] = [places[text] for text in texts]
-    return pl.Series(distinct, dtype=pl.String)
 
 
 def _encode_by_join(labels: pl.Series, codes: Codes) -> pl.Series:

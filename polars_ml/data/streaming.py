@@ -82,6 +82,7 @@ def _recut(
         rest = rest.vstack(batch) if rest.height else batch
         while rest.height >= rows:
             yield rest.head(rows)
-            rest, started = rest.slice(rows), True
+            rest = rest.slice(rows)
+            started = True
     if rest.height or not started:
         yield rest

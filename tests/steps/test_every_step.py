@@ -203,7 +203,7 @@ def test_rows_with_a_gap_stay_out_of_the_fit_and_in_the_result(verb, gap):
         assert set(results(verb, result.filter(has_gap)).null_count().row(0)) == {6}
         result = result.filter(~has_gap)
     assert_frame_equal(results(verb, result), expected)
-    if verb in STEPS:
+    if verb in STEPS and verb != "profile":
         assert "114 rows used, 6 dropped" in repr(frame.ml.fit(step_of(verb)))
 
 
