@@ -3,32 +3,30 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Schema
+from polars_ml.data.labels import encode
 from polars_ml.errors import LimitError, quoted
 from polars_ml.numerics.arrays import Vector
 from polars_ml.progress import track
 from polars_ml.steps.drivers import bootstrap, cautions, learned, report
 from polars_ml.steps.drivers.all_rows import AllRows
-from polars_ml.steps.drivers.census import take_census
 from polars_ml.steps.drivers.coefficients import Scores, coefficients, scores_of
 from polars_ml.steps.drivers.design import Design, designs_of
+from polars_ml.steps.drivers.grouping import Drivers
 from polars_ml.steps.drivers.learned import Sample, Study
 from polars_ml.steps.drivers.linear import Draw, LinearFit
 from polars_ml.steps.drivers.logistic import LogisticFit
 from polars_ml.steps.drivers.methods import METHODS, of_model
 from polars_ml.steps.drivers.outcome import Outcome
 from polars_ml.steps.drivers.report import Segment
-from polars_ml.steps.drivers.rows import Labels, Reader, Rows
-from polars_ml.steps.drivers.schemas import Drivers
-
-# What the second pass brings back, by segment.
-_Visit: TypeAlias = tuple[dict[int, Scores], dict[int, list[Sample]]]
+from polars_ml.steps.drivers.rows import Reader, Rows
+from polars_ml.steps.drivers.summary import summarize
 
 
 @dataclass(frozen=True)
@@ -54,17 +52,14 @@ class Run:
         self._drivers, self._cautions = list(drivers), cautions.Cautions()
         self._learned = [name for name in settings.methods if METHODS[name].model]
         self._linear = of_model(None, settings.methods)
-        self._samples: dict[int, list[Sample]] = {}
-        self.census = take_census(data, reader)
-        self.segments = self._open_segments(designs_of(self.census, reader.features, drivers))
-        self._sample_size = learned.sample_size(
-            len(self.segments), self.census.spread.count.shape[1]
-        )
+        self.summary = summarize(data, reader)
+        self.segments = self._open_segments(designs_of(self.summary.spread, reader, drivers))
         if settings.logistic or settings.bootstrap or reader.respondent is not None:
             self._fit_in_memory()
         else:
             self._fit_in_passes()
-        self._learn()
+        if self._learned:
+            self._learn()
         self._cautions.issue()
 
     def rankings(self, method: str, schema: Schema) -> pl.DataFrame:
@@ -81,23 +76,25 @@ class Run:
 
     def metrics(self) -> pl.DataFrame:
         """`model_metrics`."""
-        n_placed = int(self.census.tallies[:, 0].sum())
-        return report.metrics_table(self.segments, self.census.moments.n_seen - n_placed)
+        n_placed = int(self.summary.n_seen.sum())
+        return report.metrics_table(self.segments, self.summary.moments.n_seen - n_placed)
 
     def _open_segments(self, designs: list[Design]) -> list[Segment]:
-        census, reader = self.census, self._reader
-        cautions.refuse_unusable(census, reader, designs)
-        cautions.check_losses(census, reader, designs, self._cautions)
-        n_terms = census.spread.count.shape[1]
-        bootstrap.refuse_long_bootstrap(self._settings.bootstrap, census.moments.n_rows, n_terms)
+        summary, reader = self.summary, self._reader
+        cautions.refuse_unusable(summary, reader, designs)
+        cautions.check_losses(summary, reader, designs, self._cautions)
+        n_terms = summary.spread.count.shape[1]
+        bootstrap.refuse_long_bootstrap(self._settings.bootstrap, summary.moments.n_rows, n_terms)
         if self._learned and len(designs) > learned.MAX_SEGMENTS:
             raise LimitError(
-                f"`by` column {reader.by!r} has {len(designs):,} values, but the learned models "
+                f"`by` column {quoted(reader.segments.columns)} has {len(designs):,} values, but the learned models "
                 f"take at most {learned.MAX_SEGMENTS:,} segments",
                 'pass `methods="linear"`, or merge some segments.',
             )
         segments = []
-        for design, (n_seen, _, squares) in zip(designs, census.tallies, strict=True):
+        for design, n_seen, squares in zip(
+            designs, summary.n_seen, summary.squared_weights, strict=True
+        ):
             metrics = {"n_rows": design.n_rows, "n_dropped": n_seen - design.n_rows}
             if reader.weights is not None and 0 < squares < np.inf:
                 metrics["n_effective"] = (design.total_weight / squares**0.5) ** 2  # Kish's.
@@ -109,29 +106,28 @@ class Run:
         numbers = [
             number
             for number, segment in enumerate(self.segments)
-            if cautions.can_fit(segment.design, self._reader.target, self._cautions)
+            if cautions.can_fit(segment.design, self._reader.target.name, self._cautions)
         ]
-        return track(numbers, "Segments", len(numbers)) if self._reader.by else numbers
+        return track(numbers, "Segments", len(numbers)) if len(self.segments) > 1 else numbers
 
     def _fit_in_passes(self) -> None:
-        """Fit from the census, with a second pass for design-based errors or the learned models."""
+        """Fit from the summary, with a second pass for design-based errors or the learned models."""
         settings, fits, scores = self._settings, {}, dict[int, Scores]()
         for number in self._fittable():
             fits[number] = LinearFit(self.segments[number].design, self._linear, settings.seed)
             self._estimate(self.segments[number], fits[number])
-        scoring = settings.with_coefficients and self._reader.weights is not None
-        if fits and (scoring or self._learned):
-            size = self._sample_size if self._learned else 0
-            visit = partial(_visit, self.census.labels, fits, scoring, size, settings.seed)
-            scores, self._samples = self._data.reduce_frames(self._reader, visit, _merged)
+        if fits and settings.with_coefficients and self._reader.weights is not None:
+            scores = self._data.reduce_frames(self._reader, partial(_scores_in, fits), _merged)
         for number, fit in fits.items() if settings.with_coefficients else ():
             self.segments[number].coefficients = coefficients(fit, scores.get(number))
 
     def _fit_in_memory(self) -> None:
         """Fit under the options that need all the rows at once."""
-        every = AllRows(self._data.frame(), self._reader, self.census, self._settings.keys)
+        every = AllRows(
+            self._data.frame(), self._reader, self.summary.spread.count[:, 0].astype(int)
+        )
         if self._settings.logistic:
-            every.require_two_outcomes()
+            cautions.require_two_outcomes(self.summary, self._data, self._reader)
         for number in self._fittable():
             self._fit_from_rows(number, every)
 
@@ -154,7 +150,7 @@ class Run:
         design, chosen = segment.design, every.chosen[number]
         if (units := every.units(chosen)) is not None:
             segment.metrics["n_respondents"] = units.total
-        cases = design.cases(chosen, every.read, self.census.moments.n_seen)
+        cases = design.cases(chosen, every.read, self.summary.moments.n_seen)
         if settings.logistic or settings.bootstrap:  # These make many passes.
             cases = cases.at_hand()
         weights = design.scaled_weights(every.weights, chosen)
@@ -163,7 +159,7 @@ class Run:
             fit = LogisticFit(
                 design, self._linear, settings.seed, cases, weights, settings.bootstrap
             )
-            cautions.check_separation(fit, self._reader.target, self._cautions)
+            cautions.check_separation(fit, self._reader.target.name, self._cautions)
         self._estimate(segment, fit)
         if settings.with_coefficients:
             is_plain = weights is None and units is None
@@ -172,18 +168,27 @@ class Run:
         if settings.bootstrap and cautions.can_resample(design, units, self._cautions):
             draw = Draw(cases, weights, units, segment.values.get("lmg"))
             segment.intervals = bootstrap.intervals(fit, draw, settings.bootstrap)
-            cautions.check_keys(design, every.repeating_keys(chosen), self._cautions)
-        if self._learned:
-            draws = np.random.default_rng([settings.seed, number]).random(design.n_rows)
-            drawn = draws < self._sample_size / design.n_rows
-            own = None if units is None else units.numbers[drawn].astype(np.int64)
-            self._samples[number] = [Sample.of(design, *every.read(chosen[drawn]), own)]
+            cautions.check_keys(
+                design,
+                [
+                    k
+                    for k in settings.keys
+                    if self._data.frame()[k].gather(chosen).drop_nulls().is_duplicated().any()
+                ],
+                self._cautions,
+            )
 
     def _learn(self) -> None:
         settings, studies = self._settings, {}
-        for number, parts in sorted(self._samples.items()):
-            design, sample = self.segments[number].design, Sample.join(parts)
-            parts.clear()
+        size = learned.sample_size(len(self.segments), self.summary.spread.count.shape[1])
+        frame = self._data.sample_frame(size * len(self.segments), settings.seed)
+        rows, respondent = self._reader(frame), self._reader.respondent
+        units = None if respondent is None else encode(frame[respondent])[0]
+        for number, chosen in rows.by_segment():
+            if not self.segments[number].values and self.segments[number].slopes is None:
+                continue
+            design = self.segments[number].design
+            sample = Sample.of(design, rows, chosen, None if units is None else units[chosen])
             if sample.n_units < learned.LEAST_UNITS:
                 self._cautions.add(
                     f"the learned models need {learned.LEAST_UNITS} respondents or rows, so "
@@ -222,29 +227,16 @@ class Run:
                 )
 
 
-def _visit(
-    labels: Labels, fits: dict[int, LinearFit], scoring: bool, size: int, seed: int, rows: Rows
-) -> _Visit:
-    rows, scores, samples = rows.recoded(labels), {}, {}
-    draws = np.random.default_rng([seed, rows.number]).random(len(rows) if size else 0)
-    for number, chosen in rows.segments():
-        if number not in fits:
-            continue
-        design = fits[number].design
-        if scoring:
+def _scores_in(fits: dict[int, LinearFit], rows: Rows) -> dict[int, Scores]:
+    scores = {}
+    for number, chosen in rows.by_segment():
+        if number in fits:
+            design = fits[number].design
             cases = design.cases(chosen, lambda some: (rows, some), len(rows))
             weights = design.scaled_weights(rows.weights, chosen)
             scores[number] = scores_of(fits[number], cases, weights, None)
-        if size:
-            drawn = chosen[draws[chosen] < size / design.n_rows]
-            samples[number] = [Sample.of(design, rows, drawn, None)]
-    return scores, samples
+    return scores
 
 
-def _merged(first: _Visit, second: _Visit) -> _Visit:
-    scores, samples = dict(first[0]), dict(first[1])
-    for number, own in second[0].items():
-        scores[number] = scores[number].merge(own) if number in scores else own
-    for number, parts in second[1].items():
-        samples[number] = samples.get(number, []) + parts
-    return scores, samples
+def _merged(first: dict[int, Scores], second: dict[int, Scores]) -> dict[int, Scores]:
+    return first | second | {n: first[n].merge(second[n]) for n in first.keys() & second.keys()}

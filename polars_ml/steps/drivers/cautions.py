@@ -5,13 +5,14 @@ from itertools import compress
 
 import numpy as np
 
+from polars_ml.data.dataset import Dataset
 from polars_ml.errors import InputError, TooFewRowsError, quoted, warn
-from polars_ml.steps.drivers.census import Census
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.kernels.cases import Units
 from polars_ml.steps.drivers.linear import LinearFit
 from polars_ml.steps.drivers.logistic import LogisticFit
 from polars_ml.steps.drivers.rows import Reader
+from polars_ml.steps.drivers.summary import Summary
 
 SMALL_BASE = 100
 ROWS_PER_TERM = 5
@@ -46,12 +47,12 @@ class Cautions:
             warn(f"{rest:,} more warnings about the drivers are not shown.")
 
 
-def refuse_unusable(census: Census, reader: Reader, designs: Sequence[Design]) -> None:
+def refuse_unusable(summary: Summary, reader: Reader, designs: Sequence[Design]) -> None:
     """Raise if the data as a whole allows no fit. One segment alone never stops the others."""
-    moments = census.moments
-    needed = 2 + (len(designs[0].terms) if reader.by is None else 0)
+    moments = summary.moments
+    needed = 2 + (len(designs[0].terms) if not reader.segments.columns else 0)
     if moments.n_rows < needed:
-        gaps = _gaps(census, reader)
+        gaps = _gaps(summary, reader)
         raise TooFewRowsError(
             f"key drivers need more rows than terms, so at least {needed:,}, but "
             f"{moments.n_rows:,} of {moments.n_seen:,} rows can be used",
@@ -62,16 +63,29 @@ def refuse_unusable(census: Census, reader: Reader, designs: Sequence[Design]) -
     if moments.complete.squares[-1] > 0:
         return
     value = moments.complete.mean[-1]
-    if reader.at_least is None:
+    if reader.target.at_least is None:
         raise InputError(
-            f"target {reader.target!r} is constant: it is {value:g} in every usable row",
+            f"target {reader.target.name!r} is constant: it is {value:g} in every usable row",
             "choose a target that varies, or check the filter that made the frame.",
         )
     raise InputError(
-        f"target {reader.target!r} is constant under `at_least={reader.at_least}`: "
+        f"target {reader.target.name!r} is constant under `at_least={reader.target.at_least}`: "
         f"{'every' if value else 'no'} usable row reaches it",
         "choose a threshold inside the target's range.",
     )
+
+
+def require_two_outcomes(summary: Summary, data: Dataset, reader: Reader) -> None:
+    """Refuse a target with more than two values."""
+    low = summary.moments.low[-1]
+    high = summary.moments.high[-1]
+    target = reader.target.read(data.frame())
+    if (between := (target > low) & (target < high)).any():
+        raise InputError(
+            f"`logistic=True` needs a target with two values, but {reader.target.name!r} "
+            f"holds {low:g}, {target[between.argmax()]:g} and {high:g}",
+            f"say which values count as a yes, as in `at_least={high:g}`.",
+        )
 
 
 def can_fit(design: Design, target: str, cautions: Cautions) -> bool:
@@ -116,18 +130,18 @@ def check_separation(fit: LogisticFit, target: str, cautions: Cautions) -> None:
 
 
 def check_losses(
-    census: Census, reader: Reader, designs: Sequence[Design], cautions: Cautions
+    summary: Summary, reader: Reader, designs: Sequence[Design], cautions: Cautions
 ) -> None:
     """Warn where missing answers cost many rows, overall or else in single segments."""
     parts: list[tuple[str | None, float, float]] = [
-        (None, census.moments.n_rows, census.moments.n_weighted),
-        *((d.segment, d.n_rows, n) for d, n in zip(designs, census.tallies[:, 1], strict=True)),
+        (None, summary.moments.n_rows, summary.moments.n_weighted),
+        *((d.segment, d.n_rows, n) for d, n in zip(designs, summary.n_weighted, strict=True)),
     ]
     for segment, used, offered in parts:
         if offered - used > HEAVY_LOSS * offered:
             cautions.add(
                 "dropped for missing answers, and the rest may not be typical. In all, "
-                f"{_gaps(census, reader)}. Fill the gaps or leave those columns out.",
+                f"{_gaps(summary, reader)}. Fill the gaps or leave those columns out.",
                 segment,
                 f"{offered - used:,.0f} of {offered:,.0f} rows, or {1 - used / offered:.0%}",
             )
@@ -135,10 +149,10 @@ def check_losses(
                 break
 
 
-def _gaps(census: Census, reader: Reader) -> str:
-    moments = census.moments
-    counts = np.append(moments.n_weighted - moments.by_column.count[:-1], census.gaps)
-    names = [*reader.features.names, *reader.labelled]
+def _gaps(summary: Summary, reader: Reader) -> str:
+    moments = summary.moments
+    counts = moments.n_weighted - moments.by_column.count
+    names = [*reader.features.names, reader.target.name]
     worst = [j for j in np.argsort(-counts, kind="stable")[:5] if counts[j]]
     return ", ".join(f"{names[j]!r} is missing in {counts[j]:,.0f}" for j in worst)
 

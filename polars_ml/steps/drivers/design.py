@@ -6,14 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from polars_ml.data.features import Features
 from polars_ml.numerics.arrays import Indices, Mask, Matrix, Vector
-from polars_ml.numerics.moments import reciprocal
-from polars_ml.steps.drivers.census import Census
+from polars_ml.numerics.moments import Spread, reciprocal
+from polars_ml.steps.drivers.grouping import Drivers
 from polars_ml.steps.drivers.kernels.cases import Cases, RowNumbers
 from polars_ml.steps.drivers.kernels.regression import Regression, Runs, correlations
-from polars_ml.steps.drivers.rows import Rows
-from polars_ml.steps.drivers.schemas import Drivers
+from polars_ml.steps.drivers.rows import Reader, Rows
 
 
 @dataclass(frozen=True)
@@ -72,19 +70,23 @@ class Design:
         return np.multiply(own, self.n_rows / self.total_weight, out=own)
 
 
-def designs_of(census: Census, features: Features, drivers: Drivers) -> list[Design]:
+def designs_of(spread: Spread, reader: Reader, drivers: Drivers) -> list[Design]:
     """Every segment's design. A category's base is the first level that the segment has."""
-    target, spread = len(features.names), census.spread
+    features = reader.features
+    target = len(features.names)
     assert spread.cross is not None
     means, stds = spread.mean, spread.std()
     numeric = {name: place for place, name in enumerate(features.names)}
-    starts = np.cumsum([target + 1, *map(len, census.labels[1:])])
-    levels = {name: (starts[i], census.labels[i + 1]) for i, name in enumerate(features.categories)}
+    starts = np.cumsum([target + 1, *reader.n_levels])
+    levels = {
+        name: (starts[i], reader.levels[i].names(name))
+        for i, name in enumerate(features.categories)
+    }
     members = [(number, name) for number, own in enumerate(drivers.values()) for name in own]
     owners, names = np.array([number for number, _ in members]), [name for _, name in members]
     is_numeric = np.array([len(own) == 1 and own[0] in numeric for own in drivers.values()])
 
-    def design(segment: int, label: str | None) -> Design:
+    def design(segment: int) -> Design:
         chosen_terms: list[tuple[int, str]] = []
         widths, bases = [], []
         for number, name in members:
@@ -93,7 +95,7 @@ def designs_of(census: Census, features: Features, drivers: Drivers) -> list[Des
             else:
                 start, labels = levels[name]
                 present = np.flatnonzero(means[segment, start : start + len(labels)] > 0)
-                own = {start + i: f"{name}={labels[i][1]}" for i in present}
+                own = {start + i: labels[i] for i in present}
                 own = own or {target: name}  # In a segment without rows, any place will do.
                 if len(own) > 1:
                     bases.append((start + present[0], number))
@@ -104,7 +106,7 @@ def designs_of(census: Census, features: Features, drivers: Drivers) -> list[Des
         chosen = np.array([*places, target])
         base_levels, base_drivers = np.array(bases, dtype=np.int64).reshape(-1, 2).T
         return Design(
-            label,
+            reader.segments.label(segment),
             int(spread.count[segment, 0]),
             float(spread.weight[segment, 0]),
             list(terms),
@@ -120,4 +122,4 @@ def designs_of(census: Census, features: Features, drivers: Drivers) -> list[Des
             correlations(np.asarray(spread.cross)[segment][chosen[:, None], chosen]),
         )
 
-    return [design(segment, label) for segment, (_, label) in enumerate(census.labels[0])]
+    return [design(segment) for segment in range(len(reader.segments))]

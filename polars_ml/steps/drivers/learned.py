@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from polars_ml.numerics.arrays import Indices, Matrix, Vector
 from polars_ml.numerics.moments import reciprocal
+from polars_ml.numerics.repeats import originals
 from polars_ml.progress import Progress
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.kernels.cases import RowNumbers
-from polars_ml.steps.drivers.kernels.repeats import originals
 from polars_ml.steps.drivers.kernels.training import Examples, folds_of
 from polars_ml.steps.drivers.methods import METHODS, MODELS, of_model
 from polars_ml.steps.drivers.models import Trained, train_built_in, train_estimator
@@ -54,14 +54,6 @@ class Sample:
         weights = np.ones(values.shape[1]) if rows.weights is None else rows.weights[chosen]
         return Sample(values, weights, units)
 
-    @staticmethod
-    def join(parts: Sequence["Sample"]) -> "Sample":
-        """The rows of all the parts. Only a sample taken in one part has respondents."""
-        if len(parts) == 1:
-            return parts[0]
-        values = np.concatenate([part.values for part in parts], axis=1)
-        return Sample(values, np.concatenate([part.weights for part in parts]), None)
-
     @property
     def n_units(self) -> int:
         """The number of respondents, or else of rows."""
@@ -99,7 +91,7 @@ class Study:
         target, weights, units = self.sample.values[-1], self.sample.weights, self.sample.units
         target = self.outcome.coded(target, self.design.mean[-1])
         values = self.sample.values[:-1]
-        units = originals(values, target) if units is None else units
+        units = originals(values, target).astype(np.int64) if units is None else units
         self._raw = Examples(values, target, weights / weights.mean(), units, self.outcome)
         self._owners = np.concatenate([self.design.drivers.owners, self.design.base_drivers])
         self._n_folds = min(_FOLDS, -(-_FOLDS * _SCORED_ROWS // len(target))) if self.holdout else 1

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from polars_ml.errors import LimitError
 from polars_ml.numerics.arrays import Indices, Mask, Matrix, Vector
+from polars_ml.numerics.repeats import first_equal_rows
 from polars_ml.progress import track
 from polars_ml.steps.drivers import linear
 from polars_ml.steps.drivers.design import Design
@@ -16,7 +17,6 @@ from polars_ml.steps.drivers.kernels import shapley
 from polars_ml.steps.drivers.kernels.cases import Cases, RowNumbers
 from polars_ml.steps.drivers.kernels.logit import BATCH, Logit
 from polars_ml.steps.drivers.kernels.regression import Regression
-from polars_ml.steps.drivers.kernels.repeats import first_equal_rows
 from polars_ml.steps.drivers.kernels.resampling import Resamples, resampled_correlations
 from polars_ml.steps.drivers.linear import Draw, LinearFit, Values
 from polars_ml.steps.drivers.methods import measured
@@ -243,7 +243,16 @@ def _r2_of(design: Design, logit: Logit, subsets: Matrix | Mask) -> Vector:
 
 def _merged(cases: Cases) -> tuple[Cases, RowNumbers | None, int]:
     """The rows to fit, each row's number among them if any were merged, and how many differ."""
-    firsts = first_equal_rows(cases, slice(1, -1))
+    # Rows that agree in two random combinations of their terms are equal to within rounding.
+    mix = np.random.default_rng(0).normal(size=(2, cases.width - 2))
+    keys = np.zeros((2, len(cases)))
+
+    def combine(span: slice, values: Matrix) -> None:
+        for factors, term in zip(mix.T, values[1:-1], strict=True):
+            keys[:, span] += factors[:, None] * term  # BLAS might round equal rows differently.
+
+    list(cases.blocks(combine))
+    firsts = first_equal_rows(keys)
     is_first = firsts == np.arange(len(cases), dtype=np.uint32)
     if (count := int(np.count_nonzero(is_first))) > _WORTH_MERGING * len(cases):
         return cases, None, count

@@ -10,7 +10,7 @@ import polars as pl
 from polars_ml.core.tables import MODEL_METRICS, TEXT, table
 from polars_ml.data.features import Schema
 from polars_ml.numerics.arrays import Matrix, Vector
-from polars_ml.steps.drivers import schemas
+from polars_ml.steps.drivers import tables
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.linear import Values
 from polars_ml.steps.drivers.methods import METHODS
@@ -54,7 +54,7 @@ def importance_table(
     columns = {name: np.stack([part[name] for part in parts], axis=1) for name in parts[0]}
     names = np.tile(np.arange(len(methods)).repeat(len(drivers)), len(segments))
     texts = {"driver": pl.Series(drivers), "method": pl.Series(methods).gather(names)}
-    return _by_rank(schemas.DRIVER_IMPORTANCE, columns, segments, **texts)
+    return _by_rank(tables.DRIVER_IMPORTANCE, columns, segments, **texts)
 
 
 def coefficients_table(segments: Sequence[Segment], drivers: list[str]) -> pl.DataFrame:
@@ -72,7 +72,7 @@ def coefficients_table(segments: Sequence[Segment], drivers: list[str]) -> pl.Da
     )
     for name in fitted[0].coefficients if fitted else ():
         columns[name] = np.concatenate([each.coefficients[name] for each in fitted])
-    return table(schemas.DRIVER_COEFFICIENTS, **columns)
+    return table(tables.DRIVER_COEFFICIENTS, **columns)
 
 
 def metrics_table(segments: Sequence[Segment], n_unplaced: int) -> pl.DataFrame:
@@ -87,7 +87,7 @@ def metrics_table(segments: Sequence[Segment], n_unplaced: int) -> pl.DataFrame:
 def _scored(segments: Sequence[Segment], method: str, k: int) -> Values:
     found = METHODS[method].score(_stacked([each.values.get(method) for each in segments], k))
     columns = dict(zip(("value", "share", "rank"), found, strict=True))
-    for name in ("low", "high", *schemas.INTERVALS):
+    for name in ("low", "high", *tables.INTERVALS):
         columns[name] = _stacked([each.intervals.get(method, {}).get(name) for each in segments], k)
     return columns
 

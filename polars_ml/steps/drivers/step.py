@@ -20,7 +20,8 @@ from polars_ml.data.features import Features, Schema, is_category, is_number, un
 from polars_ml.data.intake import Doubt, Intake
 from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError, LimitError, quoted
-from polars_ml.steps.drivers import schemas
+from polars_ml.steps.drivers import tables
+from polars_ml.steps.drivers.grouping import drivers_of
 from polars_ml.steps.drivers.methods import METHODS, MODELS, of_model
 from polars_ml.steps.drivers.outcome import Binary, Outcome
 
@@ -52,9 +53,9 @@ class KeyDrivers(Analysis):
     seed: int = 0
 
     TABLES: ClassVar = (
-        schemas.DRIVER_RANKINGS,
-        schemas.DRIVER_IMPORTANCE,
-        schemas.DRIVER_COEFFICIENTS,
+        tables.DRIVER_RANKINGS,
+        tables.DRIVER_IMPORTANCE,
+        tables.DRIVER_COEFFICIENTS,
     )
     ROLES: ClassVar = ("target", "weights", "by", "respondent")
 
@@ -164,22 +165,22 @@ class KeyDrivers(Analysis):
         run = self._run(data, with_coefficients=True)
         return {
             "model_metrics": run.metrics(),
-            "driver_rankings": run.rankings(self.ranking_method, schemas.DRIVER_RANKINGS),
+            "driver_rankings": run.rankings(self.ranking_method, tables.DRIVER_RANKINGS),
             "driver_importance": run.importance(),
             "driver_coefficients": run.coefficients(),
         }
 
     def result_schema(self, features: Features) -> Schema:
         groups = self.named_groups(dict.fromkeys(features.columns, pl.Float64()))
-        k = len(schemas.drivers_of(features, groups))
+        k = len(drivers_of(features, groups))
         exact = self.outcome.always_exact
         unused = {
             *(set(METHODS) - set(self.method_names)),
             *(["segment"] if self.by is None else []),
-            *([] if self.bootstrap else schemas.INTERVALS),
+            *([] if self.bootstrap else tables.INTERVALS),
             *([] if "lmg" in self.method_names and k > exact else ["lmg_error"]),
         }
-        return {name: t for name, t in schemas.DRIVER_RANKINGS.items() if name not in unused}
+        return {name: t for name, t in tables.DRIVER_RANKINGS.items() if name not in unused}
 
     def result(self, data: Dataset) -> pl.DataFrame:
         schema = self.resolved(data.schema).result_schema(data.features)
@@ -187,16 +188,17 @@ class KeyDrivers(Analysis):
 
     def _run(self, data: Dataset, with_coefficients: bool) -> "Run":
         from polars_ml.steps.drivers.analysis import Run, Settings
-        from polars_ml.steps.drivers.rows import Reader
+        from polars_ml.steps.drivers.labels import find_labels
+        from polars_ml.steps.drivers.rows import Reader, Target
 
         if data.schema[self.target] == pl.String:
             refuse_numbers_as_text(data.source.peek([self.target]), [self.target])
             raise self._target_error(data.schema)
         for name, estimator in (self.estimators or {}).items():
             _check_estimator(name, estimator, self.outcome)
-        reader = Reader(
-            data.features, self.target, self.at_least, self.weights, self.by, self.respondent
-        )
+        segments, levels = find_labels(data, [] if self.by is None else [self.by])
+        target = Target(self.target, self.at_least)
+        reader = Reader(data.features, levels, segments, target, self.weights, self.respondent)
         settings = Settings(
             self.method_names,
             int(self.bootstrap),
@@ -208,7 +210,7 @@ class KeyDrivers(Analysis):
             [name for name in self.inspects(data.schema) if name not in data.features.columns],
             with_coefficients,
         )
-        drivers = schemas.drivers_of(data.features, self.named_groups(data.schema))
+        drivers = drivers_of(data.features, self.named_groups(data.schema))
         return Run(data, reader, drivers, settings)
 
     def _target_error(self, schema: Schema) -> InputError:

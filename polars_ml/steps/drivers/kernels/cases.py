@@ -70,13 +70,9 @@ class Cases:
             return replace(self, values=self.read(self.rows)())
         if len(self) * self.width > _COPIED_SHARE * self.source_size:
             return self
-        return replace(Cases.of(self.copy()), values=None)
-
-    def copy(self, terms: slice = slice(None)) -> Matrix:
-        """Some of the values of all the rows, as a new array."""
-        out = np.empty((len(range(self.width)[terms]), len(self)))
-        list(self.blocks(lambda span, values: np.copyto(out[:, span], values[terms])))
-        return out
+        copy = np.empty((self.width, len(self)))
+        list(self.blocks(lambda span, values: np.copyto(copy[:, span], values)))
+        return replace(Cases.of(copy), values=None)
 
     def take(self, places: RowNumbers | Mask) -> "Cases":
         """Some of the rows, by place or by mask."""

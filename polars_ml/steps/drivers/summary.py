@@ -1,0 +1,92 @@
+"""The pass that gives all that least squares needs to know of every segment."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from polars_ml.data import checks
+from polars_ml.data.dataset import Dataset
+from polars_ml.errors import LimitError
+from polars_ml.numerics.arrays import Indices, Labels, Vector
+from polars_ml.numerics.grouped import grouped_spread
+from polars_ml.numerics.moments import Moments, Spread
+from polars_ml.steps.drivers.kernels.one_hot import with_one_hot
+from polars_ml.steps.drivers.rows import Reader, Rows
+
+MAX_TERMS = 2_500
+MAX_PRODUCTS = 50_000_000  # Segments × terms².
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Sufficient statistics, which merge. All but the moments have a row for each segment."""
+
+    moments: Moments  # Of the numeric features and the target.
+    spread: Spread  # Of every place of `Rows`, over the usable rows.
+    n_seen: Indices
+    n_weighted: Indices
+    squared_weights: Vector  # Summed over the usable rows.
+
+    def merge(self, other: "Summary") -> "Summary":
+        """The summary of both sets of rows."""
+        return Summary(
+            self.moments.merge(other.moments),
+            self.spread.merge(other.spread),
+            self.n_seen + other.n_seen,
+            self.n_weighted + other.n_weighted,
+            self.squared_weights + other.squared_weights,
+        )
+
+
+def summarize(data: Dataset, reader: Reader) -> Summary:
+    """Read the data once, and apply the rules for input on the way."""
+    _refuse_size(len(reader.segments), len(reader.features.names) + sum(reader.n_levels))
+    summary: Summary = data.reduce_frames(reader, partial(_of_batch, reader), Summary.merge)
+    data.accept(summary.moments.columns(slice(-1)))
+    checks.refuse_extremes(summary.moments, [*reader.features.names, reader.target.name])
+    return summary
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _of_batch(reader: Reader, rows: Rows) -> Summary:
+    names = [*reader.features.names, reader.target.name]
+    weights = rows.weights
+    is_plain = rows.segments is None and not rows.levels
+    moments = checks.measured(names, is_plain, (rows.numbers, len(rows), weights))
+    if is_plain and moments.n_rows == len(rows):
+        n = np.array([len(rows)])
+        squares = np.array([len(rows) if weights is None else weights @ weights], dtype=float)
+        return Summary(moments, moments.complete.take(None), n, n, squares)
+    k = len(reader.segments)
+    placed = np.zeros(len(rows), dtype=np.int32) if rows.segments is None else rows.segments
+    used = placed if moments.n_rows == len(rows) else np.where(rows.usable(), placed, -1)
+    if is_plain:
+        spread = moments.complete.take(None)
+    else:
+        spread = grouped_spread(rows.numbers, used, k, weights, cross=True)
+        spread = with_one_hot(spread, rows.numbers, used, weights, rows.levels, rows.n_levels)
+    n_seen = _by_segment(placed, k)
+    if weights is None:
+        return Summary(moments, spread, n_seen, n_seen, spread.count[:, 0])
+    n_weighted = _by_segment(placed[weights > 0], k)
+    return Summary(moments, spread, n_seen, n_weighted, _by_segment(used, k, weights**2))
+
+
+def _by_segment(segments: Labels, k: int, amounts: Vector | None = None) -> Indices:
+    return np.bincount(segments + 1, amounts, k + 1)[1:]
+
+
+def _refuse_size(n_segments: int, n_terms: int) -> None:
+    if n_terms > MAX_TERMS:
+        raise LimitError(
+            f"the drivers make {n_terms:,} terms, counting each level of a category; "
+            f"the limit is {MAX_TERMS:,}",
+            "name fewer drivers, or reduce them with `pca` first.",
+        )
+    if n_segments * (n_terms + 1) ** 2 > MAX_PRODUCTS:
+        raise LimitError(
+            f"{n_segments:,} segments of {n_terms:,} terms are past the limit of "
+            f"{MAX_PRODUCTS:,} for segments × terms²",
+            "name fewer drivers, or analyse part of the frame at a time.",
+        )
