@@ -20,22 +20,27 @@ class DriverVerbs(Verbs[FrameT]):
         *,
         methods: str | Sequence[str] = "all",
         weights: str | None = None,
-        by: str | None = None,
+        by: str | Sequence[str] | None = None,
         groups: Mapping[str, Columns] | None = None,
+        controls: Columns | None = None,
         respondent: str | None = None,
+        missing: str = "partial",
         bootstrap: int = 0,
+        rank_by: str | None = None,
         at_least: float | None = None,
         logistic: bool = False,
         holdout: bool = True,
         estimators: Mapping[str, Any] | None = None,
+        labels: Mapping[str, str] | None = None,
         seed: int = 0,
     ) -> FrameT:
         """Rank columns by how much they matter to a target: a row per driver, a column per method.
 
-        `rank` and `share` come from `lmg`, or else from the first method listed; the earlier
-        column wins a tie. A text column that is named counts as one categorical driver. A row
-        that misses any value is left out. `fit(pml.KeyDrivers(...))` adds coefficients,
-        every method's shares and the models' held-out R².
+        `rank` and `share` come from `lmg`, unless a learned model predicts far better than the
+        regression; without `lmg`, from the first method listed. The earlier column wins a tie.
+        A text column is one categorical driver. A text target of two values is 0 and 1; with more,
+        or for `cluster`, each class is a segment. `fit(pml.KeyDrivers(...))` adds coefficients,
+        every method's shares, differences between segments, `transform` and `explain`.
 
         Parameters
         ----------
@@ -44,15 +49,22 @@ class DriverVerbs(Verbs[FrameT]):
             adds `rf_gini`, `permutation`, `xgboost` and `nn_permutation`. A list may also
             name `beta_squared`.
         by
-            A column with one analysis for each of its values, given as text in `segment`.
+            One or more columns, with one analysis for each of their values, named in `segment`.
         groups
             Columns that count as one driver, by the name to give it. They need not be in
             `columns` as well.
+        controls
+            Columns that are always in the regression, and get no share.
         respondent
             A column that tells whose row it is. One person's rows stay together in held-out
             folds and resamples, and standard errors are clustered.
+        missing
+            `"partial"` keeps each row that has the target and any answer, by maximum likelihood,
+            and takes a null category as a level. `"drop"` keeps the complete rows alone.
         bootstrap
             The number of resamples, such as 1000, for the linear methods' 95% intervals.
+        rank_by
+            The method behind `rank` and `share`, which `ranked_by` reports.
         at_least
             Explain whether the target reaches this value ("top box").
         logistic
@@ -62,6 +74,8 @@ class DriverVerbs(Verbs[FrameT]):
             classical in-sample figures, which flatter drivers with many values.
         estimators
             Your own scikit-learn estimators, under `"forest"`, `"xgboost"` or `"nn"`.
+        labels
+            The wording to show for a driver, by its name. It fills the column `label`.
 
         Examples
         --------
@@ -80,12 +94,19 @@ class DriverVerbs(Verbs[FrameT]):
             weights=weights,
             by=by,
             groups=groups,
+            controls=controls,
             respondent=respondent,
+            missing=missing,
             bootstrap=bootstrap,
+            rank_by=rank_by,
             at_least=at_least,
             logistic=logistic,
             holdout=holdout,
             estimators=estimators,
+            labels=labels,
             seed=seed,
         )
-        return self._analyse(step.resolved(schema_of(self._frame)) if groups else step)
+        schema = schema_of(self._frame)
+        table = self._analyse(step.resolved(schema))
+        has_segments = step.by_columns or step.has_classes(schema)
+        return table if has_segments else table.drop("segment", strict=False)

@@ -49,7 +49,8 @@ class AllRows:
     def _rows_at(self, at: RowNumbers | slice) -> Rows:
         part = self._numbers[at]
         numbers = [*self._reader.features.read(part), self._reader.target.read(part)]
-        return Rows(numbers, None, None, list(self._levels[:, at]), self._reader.n_levels)
+        levels = list(self._levels[:, at])
+        return Rows(numbers, None, None, levels, self._reader.n_levels, self._reader.is_partial)
 
     def units(self, chosen: RowNumbers) -> Units | None:
         """The respondents of these rows, if there is a column of them."""
@@ -57,6 +58,16 @@ class AllRows:
             return None
         numbers, distinct = encode(pl.Series(self._respondents[chosen]), np.int32)
         return Units(numbers, len(distinct))
+
+    def shared_units(self) -> Units | None:
+        """The respondents of all the frame's rows, if some of them are in several segments."""
+        if self._respondents is None or len(self.chosen) < 2:
+            return None
+        own = [np.unique(self._respondents[chosen]) for chosen in self.chosen]
+        every = np.unique(np.concatenate(own))
+        if len(every) == sum(map(len, own)):
+            return None
+        return Units(every.searchsorted(self._respondents).astype(np.int32), len(every))
 
 
 def _is_viewed_in_place(column: pl.Series) -> bool:

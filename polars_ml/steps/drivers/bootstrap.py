@@ -1,12 +1,14 @@
-"""Percentile intervals for the linear methods' values, shares and ranks."""
+"""Percentile intervals (Efron 1979) for the linear methods' values, shares and ranks."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
 from polars_ml.errors import LimitError
-from polars_ml.numerics.arrays import Matrix
+from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.progress import Progress
 from polars_ml.steps.drivers.linear import Draw, LinearFit, Values
-from polars_ml.steps.drivers.methods import METHODS
+from polars_ml.steps.drivers.methods import METHODS, Method
 
 MAX_WORK = 1e14  # Resamples × rows × terms².
 _TAILS = (0.025, 0.975)
@@ -23,38 +25,61 @@ def refuse_long_bootstrap(count: int, n_rows: int, n_terms: int) -> None:
         )
 
 
-def intervals(fit: LinearFit, draw: Draw, count: int) -> dict[str, Values]:
-    """Each method's columns of `driver_importance`, from so many resamples."""
-    cases = draw.cases
-    affordable = min(_WORK_PER_TASK / cases.width**3, max(64, _DRAWS_PER_TASK / len(cases)))
+def resample(fit: LinearFit, draw: Draw, count: int, shape: tuple[int, int]) -> Values:
+    """Each method's values (count, k) in so many resamples; NaN in one that has no answer.
+
+    Tasks are sized for values of this shape. Two calls with the same shape and the same number
+    of units draw the same units.
+    """
+    width, n = shape
+    affordable = min(_WORK_PER_TASK / width**3, max(64, _DRAWS_PER_TASK / n))
     if draw.units is not None:  # A byte for each resample and respondent: under half a copy.
-        affordable = min(affordable, max(3 * cases.width * len(cases), 1 << 22) / draw.units.total)
+        affordable = min(affordable, max(3 * width * n, 1 << 22) / draw.units.total)
     step = int(np.clip(affordable, 1, fit.RESAMPLES_PER_TASK))
-    firsts, parts = range(0, count, step), []
+    firsts = range(0, count, step)
+
+    def task(first: int) -> Values:
+        rng = np.random.default_rng([fit.seed, first, 1])
+        return fit.resample(draw, min(step, count - first), rng)
+
+    parts = []
     with Progress("Bootstrap", count) as progress:
-
-        def task(first: int) -> Values:
-            rng = np.random.default_rng([fit.seed, first, 1])
-            return fit.resample(draw, min(step, count - first), rng)
-
-        for first, part in zip(firsts, cases.map(task, firsts), strict=True):
+        for first, part in zip(firsts, draw.cases.map(task, firsts), strict=True):
             parts.append(part)
             progress.advance(min(step, count - first))
-    draws = {name: np.concatenate([part[name] for part in parts]) for name in fit.methods}
-    return {name: _summary(name, each * fit.design.varies) for name, each in draws.items()}
+    return {
+        name: fit.design.reported(np.concatenate([part[name] for part in parts]))
+        for name in fit.methods
+    }
 
 
-def _summary(method: str, draws: Matrix) -> Values:
-    values, shares, ranks = METHODS[method].score(draws)
-    ranked = ~np.isnan(ranks[:, 0])  # A resample may draw a constant target.
-    if not ranked.any():
+def scored(draws: Values, chance: Mapping[str, Vector]) -> dict[str, Matrix]:
+    """Each method's values, shares and ranks (3, count, k).
+
+    A resample gives a driver's extra terms their chance gain a second time, on top of the
+    sample's. Without that, the resamples are centred on the estimate.
+    """
+
+    def score(method: Method, values: Matrix, gain: Vector) -> Matrix:
+        values = np.where(gain > 0, np.maximum(method.deflated(values, gain), 0), values)
+        return np.stack(method.score(values, gain))
+
+    return {name: score(METHODS[name], values, chance[name]) for name, values in draws.items()}
+
+
+def intervals(draws: Matrix) -> Values:
+    """The bootstrap's columns of `driver_importance`, from one method's scored resamples."""
+    draws = draws[:, ~np.isnan(draws[2]).all(axis=1)]  # A resample may draw a constant target.
+    if not draws.size:
         return {}
-    ordered = np.sort(np.stack([values.T, shares.T, ranks.T]).compress(ranked, axis=2))
-    places = np.array(_TAILS) * (ranked.sum() - 1)
+    ordered = np.sort(draws.mT)
+    places = np.array(_TAILS) * (draws.shape[1] - 1)
     below, above = (ordered[:, :, end(places).astype(int)] for end in (np.floor, np.ceil))
     low, high = (below + (above - below) * (places % 1)).transpose(2, 0, 1)
     # Drivers that tie for first, as duplicates do, split the credit.
-    is_first = shares[ranked] >= shares[ranked].max(axis=1, keepdims=True) - 1e-10
+    shares = draws[1]
+    is_first = shares >= np.nanmax(shares, axis=1, keepdims=True) - 1e-10
+    first_share = (is_first / is_first.sum(axis=1, keepdims=True)).mean(axis=0)
     return {
         "low": low[0],
         "high": high[0],
@@ -62,5 +87,5 @@ def _summary(method: str, draws: Matrix) -> Values:
         "share_high": high[1],
         "rank_low": low[2].round(),
         "rank_high": high[2].round(),
-        "first_share": (is_first / is_first.sum(axis=1, keepdims=True)).mean(axis=0),
+        "first_share": np.where(np.isnan(shares[0]), np.nan, first_share),
     }

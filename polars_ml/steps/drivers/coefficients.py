@@ -1,91 +1,158 @@
-"""Coefficients in the data's units, with their standard errors."""
+"""Coefficients in the data's units, with their standard errors, and the drivers' directions."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from polars_ml.numerics.arrays import Matrix, Vector
+from polars_ml.numerics.arrays import Mask, Matrix, Vector
 from polars_ml.numerics.moments import reciprocal
+from polars_ml.numerics.significance import t_test
 from polars_ml.steps.drivers.kernels.cases import Cases, Units, are_few
+from polars_ml.steps.drivers.kernels.gaps import Information
 from polars_ml.steps.drivers.linear import LinearFit, Values
 from polars_ml.threads import single_threaded_blas
 
-
-@dataclass(frozen=True)
-class Scores:
-    """The summed outer products of independent units' scores: the filling of a sandwich."""
-
-    products: Matrix
-    n_units: int
-
-    def merge(self, other: "Scores") -> "Scores":
-        """The scores of both sets of units."""
-        return Scores(self.products + other.products, self.n_units + other.n_units)
+SIGNIFICANCE = 0.05
+NORMAL_QUANTILE = 1.959964  # Two-sided, at that level.
+_NO_SIGN = 1e-12
+# A sandwich cannot see the error of a coefficient that rests on one or two units.
+_LEAST_EFFECTIVE_UNITS = 2.5
 
 
-def scores_of(fit: LinearFit, cases: Cases, weights: Vector | None, units: Units | None) -> Scores:
-    """The scores of the rows, summed first within any respondents."""
+def sandwich_sums(
+    fit: LinearFit, cases: Cases, weights: Vector | None, units: Units | None = None
+) -> Matrix:
+    """Three sums over the independent units, rows or respondents, for each coefficient (3, c).
+
+    The first is the sandwich variance (Liang and Zeger 1986). The others are of each unit's
+    squared influence apart from its error, and of the square of that.
+    """
+    bread = _contrasts(fit) @ fit.bread
     if units is None:
-        return Scores(cases.total(partial(_products, fit, weights)), len(cases))
+        influence = partial(_influence, fit, bread, weights)
+        return cases.total(lambda span, values: _summed(influence(span, values)[1]))
     # The sums of all respondents could be as large as the rows, so some at a time have a pass.
-    step = units.total if are_few(units.total, cases.width) else -(-len(cases) // 4)
-    products = np.zeros((len(fit.coefs),) * 2)
+    step = units.total if are_few(units.total, cases.width) else -(-len(cases) // 12)
+    total = np.zeros((3, len(bread)))
     for first in range(0, units.total, step):
         kept = (units.numbers >= first) & (units.numbers < first + step)
-        numbers, own = units.numbers[kept] - first, None if weights is None else weights[kept]
-        sums = np.zeros((len(fit.coefs), min(step, units.total - first)))
-        for span, scores in cases.take(kept).blocks(partial(_scores, fit, own)):
+        numbers = units.numbers[kept] - first
+        influence = partial(_influence, fit, bread, None if weights is None else weights[kept])
+        sums = np.zeros((2 * len(bread), min(step, units.total - first)))
+        for span, both in cases.take(kept).blocks(influence):
             at = numbers[span].astype(np.intp)
-            for total, row in zip(sums, scores, strict=True):
-                np.add.at(total, at, row)
+            for own, row in zip(sums, both, strict=True):
+                np.add.at(own, at, row)
         with single_threaded_blas():
-            products += sums @ sums.T
-    return Scores(products, units.total)
+            total += _summed(sums)
+    return total
 
 
-def _scores(
-    fit: LinearFit, weights: Vector | None, span: slice, values: Matrix
+def _influence(
+    fit: LinearFit, bread: Matrix, weights: Vector | None, span: slice, values: Matrix
 ) -> tuple[slice, Matrix]:
-    return span, values[:-1] * (fit.residuals(values) * (1 if weights is None else weights[span]))
+    """Each row's influence on the coefficients, above its square per unit of error (2c, n)."""
+    terms, scores = fit.scores(values)
+    both = np.empty((2, *terms.shape))
+    np.matmul(bread, scores, out=both[0])
+    np.matmul(bread, terms, out=both[1])
+    if weights is not None:
+        both *= weights[span]
+    both[1] *= both[1]
+    return span, both.reshape(-1, terms.shape[1])
 
 
-def _products(fit: LinearFit, weights: Vector | None, span: slice, values: Matrix) -> Matrix:
-    scores = _scores(fit, weights, span, values)[1]
-    return scores @ scores.T
+def _summed(both: Matrix) -> Matrix:
+    influence, squares = np.split(both, 2)
+    return np.array(
+        [np.vecdot(influence, influence), squares.sum(axis=1), np.vecdot(squares, squares)]
+    )
 
 
-def coefficients(fit: LinearFit, scores: Scores | None) -> Values:
+def _contrasts(fit: LinearFit) -> Matrix:
+    """Each row gives a coefficient per standard deviation; the first, the prediction at 0."""
+    contrasts = np.eye(len(fit.coefs))
+    contrasts[0, 1:] = -fit.design.mean[:-1] * reciprocal(fit.design.std[:-1])
+    return contrasts
+
+
+def coefficients(
+    fit: LinearFit, sandwich: Matrix | None, n_units: int, information: Information | None
+) -> Values:
     """The numeric columns of `driver_coefficients`, intercept first.
 
-    With scores, errors and degrees of freedom are those of R's `survey::svyglm`.
+    With a sandwich, errors and degrees of freedom are those of R's `survey::svyglm`.
     """
-    from scipy.special import stdtr
-
-    design, (offset, factor) = fit.design, fit.target_scale
+    design = fit.design
+    offset, factor = fit.target_scale
     per_unit = reciprocal(design.std[:-1])
-    # Each row gives a coefficient per standard deviation; the first, the prediction at 0.
-    contrasts = np.eye(len(per_unit) + 1)
-    contrasts[0, 1:] = -design.mean[:-1] * per_unit
-    if scores is None:
-        covariance, freedom = fit.bread * fit.dispersion, fit.degrees_of_freedom
+    contrasts = _contrasts(fit)
+    step, inflation = _cost_of_gaps(fit, contrasts, information)
+    if sandwich is None:
+        variances = np.vecdot(contrasts @ fit.bread, contrasts) * fit.dispersion * inflation
+        freedom = fit.degrees_of_freedom
     else:
-        bread, n = fit.bread, scores.n_units
-        covariance, freedom = bread @ scores.products @ bread * n / max(n - 1, 1), n - fit.n_coefs
+        variances = sandwich[0] * n_units / max(n_units - 1, 1) * inflation / step
+        # Satterthwaite's count of the units behind each coefficient.
+        variances[sandwich[1] ** 2 < _LEAST_EFFECTIVE_UNITS * sandwich[2]] = np.nan
+        freedom = n_units - fit.n_coefs
+    variances = np.maximum(variances, 0) * factor**2
+    variances[~fit.regression.identifies(contrasts[:, 1:])] = np.nan
     estimates = contrasts @ fit.coefs * factor
     estimates[0] += offset
-    errors = np.sqrt(np.maximum(((contrasts @ covariance) * contrasts).sum(axis=1), 0)) * factor
-    errors[~fit.regression.identifies(contrasts[:, 1:])] = np.nan
-    if scores is not None and scores.n_units < 2:
-        errors[:] = np.nan
+    p_values = t_test(estimates, variances, np.full(1, freedom))
     kept = np.append(1.0, np.where(per_unit > 0, 1.0, np.nan))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        p_values = 2 * stdtr(freedom, -np.abs(estimates / errors))
     units = np.append(1.0, per_unit) * kept
     return {
         "coef": estimates * units,
         "per_sd": np.append(np.nan, estimates[1:]) * kept,
-        "se": errors * units,
-        "p_value": p_values * kept,
+        "se": np.sqrt(variances) * units,
+        "p_value": np.where(np.isnan(variances), np.nan, p_values) * kept,
         "vif": np.append(np.nan, fit.regression.vif()[0, design.columns.owners]) * kept,
     }
+
+
+def _cost_of_gaps(
+    fit: LinearFit, contrasts: Matrix, information: Information | None
+) -> tuple[Vector | float, Vector | float]:
+    """The factors of `Information`, for the least-squares coefficients.
+
+    They serve a logistic fit too, whose coefficients are proportional to those under the model.
+    """
+    if information is None:
+        return 1.0, 1.0
+    inverse = np.pad(fit.regression.inverse[0], (1, 1))
+    inverse[0, 0] = 1.0
+    residual = np.concatenate([[0.0], -fit.regression.beta[0], [1.0]])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        step, inflation = information.factors(contrasts @ inverse[:-1], residual)
+    # Away from a maximum of the likelihood there is no such thing as a standard error.
+    inflation = np.where((inflation > 0.5) & (step > 0), np.maximum(inflation, 1), np.nan)
+    noise = (1 - np.minimum(step, 1)) / fit.n_imputations
+    return np.minimum(step, 1) + noise, inflation + noise
+
+
+def _signs(fit: LinearFit) -> Vector:
+    coefs = fit.coefs[1:][fit.design.drivers.starts]
+    return np.asarray(np.sign(coefs) * (np.abs(coefs) > _NO_SIGN))
+
+
+def undecided(fit: LinearFit, n_units: int) -> Mask:
+    """The drivers whose direction takes a standard error: no clear correlation supports it."""
+    design = fit.design
+    first = design.drivers.starts
+    n = np.minimum(design.answered[first] * design.n_effective / design.n_rows, n_units)
+    corr = design.corr[first, -1].clip(-1 + _NO_SIGN, 1 - _NO_SIGN)
+    z = np.arctanh(corr) * np.sqrt(np.maximum(n - 3, 0))  # Fisher's.
+    signs = _signs(fit)
+    return design.is_numeric[: len(first)] & (signs != 0) & (z * signs < NORMAL_QUANTILE)
+
+
+def directions(fit: LinearFit, n_units: int, p_values: Vector | None) -> Vector:
+    """1, -1, or 0 where it is unclear. The p-values are needed if any driver is `undecided`."""
+    design = fit.design
+    signs = _signs(fit)
+    if p_values is not None:
+        is_clear = p_values[1:][design.drivers.starts] < SIGNIFICANCE
+        signs[undecided(fit, n_units) & ~is_clear] = 0
+    return design.reported(np.where(design.is_numeric[: len(signs)], signs, np.nan))

@@ -14,13 +14,16 @@ from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import frame_of
 from polars_ml.data.labels import as_labels, encode
 from polars_ml.data.levels import Levels
-from polars_ml.errors import LimitError, quoted
+from polars_ml.errors import InputError, LimitError, quoted
 from polars_ml.numerics.arrays import Labels
+from polars_ml.steps.drivers.cautions import Cautions
 
 MAX_LEVELS = 100
 MAX_SEGMENTS = 10_000
+_LEAST_LEVEL_ROWS = 10  # Of a level that escapes pooling.
+_COUNTED_LEVELS = 100_000
 
-# The texts of each segment's `by` values, under what it sorts by; and each category's rows by level.
+# Each segment's values as text, under its key; and each category's rows by level.
 _Found: TypeAlias = tuple[dict[Any, tuple[str, ...]], list[Counter[str | None]]]
 
 
@@ -29,7 +32,8 @@ class Segments:
     """The combinations of the `by` columns' values, in order. Without `by` there is one."""
 
     columns: Sequence[str]
-    values: list[tuple[str, ...]]
+    values: list[tuple[str, ...]]  # As text.
+    keys: list[tuple[Any, ...]]  # As Polars holds them.
 
     def __len__(self) -> int:
         return len(self.values)
@@ -70,20 +74,44 @@ def as_text(labels: pl.Series) -> pl.Series:
     return labels.dt.to_string("polars") if is_duration else labels.cast(pl.String)
 
 
-def find_labels(data: Dataset, by: Sequence[str]) -> tuple[Segments, list[Levels]]:
+def find_labels(data: Dataset, by: Sequence[str], notes: Cautions) -> tuple[Segments, list[Levels]]:
     """The segments, and the levels of each of the categorical features."""
     names = data.features.categories
-    if not (by or names):
-        return Segments(by, [()]), []
-    narrow = replace(data, features=data.features.subset(names), roles=list(by))
-    segments, counts = narrow.reduce_frames(
-        partial(_found_in, by, names), lambda found: found, partial(_merged, by)
+    found, counts = _count(data, by, names) if by or names else ({}, [])
+    # If no row has a segment, an empty one stands in until that is refused.
+    found = found or {(0,) * len(by): ("",) * len(by)}
+    keys = sorted(found)
+    segments = Segments(by, [found[key] for key in keys], keys)
+    if len(by) > 1 and len(set(map(segments.label, range(len(keys))))) < len(keys):
+        raise InputError(
+            f"the values of {quoted(by)} hold commas, which give two segments the same name",
+            'replace those with `str.replace_all(",", ";")`.',
+        )
+    pairs = zip(names, counts, strict=True)
+    return segments, [_pooled(name, own, data.schema[name], notes) for name, own in pairs]
+
+
+def classes_of(data: Dataset, name: str) -> list[str]:
+    """A column's values as text, in the order of its type."""
+    (counts,) = _count(data, [], [name])[1]
+    kept = Levels.most_common(counts, data.schema[name], len(counts)).kept
+    return [level for level in kept if level is not None]
+
+
+def _pooled(name: str, counts: Counter[str | None], dtype: pl.DataType, notes: Cautions) -> Levels:
+    if len(counts) <= MAX_LEVELS:
+        return Levels.most_common(counts or {None: 0}, dtype, MAX_LEVELS)
+    n_common = min(sum(count >= _LEAST_LEVEL_ROWS for count in counts.values()), MAX_LEVELS - 1)
+    notes.add(
+        f"driver {name!r} has over {MAX_LEVELS} levels, so all but the {n_common} most common "
+        "are pooled."
     )
-    kept = [
-        Levels.most_common(own, data.schema[name], MAX_LEVELS)
-        for name, own in zip(names, counts, strict=True)
-    ]
-    return Segments(by, [segments[key] for key in sorted(segments)] if by else [()]), kept
+    return Levels.most_common(counts, dtype, n_common + 1)
+
+
+def _count(data: Dataset, by: Sequence[str], names: Sequence[str]) -> _Found:
+    narrow = replace(data, features=data.features.subset([]), roles=[*by, *names])
+    return narrow.reduce_frames(partial(_found_in, by, names), lambda x: x, partial(_merged, by))
 
 
 def _found_in(by: Sequence[str], names: Sequence[str], frame: pl.DataFrame, _: int) -> _Found:
@@ -99,12 +127,21 @@ def _found_in(by: Sequence[str], names: Sequence[str], frame: pl.DataFrame, _: i
 def _merged(by: Sequence[str], first: _Found, second: _Found) -> _Found:
     segments = first[0] | second[0]
     _refuse_many_segments(by, len(segments))
-    return segments, [ours + theirs for ours, theirs in zip(first[1], second[1], strict=True)]
+    return segments, [
+        _commonest(ours + theirs) for ours, theirs in zip(first[1], second[1], strict=True)
+    ]
+
+
+def _commonest(counts: Counter[str | None]) -> Counter[str | None]:
+    """Counting free text in full would take as much memory as the column."""
+    is_long = len(counts) > 2 * _COUNTED_LEVELS
+    return Counter(dict(counts.most_common(_COUNTED_LEVELS))) if is_long else counts
 
 
 def _refuse_many_segments(by: Sequence[str], count: int) -> None:
     if count > MAX_SEGMENTS:
         raise LimitError(
-            f"`by` column {quoted(by)} has at least {count:,} values; the limit is {MAX_SEGMENTS:,}",
+            f"`by` column {quoted(by)} has at least {count:,} values; "
+            f"the limit is {MAX_SEGMENTS:,}",
             "band or merge its values, or analyse part of the frame at a time.",
         )

@@ -1,63 +1,38 @@
 """The model-based methods: train on some rows, and measure importance on the others."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_ml.numerics.arrays import Indices, Matrix, Vector
+from polars_ml.numerics.arrays import Vector
 from polars_ml.numerics.moments import reciprocal
 from polars_ml.numerics.repeats import originals
 from polars_ml.progress import Progress
 from polars_ml.steps.drivers.design import Design
-from polars_ml.steps.drivers.kernels.cases import RowNumbers
 from polars_ml.steps.drivers.kernels.training import Examples, folds_of
-from polars_ml.steps.drivers.methods import METHODS, MODELS, of_model
+from polars_ml.steps.drivers.methods import BASELINE, METHODS, MODELS, of_model
 from polars_ml.steps.drivers.models import Trained, train_built_in, train_estimator
-from polars_ml.steps.drivers.outcome import Outcome
-from polars_ml.steps.drivers.rows import Rows
+from polars_ml.steps.drivers.sampling import Sample
 from polars_ml.threads import parallel_map
 
-MAX_SEGMENTS = 1_000
+if TYPE_CHECKING:
+    from polars_ml.steps.drivers.step import KeyDrivers
+
 LEAST_UNITS = 15
 _FOLDS = 5
 _SCORED_ROWS = 10_000  # Folds are held out in turn until this many rows have been.
+# A small sample is dealt into folds again and again, until each model has scored this many rows.
+# Boosting needs the most: which of two correlated drivers it picks varies from fold to fold.
+_REPEATED_ROWS = {"forest": 750, "xgboost": 3000, "nn": 500, BASELINE: 750}
+_MOST_DEALS = 12
+_REPEATED_STUDIES = 4  # With more segments than this, each gets fewer deals.
 _SHUFFLES = 500_000  # Rows × drivers × repeats.
 _MOST_REPEATS = 10
-
-
-def sample_size(n_segments: int, n_terms: int) -> int:
-    """About how many rows of each segment the models see, at most."""
-    rows = int(np.clip(4_000_000 // n_terms, 10_000, 100_000))
-    return min(rows, 10 * rows // n_segments)
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Some of a segment's rows, with an indicator for every level, and the target last."""
-
-    values: Matrix
-    weights: Vector
-    units: Indices | None
-
-    @staticmethod
-    def of(
-        design: Design, rows: Rows, chosen: RowNumbers | slice, units: Indices | None
-    ) -> "Sample":
-        """The chosen rows."""
-        places = np.concatenate([design.places[:-1], design.base_levels, design.places[-1:]])
-        values = rows.take(chosen, places)
-        weights = np.ones(values.shape[1]) if rows.weights is None else rows.weights[chosen]
-        return Sample(values, weights, units)
-
-    @property
-    def n_units(self) -> int:
-        """The number of respondents, or else of rows."""
-        return len(self.weights if self.units is None else np.unique(self.units))
 
 
 @dataclass
@@ -74,29 +49,41 @@ class Finding:
             self.sums[probe] = self.sums.get(probe, 0) + sums
 
 
-@dataclass
 class Study:
-    """The learned models of one segment."""
+    """The learned models of one segment, which is one of `n_studies`."""
 
-    design: Design
-    sample: Sample
-    methods: Sequence[str]
-    estimators: Mapping[str, Any]
-    outcome: Outcome
-    holdout: bool
-    seed: int
-    findings: dict[str, Finding] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        target, weights, units = self.sample.values[-1], self.sample.weights, self.sample.units
-        target = self.outcome.coded(target, self.design.mean[-1])
-        values = self.sample.values[:-1]
-        units = originals(values, target).astype(np.int64) if units is None else units
-        self._raw = Examples(values, target, weights / weights.mean(), units, self.outcome)
-        self._owners = np.concatenate([self.design.drivers.owners, self.design.base_drivers])
-        self._n_folds = min(_FOLDS, -(-_FOLDS * _SCORED_ROWS // len(target))) if self.holdout else 1
-        count = _FOLDS if self.holdout else 1
-        self._folds = folds_of(units, count, np.random.default_rng([self.seed, 0]))
+    def __init__(
+        self,
+        step: "KeyDrivers",
+        design: Design,
+        sample: Sample,
+        methods: Sequence[str],
+        n_studies: int,
+    ) -> None:
+        self.sample = sample
+        self.findings: dict[str, Finding] = {}
+        self._step = step
+        self._design = design
+        self._methods = methods
+        self._estimators = step.estimators or {}
+        values = sample.values[:-1]
+        target = step.outcome.coded(sample.values[-1], design.mean[-1])
+        units = originals(values, target).astype(np.int64) if sample.units is None else sample.units
+        weights = sample.weights / sample.weights.mean()
+        self._raw = Examples(values, target, weights, units, step.outcome)
+        self._owners = np.append(design.runs.owners, design.column_owners[design.base_columns])
+        models = [model for model in MODELS if of_model(model, methods)]
+        self._deals = dict.fromkeys(models, 1)
+        self._n_folds = 1
+        if step.holdout:
+            self._n_folds = min(_FOLDS, -(-_FOLDS * _SCORED_ROWS // len(target)))
+            for model in [*models, BASELINE]:
+                wanted = min(_REPEATED_ROWS[model] / len(target), _MOST_DEALS)
+                wanted *= min(1, _REPEATED_STUDIES / n_studies)
+                self._deals[model] = 1 if model in self._estimators else max(round(wanted), 1)
+        count = _FOLDS if step.holdout else 1
+        rng = np.random.default_rng([step.seed, 0])
+        self._folds = [folds_of(units, count, rng) for _ in range(max(self._deals.values()))]
 
     @cached_property
     def _scaled(self) -> Examples:
@@ -105,35 +92,37 @@ class Study:
         for column, out in zip(self._raw.values, values, strict=True):
             deviations = column - np.median(column[:: max(1, len(column) // 1000)])
             out[:] = deviations * reciprocal(deviations.std(keepdims=True))
-        return replace(self._raw, values=values, target=self.outcome.scaled(self._raw.target))
+        return replace(self._raw, values=values, target=self._step.outcome.scaled(self._raw.target))
 
     def _rows(self, model: str) -> Examples:
-        return self._raw if model in self.estimators else self._scaled
+        return self._raw if model in self._estimators else self._scaled
 
     def tasks(self) -> Iterator[tuple["Study", str, int]]:
-        """Each model and fold to run."""
-        wanted = [model for model in MODELS if of_model(model, self.methods)]
-        return ((self, model, fold) for model in wanted for fold in range(self._n_folds))
+        """Each model and turn to run. A turn holds out one fold of one deal."""
+        for model, deals in self._deals.items():
+            yield from ((self, model, turn) for turn in range(deals * self._n_folds))
 
     def runs_alone(self, model: str) -> bool:
         """Whether a model gets the calling thread, and with it Ctrl-C and all the others."""
-        return model in self.estimators or (model == "forest" and self._n_folds < _FOLDS)
+        return model in self._estimators or (model == "forest" and self._n_folds < _FOLDS)
 
-    def run(self, model: str, fold: int) -> Finding:
+    def run(self, model: str, turn: int) -> Finding:
         """Train one model without a fold, and score it on that fold."""
         train = test = self._rows(model)
-        if self.holdout:
-            train, test = train.where(self._folds != fold), test.where(self._folds == fold)
+        if self._step.holdout:
+            deal, fold = divmod(turn, self._n_folds)
+            train = train.where(self._folds[deal] != fold)
+            test = test.where(self._folds[deal] == fold)
         if np.ptp(train.target) == 0:
             return Finding(test.squared_error(train.mean))
-        rng = np.random.default_rng([self.seed, 1 + MODELS.index(model), fold])
-        if model in self.estimators:
-            trained = train_estimator(self.estimators[model], train, rng)
+        rng = np.random.default_rng([self._step.seed, 1 + [*MODELS, BASELINE].index(model), turn])
+        if model in self._estimators:
+            trained = train_estimator(self._estimators[model], train, rng)
         else:
             trained = train_built_in(model, train, rng)
         finding = Finding(test.squared_error(trained.predict(test.values)))
-        probes = {METHODS[name].probe for name in of_model(model, self.methods)}
-        if "gain" in probes and (gains := trained.gains(test, self.holdout)) is not None:
+        probes = {METHODS[name].probe for name in of_model(model, self._methods)}
+        if "gain" in probes and (gains := trained.gains(test, self._step.holdout)) is not None:
             finding.sums["gain"] = np.asarray(np.bincount(self._owners, gains), float)
         if "permutation" in probes:
             finding.sums["permutation"] = self._shuffled_errors(trained, test, rng) - finding.error
@@ -142,8 +131,8 @@ class Study:
     def _shuffled_errors(
         self, trained: Trained, test: Examples, rng: np.random.Generator
     ) -> Vector:
-        """The squared error with each driver's terms shuffled together, averaged over repeats."""
-        n, k = len(test.target), len(self.design.drivers.widths)
+        """The squared error with each driver's terms shuffled together (Breiman 2001)."""
+        n, k = len(test.target), len(self._design.runs.widths)
         n_scored, repeats = n * self._n_folds, 1
         if n_scored < 0.9 * _SCORED_ROWS:  # Few rows make one shuffle noisy, and many cheap.
             repeats = int(np.clip(round(_SHUFFLES / max(k, 20) / n_scored), 1, _MOST_REPEATS))
@@ -163,10 +152,13 @@ class Study:
 
     def results(self, model: str) -> tuple[float, dict[str, Vector | None]]:
         """A model's R² on the scored rows, and its methods' values."""
-        scored, finding = self._rows(model).where(self._folds < self._n_folds), self.findings[model]
+        scored = self._rows(model).where(self._folds[0] < self._n_folds)
+        finding = self.findings[model]
         total = scored.squared_error(scored.mean) if np.ptp(scored.target) else np.nan
-        values = {probe: sums / total for probe, sums in finding.sums.items()}
-        names = of_model(model, self.methods)
+        total *= self._deals[model]
+        k = self._design.n_drivers
+        values = {probe: sums[:k] / total for probe, sums in finding.sums.items()}
+        names = of_model(model, self._methods)
         return 1 - finding.error / total, {name: values.get(METHODS[name].probe) for name in names}
 
 

@@ -12,9 +12,16 @@ from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.kernels import shapley
 from polars_ml.steps.drivers.kernels.cases import Cases, Units
+from polars_ml.steps.drivers.kernels.gaps import Information
 from polars_ml.steps.drivers.kernels.regression import Runs
-from polars_ml.steps.drivers.kernels.resampling import Resamples, resampled_correlations
-from polars_ml.steps.drivers.methods import MAX_EXACT_DRIVERS, measured
+from polars_ml.steps.drivers.kernels.resampling import (
+    Resamples,
+    Tiles,
+    correlations_of,
+    resampled_moments,
+)
+from polars_ml.steps.drivers.methods import MAX_EXACT_DRIVERS, Method, measured
+from polars_ml.steps.drivers.missing import Imputer
 
 MAX_EXACT_WORK = 3e12
 TOLERANCE = 2e-4  # The standard error at which sampling stops, as a share of R².
@@ -34,6 +41,7 @@ class Draw:
     weights: Vector | None
     units: Units | None
     lmg: Vector | None  # The estimate from all rows.
+    information: Information | None  # If there are gaps.
 
     def anchored(self, rough: Matrix) -> Matrix:
         """Resamples' LMG from rough figures over the same orders, the first being of all rows.
@@ -47,15 +55,26 @@ class LinearFit:
     """A segment's regression. Coefficients are those of standardized terms, intercept first."""
 
     RESAMPLES_PER_TASK = 250
+    n_imputations = np.inf  # Expected moments are exact: they stand for all imputations.
 
-    def __init__(self, design: Design, methods: Sequence[str], seed: int) -> None:
-        self.design, self.methods, self.seed = design, methods, seed
+    def __init__(
+        self, design: Design, methods: Sequence[str], seed: int, imputer: Imputer | None
+    ) -> None:
+        self.design = design
+        self.methods = methods
+        self.seed = seed
+        self.imputer = imputer
         self.regression = design.regression()
 
     @property
     def r2(self) -> float:
-        """The share of the target that the drivers explain."""
+        """The share of the target that the drivers and controls explain."""
         return float(self.regression.r2[0])
+
+    @cached_property
+    def r2_controls(self) -> float:
+        """The share that the controls explain alone."""
+        return r2_of_controls(self.design, self.design.corr)
 
     @cached_property
     def n_coefs(self) -> int:
@@ -91,9 +110,39 @@ class LinearFit:
         """Of a coefficient's t statistic, without weights or respondents."""
         return self.design.n_rows - self.n_coefs
 
-    def residuals(self, values: Matrix) -> Vector:
-        """The errors on rows given as by `Design.standardized`."""
-        return np.asarray(values[-1] - self.coefs @ values[:-1])
+    def scores(self, values: Matrix) -> tuple[Matrix, Matrix]:
+        """The terms of rows from `Design.standardized`, and the terms times the rows' errors."""
+        residual = np.append(-self.coefs, 1.0)
+        if self.imputer is None:
+            return values[:-1], values[:-1] * (residual @ values)
+        rows = self.imputer.completed(values)
+        return rows.values[:-1], rows.expected_products(residual)[:-1]
+
+    def independent(
+        self, cases: Cases, weights: Vector | None, units: Units | None
+    ) -> tuple[Cases, Vector | None, Units | None]:
+        """The rows that `scores` is to be summed over, given the segment's own."""
+        return cases, weights, units
+
+    @cached_property
+    def extra_terms(self) -> Vector:
+        """How many terms that vary each driver has, beyond one."""
+        return np.maximum(self.design.drivers.total((self.design.std[:-1] > 0) * 1.0) - 1, 0)
+
+    def chance(self, method: Method) -> Vector:
+        """The R² that each driver's extra terms would gain if they were noise.
+
+        As in the adjusted R², a term of noise gains what is left unexplained over the degrees
+        of freedom that are left. Both depend on how much entered the regression before it.
+        """
+        extra = self.extra_terms
+        if not extra.any():
+            return extra
+        r2 = float(self.regression.r2[0])
+        alone = np.minimum(self.regression.pearson()[0] ** 2 + self.r2_controls, r2)
+        explained = alone + method.position * (r2 - alone)
+        used = extra + 2 + method.position * (self.n_coefs - extra - 2)
+        return np.asarray(extra * (1 - explained) / np.maximum(self.design.n_effective - used, 1))
 
     def metrics(self) -> dict[str, float]:
         """The figures for `model_metrics`."""
@@ -104,25 +153,39 @@ class LinearFit:
         values = {name: each[0] for name, each in measured(self.regression, self.methods).items()}
         error = np.zeros(len(self.design.drivers.widths))
         if "lmg" in self.methods:
-            values["lmg"], error = lmg(self.design.corr, self.design.drivers, self.r2, self.seed)
+            values["lmg"], error = lmg(self.design, self.r2, self.seed)
         return values, error
 
     def resample(self, draw: Draw, count: int, rng: np.random.Generator) -> Values:
         """Each method's values in some resamples."""
         resamples = Resamples(count, len(draw.cases), draw.units, rng)
-        corr = resampled_correlations(draw.cases, draw.weights, resamples.tiles)
+        corr = correlations_of(self.resampled_moments(draw, resamples.tiles))
         out = measured(self.design.regression(corr), self.methods)
         if draw.lmg is not None and _is_quick(self.design.drivers):
-            out["lmg"] = shapley.exact_lmg(corr, self.design.drivers)
+            out["lmg"] = shapley.exact_lmg(self.design.controlled(corr), self.design.drivers)
         elif draw.lmg is not None:
             stacks = np.split(corr, range(_SHARING_ORDERS, count, _SHARING_ORDERS))
             found = [quick_lmg(self.design, stack, rng) for stack in stacks]
             out["lmg"] = np.concatenate([draw.anchored(each) for each in found])
         return out
 
+    def resampled_moments(self, draw: Draw, tiles: Tiles) -> Matrix:
+        """The second moments of the standardized values, in some resamples."""
+        if self.imputer is None or draw.information is None:
+            return resampled_moments(draw.cases, draw.weights, tiles, None)
+        first_steps = resampled_moments(draw.cases, draw.weights, tiles, self.imputer.completed)
+        return self.imputer.resampled(first_steps, draw.information)
 
-def lmg(corr: Matrix, drivers: Runs, r2: float, seed: int) -> tuple[Vector, Vector]:
-    """The Shapley values of one correlation matrix, and their standard errors."""
+
+def r2_of_controls(design: Design, corr: Matrix) -> float:
+    """The R² of the controls alone, in one correlation matrix."""
+    return 1 - float(design.controlled(corr[None])[0, -1, -1])
+
+
+def lmg(design: Design, r2: float, seed: int) -> tuple[Vector, Vector]:
+    """The Shapley values of R² (Lindeman, Merenda and Gold 1980), and their standard errors."""
+    corr = design.controlled(design.corr[None])[0]
+    drivers = design.drivers
     k = len(drivers.widths)
     if k > MAX_EXACT_DRIVERS:
         return shapley.sample_orders(
@@ -142,7 +205,8 @@ def lmg(corr: Matrix, drivers: Runs, r2: float, seed: int) -> tuple[Vector, Vect
 
 def quick_lmg(design: Design, corr: Matrix, rng: np.random.Generator) -> Matrix:
     """The Shapley values of the design and then of a stack, if need be over a few orders."""
-    corr, k = np.concatenate([design.corr[None], corr]), len(design.drivers.widths)
+    corr = design.controlled(np.concatenate([design.corr[None], corr]))
+    k = design.n_drivers
     if _is_quick(design.drivers):
         return shapley.exact_lmg(corr, design.drivers)
     count = int(np.clip(_RESAMPLE_SAMPLING_WORK / corr[0].size, 4, k))

@@ -14,12 +14,13 @@ from polars_ml.progress import track
 from polars_ml.steps.drivers import linear
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.kernels import shapley
-from polars_ml.steps.drivers.kernels.cases import Cases, RowNumbers
+from polars_ml.steps.drivers.kernels.cases import Cases, RowNumbers, Units
 from polars_ml.steps.drivers.kernels.logit import BATCH, Logit
 from polars_ml.steps.drivers.kernels.regression import Regression
-from polars_ml.steps.drivers.kernels.resampling import Resamples, resampled_correlations
+from polars_ml.steps.drivers.kernels.resampling import Resamples, correlations_of
 from polars_ml.steps.drivers.linear import Draw, LinearFit, Values
-from polars_ml.steps.drivers.methods import measured
+from polars_ml.steps.drivers.methods import Method, measured
+from polars_ml.steps.drivers.missing import Imputer, Stack
 from polars_ml.steps.drivers.outcome import Binary, sigmoid
 
 MAX_TERMS = 300
@@ -43,28 +44,38 @@ class LogisticFit(LinearFit):
         design: Design,
         methods: Sequence[str],
         seed: int,
+        imputer: Imputer | None,
         cases: Cases,
         weights: Vector | None,
         n_resamples: int,
     ) -> None:
-        super().__init__(design, methods, seed)
+        super().__init__(design, methods, seed, imputer)
         if len(design.terms) > MAX_TERMS:
             raise LimitError(
                 f"`logistic=True` takes at most {MAX_TERMS} terms, got {len(design.terms):,}",
                 "name fewer drivers, or leave `logistic` off for a linear probability model.",
             )
         self._is_event = np.concatenate(list(cases.blocks(lambda _, values: values[-1] > 0)))
+        self._stack = None
+        events = self._is_event
+        if imputer is not None:
+            self._stack = Stack.of(imputer, cases, weights, np.random.default_rng([seed, 2]))
+            self.n_imputations = self._stack.n_imputations
+            cases = self._stack.cases
+            weights = self._stack.weights
+            events = events[self._stack.origins]
         self._cases, self._numbers, n_distinct = _merged(cases)
         self._cost = max(n_distinct, _LEAST_ROWS)
-        k = len(design.drivers.widths)
+        k = design.n_drivers
         self._is_exact = k <= Binary.always_exact or self._cost << k <= _EXACT_WORK
         self._resamples_exactly = k <= 6 or self._cost << k <= _RESAMPLE_EXACT_WORK
         self._refuse_long_work(n_resamples)
-        self.logit = self._logit(np.broadcast_to(1.0, len(cases)) if weights is None else weights)
+        given = np.broadcast_to(1.0, len(cases)) if weights is None else weights
+        self.logit = _logit(self._cases, self._numbers, given, events)
         self.is_separated = self.logit.is_separated()
 
     def _refuse_long_work(self, n_resamples: int) -> None:
-        k, p = len(self.design.drivers.widths), len(self.design.terms)
+        k, p = self.design.n_drivers, len(self.design.terms)
         fits = (1 + n_resamples) * (k if "usefulness" in self.methods else 1)
         if "lmg" in self.methods:
             fits += 1 << k if self._is_exact else 16 * k
@@ -76,19 +87,13 @@ class LogisticFit(LinearFit):
                 'use fewer rows or resamples, or `methods=["johnson"]`, or leave `logistic` off.',
             )
 
-    def _logit(self, weights: NDArray[Any], start: Vector | None = None) -> Logit:
-        """The fit under these weights of the rows. Those that have none are left out."""
-        cases, rates = self._cases, self._is_event
-        if self._numbers is not None:
-            weights, rates = _merged_outcomes(self._numbers, len(cases), weights, rates)
-        if not weights.all():
-            kept = weights > 0
-            cases, weights, rates = cases.take(kept).at_hand(), weights[kept], rates[kept]
-        return Logit(cases, weights, rates, start)
-
     @property
     def r2(self) -> float:
         return self.logit.r2
+
+    @cached_property
+    def r2_controls(self) -> float:
+        return _r2_of_controls(self.design, self.logit)
 
     @cached_property
     def coefs(self) -> Vector:
@@ -112,15 +117,32 @@ class LogisticFit(LinearFit):
     def degrees_of_freedom(self) -> float:
         return np.inf
 
-    def residuals(self, values: Matrix) -> Vector:
-        return np.asarray((values[-1] > 0) - sigmoid(self.coefs @ values[:-1]))
+    def scores(self, values: Matrix) -> tuple[Matrix, Matrix]:
+        terms = values[:-1]
+        return terms, terms * ((values[-1] > 0) - sigmoid(self.coefs @ terms))
+
+    def independent(
+        self, cases: Cases, weights: Vector | None, units: Units | None
+    ) -> tuple[Cases, Vector | None, Units | None]:
+        if self._stack is None:
+            return cases, weights, units
+        origins = self._stack.origins
+        if units is None:
+            return self._stack.cases, self._stack.weights, Units(origins, len(cases))
+        return self._stack.cases, self._stack.weights, Units(units.numbers[origins], units.total)
+
+    def chance(self, method: Method) -> Vector:
+        if method.signed or method.as_share:  # These are not in McFadden's R².
+            return super().chance(method)
+        # A term of noise raises the log-likelihood by a half (Wilks 1938).
+        return self.extra_terms / (-2 * self.logit.loglik_null * self.design.n_effective)
 
     def metrics(self) -> dict[str, float]:
         null = self.logit.loglik_null * self.design.n_rows
         return {"r2": self.r2, "loglik": null * (1 - self.r2), "loglik_null": null}
 
     def estimate(self) -> tuple[Values, Vector]:
-        corr, drivers, k = self.design.corr, self.design.drivers, len(self.design.drivers.widths)
+        corr, k = self.design.corr, self.design.n_drivers
         values, error = self._simple_values(self.logit, corr), np.zeros(k)
         if "lmg" not in self.methods:
             return values, error
@@ -128,7 +150,7 @@ class LogisticFit(LinearFit):
             return {**values, "lmg": self._exact(self.logit)}, error
         # Least squares is cheap and ranks alike, so only the difference from it is sampled.
         r2 = float(self.regression.r2[0])
-        guide, guide_error = linear.lmg(corr, drivers, r2, self.seed)
+        guide, guide_error = linear.lmg(self.design, r2, self.seed)
         difference, error = shapley.sample_orders(
             partial(self._gains_beyond, self.logit, corr),
             k,
@@ -138,7 +160,7 @@ class LogisticFit(LinearFit):
             self._cases.map,
         )
         ratio = self._ratio(self.logit, corr)
-        values["lmg"] = _held_to(difference + ratio * guide, self.r2)
+        values["lmg"] = _held_to(difference + ratio * guide, self.r2 - self.r2_controls)
         return values, np.hypot(error, ratio * guide_error)
 
     def _resampled(self, draw: Draw, rng: np.random.Generator) -> tuple[Logit, Matrix] | None:
@@ -149,34 +171,41 @@ class LogisticFit(LinearFit):
             times[:, rows] = drawn
         if not (times.any(where=self._is_event) and times.any(where=~self._is_event)):
             return None
-        corr = resampled_correlations(
-            draw.cases, draw.weights, lambda rows: [(rows, times[:, rows].astype(float))]
-        )
+        moments = self.resampled_moments(draw, lambda rows: [(rows, times[:, rows] * 1.0)])
         weights = times[0] if draw.weights is None else times[0] * draw.weights
-        return self._logit(weights, None if self.is_separated else self.logit.coefs), corr[0]
+        cases = self._cases
+        numbers = self._numbers
+        if (imputer := self.imputer) is not None:
+            # A child stream leaves the parent's draws the same in every segment.
+            noise = rng.spawn(1)[0]
+            cases = Cases.of(imputer.imputed(draw.cases.array(), moments[0], noise))
+            numbers = None
+        start = None if self.is_separated else self.logit.coefs
+        return _logit(cases, numbers, weights, self._is_event, start), correlations_of(moments)[0]
 
     def resample(self, draw: Draw, count: int, rng: np.random.Generator) -> Values:
-        k = len(self.design.drivers.widths)
-        places, found, corrs, rough = shapley.random_places(k, 2, rng), [], [], []
-        for _ in range(count):
+        k = self.design.n_drivers
+        places = shapley.random_places(k, 2, rng)
+        out = {name: np.full((count, k), np.nan) for name in self.methods}
+        corrs = {}
+        rough = []
+        for number in range(count):
             if (fit := self._resampled(draw, rng)) is None:
                 continue
-            found.append(self._simple_values(*fit))
+            for name, values in self._simple_values(*fit).items():
+                out[name][number] = values
             if draw.lmg is not None and self._resamples_exactly:
-                found[-1]["lmg"] = self._exact(fit[0])
+                out["lmg"][number] = self._exact(fit[0])
             elif draw.lmg is not None:
-                corrs.append(fit[1])
+                corrs[number] = fit[1]
                 rough.append((self._gains_beyond(*fit, places), self._ratio(*fit)))
             del fit  # It has a few numbers for each row.
-        if not found:
-            return {name: np.zeros((0, k)) for name in self.methods}
-        out = {name: np.array([each[name] for each in found]) for name in found[0]}
         if rough:
-            whole = self.logit, self.design.corr
+            whole = (self.logit, self.design.corr)
             rough.insert(0, (self._gains_beyond(*whole, places), self._ratio(*whole)))
             gains, ratios = map(np.array, zip(*rough, strict=True))
-            guides = linear.quick_lmg(self.design, np.array(corrs), rng)
-            out["lmg"] = draw.anchored(gains + ratios[:, None] * guides)
+            guides = linear.quick_lmg(self.design, np.array(list(corrs.values())), rng)
+            out["lmg"][list(corrs)] = draw.anchored(gains + ratios[:, None] * guides)
         return out
 
     def _simple_values(self, logit: Logit, corr: Matrix) -> Values:
@@ -184,7 +213,7 @@ class LogisticFit(LinearFit):
         return {name: values[0] for name, values in found.items()}
 
     def _exact(self, logit: Logit) -> Vector:
-        k = len(self.design.drivers.widths)
+        k = self.design.n_drivers
         subsets, (inside, outside) = np.arange(1 << k), shapley.subset_weights(k)
         held, sizes = shapley.members(subsets, k), np.bitwise_count(subsets)
         r2 = _r2_of(self.design, logit, held)
@@ -195,8 +224,10 @@ class LogisticFit(LinearFit):
         k = places.shape[1]
         subsets = places[:, None, :] <= np.arange(k - 1)[:, None]
         r2 = _r2_of(self.design, logit, subsets.reshape(-1, k)).reshape(len(places), -1)
-        gains = np.take_along_axis(np.diff(r2, prepend=0, append=logit.r2), places, axis=1)
-        guide = shapley.mean_gains(corr[None], self.design.drivers, places)[0]
+        steps = np.diff(r2, prepend=_r2_of_controls(self.design, logit), append=logit.r2)
+        gains = np.take_along_axis(steps, places, axis=1)
+        controlled = self.design.controlled(corr[None])
+        guide = shapley.mean_gains(controlled, self.design.drivers, places)[0]
         return np.asarray(gains.mean(axis=0) - self._ratio(logit, corr) * guide)
 
     def _ratio(self, logit: Logit, corr: Matrix) -> float:
@@ -227,18 +258,43 @@ class _Measures:
         return self._latent.std_coef()
 
     def usefulness(self) -> Matrix:
-        without = 1 - np.eye(len(self._design.drivers.widths))
+        without = 1 - np.eye(self._design.n_drivers)
         return np.maximum(self._logit.r2 - _r2_of(self._design, self._logit, without), 0)[None]
 
     def johnson(self) -> Matrix:
-        return _held_to(self._latent.johnson(), self._logit.r2)
+        shared_out = self._logit.r2 - _r2_of_controls(self._design, self._logit)
+        return _held_to(self._latent.johnson(), shared_out)
 
 
 def _r2_of(design: Design, logit: Logit, subsets: Matrix | Mask) -> Vector:
-    terms = subsets.astype(bool)[:, design.drivers.owners]
+    """McFadden's R² for subsets (S, k) of the drivers, each with all the controls."""
+    terms = np.ones((len(subsets), len(design.terms)), dtype=bool)
+    terms[:, : len(design.drivers.owners)] = subsets[:, design.drivers.owners]
     batches = np.split(terms, range(BATCH, len(terms), BATCH))
     fits = track(logit.cases.map(logit.r2_of, batches), "Logistic fits", len(batches))
     return np.concatenate(list(fits))
+
+
+def _r2_of_controls(design: Design, logit: Logit) -> float:
+    if design.n_drivers == len(design.runs.widths):
+        return 0.0
+    return float(_r2_of(design, logit, np.zeros((1, design.n_drivers)))[0])
+
+
+def _logit(
+    cases: Cases,
+    numbers: RowNumbers | None,
+    weights: NDArray[Any],
+    rates: NDArray[Any],
+    start: Vector | None = None,
+) -> Logit:
+    """The fit to rows that may have been `_merged`. Those that have no weight are left out."""
+    if numbers is not None:
+        weights, rates = _merged_outcomes(numbers, len(cases), weights, rates)
+    if weights.all():
+        return Logit(cases, weights, rates, start)
+    kept = weights > 0
+    return Logit(cases.take(kept).cached(), weights[kept], rates[kept], start)
 
 
 def _merged(cases: Cases) -> tuple[Cases, RowNumbers | None, int]:
@@ -258,7 +314,7 @@ def _merged(cases: Cases) -> tuple[Cases, RowNumbers | None, int]:
         return cases, None, count
     numbers = is_first.cumsum(dtype=np.uint32)
     numbers -= 1
-    return cases.take(is_first).at_hand(), numbers[firsts], count
+    return cases.take(is_first).cached(), numbers[firsts], count
 
 
 def _merged_outcomes(

@@ -3,17 +3,31 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from polars_ml import config
+from polars_ml.errors import InputError, PolarsMLError, quoted
 from polars_ml.numerics.arrays import Indices, Matrix, Vector
+from polars_ml.steps.drivers.cautions import Cautions
 from polars_ml.steps.drivers.kernels.training import Examples
+from polars_ml.steps.drivers.methods import BASELINE, METHODS, of_model
+from polars_ml.steps.drivers.outcome import Outcome
+
+if TYPE_CHECKING:
+    from polars_ml.steps.drivers.step import KeyDrivers
 from polars_ml.threads import stop_if_cancelled
 
 Terms: TypeAlias = NDArray[np.floating]  # (p, n)
+
+_RIDGE = 1e-2
+_SETTLED = 1e-2  # Twice the rise in the log-likelihood.
+_XGBOOST_HINT = (
+    "install its OpenMP library: `brew install libomp` on a Mac, `apt install libgomp1` on Debian "
+    "or Ubuntu. If the package itself is missing, run `pip install xgboost`."
+)
 
 
 @dataclass(frozen=True)
@@ -39,8 +53,60 @@ class Trained:
         return np.array(out)
 
 
+def runnable(step: "KeyDrivers", notes: Cautions) -> list[str]:
+    """The step's learned methods, less any that "all" asks for but this machine cannot run."""
+    for name, estimator in (step.estimators or {}).items():
+        _check_estimator(name, estimator, step.outcome)
+    names = [name for name in step.method_names if METHODS[name].model is not None]
+    boosted = of_model("xgboost", names)
+    if not boosted or "xgboost" in (step.estimators or {}):
+        return names
+    try:
+        import xgboost  # noqa: F401
+    except (ImportError, OSError, ValueError) as error:  # Its own error is a ValueError.
+        first_line = str(error).strip().partition("\n")[0]
+        problem = f"XGBoost cannot be loaded ({first_line})"
+        if step.methods != "all" or step.rank_by in boosted:
+            raise PolarsMLError(problem, _XGBOOST_HINT) from error
+        notes.add(f"{problem}, so {quoted(boosted)} is null. To have it, {_XGBOOST_HINT}")
+        return [name for name in names if name not in boosted]
+    return names
+
+
+def _check_estimator(name: str, estimator: object, outcome: Outcome) -> None:
+    subject = f"`estimators[{name!r}]`"
+    if isinstance(estimator, type) or not all(hasattr(estimator, a) for a in ("fit", "get_params")):
+        raise InputError(
+            f"{subject} must be a scikit-learn estimator, got {estimator!r}",
+            "pass an instance, as in `RandomForestRegressor()`. A saved model keeps only its text.",
+        )
+    if not outcome.suits(estimator):
+        raise InputError(
+            f"{subject} is {type(estimator).__name__}, not a {outcome.estimator_kind}",
+            "pass the other kind of estimator, or change `logistic`.",
+        )
+
+
+def _train_regression(rows: Examples) -> Trained:
+    """Least squares or logistic regression by Newton's method, with just enough ridge to solve."""
+    outcome = rows.outcome
+    terms = np.vstack([np.ones(len(rows.target)), rows.values])
+    coefs = np.append(outcome.link(rows.mean), np.zeros(len(rows.values)))
+    for _ in range(outcome.newton_steps):
+        predicted = outcome.inverse_link(coefs @ terms)
+        information = (terms * (rows.weights * outcome.curvature(predicted))) @ terms.T
+        gradient = terms @ (rows.weights * (rows.target - predicted)) - _RIDGE * coefs
+        step = np.linalg.solve(information + _RIDGE * np.eye(len(coefs)), gradient)
+        coefs += step
+        if step @ gradient < _SETTLED:
+            break
+    return Trained(lambda values: outcome.inverse_link(coefs[0] + coefs[1:] @ values))
+
+
 def train_built_in(model: str, rows: Examples, rng: np.random.Generator) -> Trained:
     """Train one of our own on standardized float32 terms."""
+    if model == BASELINE:
+        return _train_regression(rows)
     if model == "nn":
         from polars_ml.steps.drivers.kernels.network import train_network
 

@@ -22,6 +22,7 @@ class Outcome:
     always_exact = MAX_EXACT_DRIVERS  # Up to so many drivers, LMG is never sampled.
     objective = "reg:squarederror"  # XGBoost's name for the loss.
     estimator_kind = "regressor"
+    newton_steps = 1
 
     def link(self, mean: float) -> float:
         """The score at which a model predicts this value."""
@@ -31,7 +32,7 @@ class Outcome:
         """What a model predicts at these scores."""
         return score
 
-    def curvature(self, mean: float) -> float:
+    def curvature(self, mean: Any) -> Any:
         """The loss's second derivative in the score, where this value is predicted."""
         return 1.0
 
@@ -59,6 +60,7 @@ class Binary(Outcome):
     always_exact = 10
     objective = "binary:logistic"
     estimator_kind = "classifier with `predict_proba`"
+    newton_steps = 25
 
     def link(self, mean: float) -> float:
         return float(np.log(mean / (1 - mean)))
@@ -66,7 +68,7 @@ class Binary(Outcome):
     def inverse_link(self, score: NDArray[Any]) -> NDArray[Any]:
         return sigmoid(score)
 
-    def curvature(self, mean: float) -> float:
+    def curvature(self, mean: Any) -> Any:
         return mean * (1 - mean)
 
     def coded(self, target: Vector, mean: float) -> Vector:

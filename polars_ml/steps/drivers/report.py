@@ -1,6 +1,6 @@
 """Each segment's results, and the tables that they make."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,13 +9,15 @@ import polars as pl
 
 from polars_ml.core.tables import MODEL_METRICS, TEXT, table
 from polars_ml.data.features import Schema
-from polars_ml.numerics.arrays import Matrix, Vector
+from polars_ml.numerics.arrays import Indices, Matrix, Vector
 from polars_ml.steps.drivers import tables
 from polars_ml.steps.drivers.design import Design
+from polars_ml.steps.drivers.grouping import Grouping
 from polars_ml.steps.drivers.linear import Values
 from polars_ml.steps.drivers.methods import METHODS
 
-_NO_SIGN = 1e-12
+# The columns that an interval is widened to hold.
+_ESTIMATES = {"value": "", "share": "share_", "rank": "rank_"}
 
 
 @dataclass
@@ -23,102 +25,121 @@ class Segment:
     """What is known of one segment. Whatever is absent becomes null."""
 
     design: Design
-    metrics: dict[str, float]
-    slopes: Vector | None = None  # Of the standardized terms.
+    metrics: dict[str, float] = field(default_factory=dict)
+    directions: Vector | None = None
+    is_clear: bool = True  # False if its regression does no better than chance.
     values: Values = field(default_factory=dict)  # By method, and "lmg_error".
+    chance: Values = field(default_factory=dict)  # By method: what extra terms gain by chance.
     intervals: dict[str, Values] = field(default_factory=dict)  # By method, then column.
     coefficients: Values = field(default_factory=dict)
+    share_draws: Matrix = field(default_factory=lambda: np.empty((0, 0)))
+    resampled_with: int = 0  # The same for segments whose resamples draw the same units.
 
 
-def rankings_table(
-    segments: Sequence[Segment], drivers: list[str], ranking: str, schema: Schema
-) -> pl.DataFrame:
-    """`driver_rankings`, or the columns of it that are in the schema."""
-    k = len(drivers)
-    columns = _scored(segments, ranking, k)
-    for name in METHODS.keys() & schema.keys():
-        columns[name] = _scored(segments, name, k)["value"]
-    columns["lmg_error"] = _stacked([each.values.get("lmg_error") for each in segments], k)
-    columns["direction"] = _stacked([_directions(each) for each in segments], k)
-    columns["mean"] = _stacked([_means(each.design) for each in segments], k)
-    for name in ("r2", "n_rows"):
-        columns[name] = np.repeat([[each.metrics.get(name, np.nan)] for each in segments], k, 1)
-    return _by_rank(schema, columns, segments, driver=pl.Series(drivers))
+@dataclass(frozen=True)
+class Report:
+    """The segments in order, and what it takes to name and rank their drivers."""
 
+    segments: Sequence[Segment]
+    grouping: Grouping
+    labels: Mapping[str, str] | None
+    ranked_by: str
 
-def importance_table(
-    segments: Sequence[Segment], drivers: list[str], methods: Sequence[str]
-) -> pl.DataFrame:
-    """`driver_importance`: by segment, then method, then rank."""
-    parts = [_scored(segments, method, len(drivers)) for method in methods]
-    columns = {name: np.stack([part[name] for part in parts], axis=1) for name in parts[0]}
-    names = np.tile(np.arange(len(methods)).repeat(len(drivers)), len(segments))
-    texts = {"driver": pl.Series(drivers), "method": pl.Series(methods).gather(names)}
-    return _by_rank(tables.DRIVER_IMPORTANCE, columns, segments, **texts)
+    @property
+    def drivers(self) -> list[str]:
+        """The names of those that get a share."""
+        return self.grouping.drivers
 
+    def named(self, numbers: Indices) -> dict[str, pl.Series]:
+        """The columns `driver` and `label`, for drivers given by number."""
+        labels = [None if self.labels is None else self.labels.get(n, n) for n in self.drivers]
+        return {
+            "driver": pl.Series(self.drivers).gather(numbers),
+            "label": pl.Series(labels, dtype=TEXT).gather(numbers),
+        }
 
-def coefficients_table(segments: Sequence[Segment], drivers: list[str]) -> pl.DataFrame:
-    """`driver_coefficients`, for the segments that could be fitted."""
-    fitted = [each for each in segments if each.coefficients]
-    terms = [
-        (each.design.segment, term, None if owner < 0 else drivers[owner])
-        for each in fitted
-        for term, owner in zip(
-            ["intercept", *each.design.terms], [-1, *each.design.drivers.owners], strict=True
+    def rankings(self, schema: Schema) -> pl.DataFrame:
+        """`driver_rankings`, or the columns of it that are in the schema."""
+        segments = self.segments
+        columns = self._with_intervals(self.ranked_by)
+        for name in METHODS.keys() & schema.keys():
+            values = self._stacked([each.values.get(name) for each in segments])
+            columns[name] = METHODS[name].reported(values)
+        columns["lmg_error"] = self._stacked([each.values.get("lmg_error") for each in segments])
+        columns["direction"] = self._stacked([each.directions for each in segments])
+        columns["mean"] = self._stacked([_means(each.design) for each in segments])
+        figures = {
+            "r2": [each.metrics.get("r2", np.nan) for each in segments],
+            "n_rows": [each.design.n_rows for each in segments],
+            "n_respondents": [each.metrics.get("n_respondents", np.nan) for each in segments],
+        }
+        for name, own in figures.items():
+            columns[name] = np.repeat(np.array(own, dtype=np.float64), len(self.drivers))
+        ranked_by = pl.Series([self.ranked_by] * columns["rank"].size)
+        return self._by_rank(schema, columns, ranked_by=ranked_by)
+
+    def importance(self, methods: Sequence[str]) -> pl.DataFrame:
+        """`driver_importance`: by segment, then method, then rank."""
+        parts = [self._with_intervals(method) for method in methods]
+        columns = {name: np.stack([part[name] for part in parts], axis=1) for name in parts[0]}
+        numbers = np.tile(np.arange(len(methods)).repeat(len(self.drivers)), len(self.segments))
+        method = pl.Series(methods).gather(numbers)
+        return self._by_rank(tables.DRIVER_IMPORTANCE, columns, method=method)
+
+    def coefficients(self) -> pl.DataFrame:
+        """`driver_coefficients`, for the segments that could be fitted."""
+        fitted = [each for each in self.segments if each.coefficients]
+        owners = dict(enumerate(self.drivers))
+        columns: dict[str, Any] = {"segment": [], "term": [], "driver": []}
+        for design in (each.design for each in fitted):
+            columns["segment"] += [design.segment] * (1 + len(design.terms))
+            columns["term"] += ["intercept", *design.terms]
+            columns["driver"] += [None, *map(owners.get, design.runs.owners.tolist())]
+        for name in fitted[0].coefficients if fitted else ():
+            columns[name] = np.concatenate([each.coefficients[name] for each in fitted])
+        return table(tables.DRIVER_COEFFICIENTS, **columns)
+
+    def metrics(self, counts: Sequence[tuple[str | None, str, float]]) -> pl.DataFrame:
+        """`model_metrics`: the counts of rows, and then each segment's figures."""
+        own = ((s.design.segment, *item) for s in self.segments for item in s.metrics.items())
+        columns = map(list, zip(*counts, *own, strict=True))
+        return table(MODEL_METRICS, **dict(zip(MODEL_METRICS, columns, strict=True)))
+
+    def scored(self, method: str) -> Values:
+        """A method's `value`, `share` and `rank` (segments, k)."""
+        values = self._stacked([each.values.get(method) for each in self.segments])
+        chance = np.nan_to_num(self._stacked([each.chance.get(method) for each in self.segments]))
+        return dict(zip(_ESTIMATES, METHODS[method].score(values, chance), strict=True))
+
+    def _with_intervals(self, method: str) -> Values:
+        columns = self.scored(method)
+        for name in ("low", "high", *tables.INTERVALS):
+            found = [each.intervals.get(method, {}).get(name) for each in self.segments]
+            columns[name] = self._stacked(found)
+        for name, prefix in _ESTIMATES.items():
+            columns[f"{prefix}low"] = np.minimum(columns[f"{prefix}low"], columns[name])
+            columns[f"{prefix}high"] = np.maximum(columns[f"{prefix}high"], columns[name])
+        return columns
+
+    def _stacked(self, rows: Sequence[Matrix | None]) -> Matrix:
+        unknown = np.full(len(self.drivers), np.nan)
+        return np.array([unknown if row is None else row for row in rows])
+
+    def _by_rank(self, schema: Schema, columns: Values, **texts: pl.Series) -> pl.DataFrame:
+        """A table from arrays (segments, …, drivers), with each run of drivers in order of rank."""
+        order = np.argsort(columns["rank"], axis=-1, kind="stable")
+        cells = order.ravel() + np.arange(0, order.size, order.shape[-1]).repeat(order.shape[-1])
+        labels = pl.Series([each.design.segment for each in self.segments], dtype=TEXT)
+        texts["segment"] = labels.gather(cells // order[0].size)
+        texts |= self.named(order.ravel())
+        return pl.DataFrame(
+            texts[name].alias(name)
+            if name in texts
+            else pl.Series(name, columns[name].take(cells), nan_to_null=True).cast(dtype)
+            for name, dtype in schema.items()
         )
-    ]
-    columns: dict[str, Any] = dict(
-        zip(("segment", "term", "driver"), map(list, zip(*terms, strict=True)), strict=False)
-    )
-    for name in fitted[0].coefficients if fitted else ():
-        columns[name] = np.concatenate([each.coefficients[name] for each in fitted])
-    return table(tables.DRIVER_COEFFICIENTS, **columns)
-
-
-def metrics_table(segments: Sequence[Segment], n_unplaced: int) -> pl.DataFrame:
-    """`model_metrics`. Rows that have no segment are counted as dropped under a null one."""
-    rows = [(each.design.segment, *item) for each in segments for item in each.metrics.items()]
-    if n_unplaced:
-        rows.append((None, "n_dropped", n_unplaced))
-    columns = map(list, zip(*rows, strict=True))
-    return table(MODEL_METRICS, **dict(zip(MODEL_METRICS, columns, strict=True)))
-
-
-def _scored(segments: Sequence[Segment], method: str, k: int) -> Values:
-    found = METHODS[method].score(_stacked([each.values.get(method) for each in segments], k))
-    columns = dict(zip(("value", "share", "rank"), found, strict=True))
-    for name in ("low", "high", *tables.INTERVALS):
-        columns[name] = _stacked([each.intervals.get(method, {}).get(name) for each in segments], k)
-    return columns
-
-
-def _stacked(rows: Sequence[Matrix | None], k: int) -> Matrix:
-    return np.array([np.full(k, np.nan) if row is None else row for row in rows])
-
-
-def _directions(segment: Segment) -> Matrix | None:
-    if segment.slopes is None:
-        return None
-    coefs = segment.slopes[segment.design.drivers.starts]
-    return np.where(segment.design.is_numeric, np.sign(coefs) * (abs(coefs) > _NO_SIGN), np.nan)
 
 
 def _means(design: Design) -> Matrix:
-    return np.where(design.is_numeric, design.mean[design.drivers.starts], np.nan)
-
-
-def _by_rank(
-    schema: Schema, columns: Values, segments: Sequence[Segment], **texts: pl.Series
-) -> pl.DataFrame:
-    """A table from arrays (segments, …, drivers), with each run of drivers in order of rank."""
-    order = np.argsort(columns["rank"], axis=-1, kind="stable")
-    cells = order.ravel() + np.arange(0, order.size, order.shape[-1]).repeat(order.shape[-1])
-    labels = pl.Series([each.design.segment for each in segments], dtype=TEXT)
-    texts["segment"] = labels.gather(cells // order[0].size)
-    texts["driver"] = texts["driver"].gather(order.ravel())
-    return pl.DataFrame(
-        texts[name].alias(name)
-        if name in texts
-        else pl.Series(name, columns[name].take(cells), nan_to_null=True).cast(dtype)
-        for name, dtype in schema.items()
-    )
+    is_numeric = design.is_numeric[: design.n_drivers]
+    return np.where(is_numeric, design.topline[design.drivers.starts], np.nan)

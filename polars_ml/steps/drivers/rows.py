@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_ml.data.blocks import read_weights, refuse_infinity
-from polars_ml.data.features import Features, as_floats
-from polars_ml.data.levels import Levels
+from polars_ml.data.features import Features, as_floats, in_days
+from polars_ml.data.levels import Levels, as_text
 from polars_ml.numerics.arrays import Indices, Labels, Mask, Matrix, Vector
 from polars_ml.steps.drivers.kernels.cases import RowNumbers
 from polars_ml.steps.drivers.labels import Segments, clean
@@ -18,15 +20,19 @@ from polars_ml.steps.drivers.labels import Segments, clean
 
 @dataclass(frozen=True)
 class Target:
-    """What is explained: a column, or whether it reaches a threshold."""
+    """What is explained: a column, whether it reaches a threshold, or whether it is a class."""
 
     name: str
     at_least: float | None = None
+    event: str | None = None
+    is_segment: bool = False  # Whether the class is one of several, each with its own analysis.
 
     def read(self, frame: pl.DataFrame) -> Vector:
         """Its values, with NaN where it is missing."""
         column = frame.get_column(self.name)
-        values = as_floats(column)
+        if self.event is not None:
+            return as_floats((as_text(column) == self.event).cast(pl.UInt8))
+        values = as_floats(in_days(column) if isinstance(column.dtype, pl.Duration) else column)
         if self.at_least is None:
             return values
         refuse_infinity([values], [self.name])
@@ -44,16 +50,21 @@ class Rows:
     segments: Labels | None  # None without `by`.
     levels: list[NDArray[Any]]  # For each category, each row's level.
     n_levels: list[int]
+    is_partial: bool  # Whether a row may miss some of the features.
 
     def __len__(self) -> int:
         return len(self.numbers[-1])
 
     def usable(self) -> Mask:
-        """Which rows miss nothing and have a weight."""
-        usable = np.ones(len(self), dtype=bool) if self.weights is None else self.weights > 0
-        for column in self.numbers:
-            usable &= column == column
-        return usable
+        """Which rows have a weight, the target, and enough of the features."""
+        *features, target = self.numbers
+        usable = target == target
+        if self.weights is not None:
+            usable &= self.weights > 0
+        if not features or (self.is_partial and self.levels):  # Null is a level, so an answer.
+            return usable
+        enough = np.logical_or if self.is_partial else np.logical_and
+        return np.asarray(usable & reduce(enough, (column == column for column in features)))
 
     def by_segment(self) -> Iterator[tuple[int, Indices]]:
         """The number and the usable rows, in their own order, of each segment that has any."""
@@ -91,17 +102,36 @@ class Reader:
     target: Target
     weights: str | None
     respondent: str | None
+    is_partial: bool
 
     @property
     def required(self) -> list[str]:
         """The columns of labels that a row must have."""
-        names = [*self.features.categories, *self.segments.columns, self.respondent]
+        categories = () if self.is_partial else self.features.categories
+        names = [*categories, *self.segments.columns, self.respondent]
         return [name for name in names if name is not None]
 
     @property
     def n_levels(self) -> list[int]:
         """Each category's number of levels."""
         return [len(own) for own in self.levels]
+
+    @property
+    def one_hot(self) -> list[tuple[str, str | EllipsisType | None]]:
+        """Each one-hot column's term and level: None for null, and `...` for the pool."""
+        return [
+            pair
+            for name, own in zip(self.features.categories, self.levels, strict=True)
+            for pair in zip(own.names(name), (*own.kept, ...), strict=False)
+        ]
+
+    def label(self, segment: int) -> str | None:
+        """The text in `segment`."""
+        label = self.segments.label(segment)
+        if not self.target.is_segment:
+            return label
+        own = f"{self.target.name}={self.target.event}"
+        return own if label is None else f"{label}, {own}"
 
     def __call__(self, frame: pl.DataFrame, _: int = 0) -> Rows:
         target = self.target.read(frame)
@@ -118,4 +148,5 @@ class Reader:
             self.segments.codes(frame) if self.segments.columns else None,
             levels,
             self.n_levels,
+            self.is_partial,
         )

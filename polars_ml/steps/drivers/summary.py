@@ -1,9 +1,11 @@
 """The pass that gives all that least squares needs to know of every segment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from polars_ml.data import checks
 from polars_ml.data.dataset import Dataset
@@ -23,16 +25,27 @@ class Summary:
     """Sufficient statistics, which merge. All but the moments have a row for each segment."""
 
     moments: Moments  # Of the numeric features and the target.
-    spread: Spread  # Of every place of `Rows`, over the usable rows.
+    # Of every place of `Rows`, over the usable rows that have it. The cross-products hold only
+    # for a segment without gaps.
+    spread: Spread
+    answered: Spread  # Of the numbers, over all the rows that the options let count.
+    n_complete: Vector
     n_seen: Indices
     n_weighted: Indices
     squared_weights: Vector  # Summed over the usable rows.
+
+    @property
+    def n_rows(self) -> Indices:
+        """The usable rows."""
+        return self.spread.count[:, self.answered.count.shape[1] - 1].astype(np.int64)
 
     def merge(self, other: "Summary") -> "Summary":
         """The summary of both sets of rows."""
         return Summary(
             self.moments.merge(other.moments),
             self.spread.merge(other.spread),
+            self.answered.merge(other.answered),
+            self.n_complete + other.n_complete,
             self.n_seen + other.n_seen,
             self.n_weighted + other.n_weighted,
             self.squared_weights + other.squared_weights,
@@ -57,23 +70,30 @@ def _of_batch(reader: Reader, rows: Rows) -> Summary:
     if is_plain and moments.n_rows == len(rows):
         n = np.array([len(rows)])
         squares = np.array([len(rows) if weights is None else weights @ weights], dtype=float)
-        return Summary(moments, moments.complete.take(None), n, n, squares)
+        spread = moments.complete.take(None)
+        return Summary(moments, spread, replace(spread, cross=None), n * 1.0, n, n, squares)
     k = len(reader.segments)
     placed = np.zeros(len(rows), dtype=np.int32) if rows.segments is None else rows.segments
     used = placed if moments.n_rows == len(rows) else np.where(rows.usable(), placed, -1)
+    n_seen = _by_segment(placed, k)
+    n_used = n_seen if used is placed else _by_segment(used, k)
+    n_weighted = n_seen if weights is None else _by_segment(placed[weights > 0], k)
+    squares = n_used * 1.0 if weights is None else _by_segment(used, k, weights**2)
     if is_plain:
         spread = moments.complete.take(None)
     else:
         spread = grouped_spread(rows.numbers, used, k, weights, cross=True)
-        spread = with_one_hot(spread, rows.numbers, used, weights, rows.levels, rows.n_levels)
-    n_seen = _by_segment(placed, k)
-    if weights is None:
-        return Summary(moments, spread, n_seen, n_seen, spread.count[:, 0])
-    n_weighted = _by_segment(placed[weights > 0], k)
-    return Summary(moments, spread, n_seen, n_weighted, _by_segment(used, k, weights**2))
+    n_complete = spread.count[:, -1]
+    if (n_complete < n_used).any():
+        spread = replace(grouped_spread(rows.numbers, used, k, weights), cross=spread.cross)
+    answered = replace(spread, cross=None)
+    if rows.is_partial and (n_used < n_weighted).any():
+        answered = grouped_spread(rows.numbers, placed, k, weights)
+    spread = with_one_hot(spread, rows.numbers, used, weights, rows.levels, rows.n_levels)
+    return Summary(moments, spread, answered, n_complete, n_seen, n_weighted, squares)
 
 
-def _by_segment(segments: Labels, k: int, amounts: Vector | None = None) -> Indices:
+def _by_segment(segments: Labels, k: int, amounts: Vector | None = None) -> NDArray[Any]:
     return np.bincount(segments + 1, amounts, k + 1)[1:]
 
 

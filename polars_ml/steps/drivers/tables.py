@@ -86,6 +86,7 @@ DRIVER_SEGMENTS = Table(
     segment=_SEGMENT,
     column_name=(TEXT, "A `by` column, or the target."),
     value=(TEXT, "Its value in the segment, as text. For the target, the class that counts as 1."),
+    number=(REAL, "That value as a number, if a `by` column holds numbers. Durations are in days."),
 )
 DRIVER_EFFECTS = Table(
     "driver_effects",
@@ -97,4 +98,12 @@ DRIVER_EFFECTS = Table(
     level=(TEXT, "The value of a category. NULL for its missing value, and for other kinds."),
     mean=(REAL, "The mean of a number."),
     effect=(REAL, "What it adds; for a number, per unit above its mean. In log-odds if logistic."),
+)
+TABLES = (
+    DRIVER_RANKINGS,
+    DRIVER_IMPORTANCE,
+    DRIVER_COEFFICIENTS,
+    DRIVER_DIFFERENCES,
+    DRIVER_SEGMENTS,
+    DRIVER_EFFECTS,
 )

@@ -77,7 +77,7 @@ def test_resamples_over_a_few_orders_give_the_intervals_of_exact_ones(monkeypatc
         assert 0 < ((quick[end] - exact[end]).abs() / (exact["high"] - exact["low"])).max() < 0.12
 
 
-@pytest.mark.filterwarnings("ignore:.*(a small base|separate)")
+@pytest.mark.filterwarnings("ignore:.*(a small base|separate|than chance)")
 @pytest.mark.parametrize("logistic", [False, True])
 def test_resamples_may_lose_a_rare_level_or_outcome(logistic):
     frame = synthetic(30).with_columns(

@@ -38,20 +38,21 @@ def test_the_lazy_verb_the_verb_and_the_model_agree(options):
     assert_frame_equal(table[eager.columns], eager)
 
 
-@pytest.mark.parametrize(("options", "passes"), [({}, 1), ({"weights": "w"}, 2)])
+@pytest.mark.filterwarnings("ignore:.*dropped for missing answers")
+@pytest.mark.parametrize(("options", "passes"), [({}, 2), ({"weights": "w"}, 3)])
 def test_a_streamed_fit_is_exact_though_batches_see_other_labels(monkeypatch, options, passes):
     from polars_ml.data.streaming import LazySource
 
     frame = synthetic(3000).sort("region", "wave", descending=True)
     frame = frame.with_columns(pl.when(~ROW.is_between(300, 700)).then(pl.col("x1") + 1e6))
-    options = {"by": "wave", "groups": {"pair": ["x1", "region"]}, **options}
-    expected, orders = fit(frame, "y", xs(), **options), [frame.reverse(), frame]
+    options = {"by": "wave", "groups": {"pair": ["x1", "region"]}, "missing": "drop", **options}
+    expected, orders = fit(frame, "y", xs(), **options), [frame, frame.reverse(), frame]
     monkeypatch.setattr(LazySource, "batches", lambda *_: orders.pop().iter_slices(170))
 
     with pml.Config(memory_limit=1):
         streamed = fit(frame.lazy(), "y", xs(), **options)
 
-    assert 2 - len(orders) == passes
+    assert 3 - len(orders) == passes
     for name, table in expected.tables.items():
         assert_frame_equal(streamed.tables[name], table, rel_tol=1e-9, abs_tol=1e-12)
 
@@ -137,7 +138,19 @@ def test_the_learned_models_need_a_few_rows():
     [
         ({"y": pl.lit(0.1)}, {}, "target 'y' is constant"),
         ({}, {"at_least": 99}, "no usable row reaches it"),
-        ({"y": "wave"}, {}, "target 'y' is String, not numeric"),
+        ({"y": pl.date(2024, 1, 1)}, {}, "target 'y' is Date, neither numbers nor classes"),
+        ({"y": "wave"}, {"at_least": 3}, "`at_least` needs a numeric target"),
+        ({"y": pl.lit("a")}, {}, "target 'y' is constant"),
+        ({"y": pl.format("town {}", ROW)}, {}, "over 100 classes"),
+        ({}, {"missing": "fill"}, "`missing` must be one of 'partial', 'drop'"),
+        ({}, {"rank_by": "shap"}, "`rank_by` must be one of"),
+        ({}, {"by": ["wave", "wave"]}, "several different ones"),
+        ({}, {"by": ["wave", "wvae"]}, "no column 'wvae'"),
+        ({}, {"controls": ["x9"]}, "`controls`: the frame has no column 'x9'"),
+        ({}, {"controls": xs()}, "no drivers besides the controls"),
+        ({}, {"controls": "x0", "groups": {"a": xs(2)}}, "both in group 'a' and among"),
+        ({}, {"labels": {"x0": 1}}, "`labels` must give text"),
+        ({}, {"labels": {"x9": "Nine"}}, "`labels` names 'x9'"),
         ({"y": pl.col("y").cast(str)}, {}, "'y' is text, but holds numbers"),
         ({"x0": pl.col("x0").cast(str)}, {}, "'x0' is text, but holds numbers"),
         ({"y": 1 / ROW}, {}, "'y' holds infinity"),
@@ -150,8 +163,12 @@ def test_the_learned_models_need_a_few_rows():
             {},
             "more rows than terms, so at least 6, but 5 of 400",
         ),
-        ({"x0": pl.lit(None, pl.Float64)}, {"by": "wave"}, "'x0' is missing in 400"),
-        ({"x0": pl.format("town {}", ROW)}, {}, "'x0' has at least 400 levels"),
+        (
+            {"x0": pl.lit(None, pl.Float64)},
+            {"by": "wave", "missing": "drop"},
+            "'x0' is missing in 400",
+        ),
+        ({"wave": pl.lit(None, pl.String)}, {"by": "wave"}, "'wave' is missing in 400"),
         ({"wave": pl.concat_list("wave")}, {"by": "wave"}, "`by` column 'wave' is List"),
         ({}, {"groups": {"a": ["x0", "x1"], "b": ["x1"]}}, "'a', 'b' overlap.*'x1'"),
         ({}, {"groups": {"x0": ["x1", "x2"]}}, "'x0' names both a group and a driver"),
@@ -217,15 +234,6 @@ def test_long_work_shows_progress(monkeypatch, capsys, label, options):
         synthetic().ml.key_drivers("y", xs(), **options)
 
     assert label in capsys.readouterr().err
-
-
-def test_a_category_that_chance_would_flatter_is_named():
-    frame = synthetic(600).with_columns(shop=pl.format("shop {}", ROW % 90))
-
-    with pytest.warns(pml.PolarsMLWarning, match="driver 'shop' has so many levels"):
-        table = frame.ml.key_drivers("y", ["x2", "region", "shop"], methods="lmg")
-
-    assert table.filter(driver="shop")["share"].item() > 0.1  # Though it has no effect.
 
 
 def test_a_threshold_may_be_a_decimal():

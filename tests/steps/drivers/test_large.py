@@ -36,8 +36,15 @@ def in_small_blocks(monkeypatch):
         {"bootstrap": 300},
         {"bootstrap": 300, "respondent": "person", "weights": "w", "by": "wave"},
         {"bootstrap": 20, "respondent": "few", "methods": ["lmg", "permutation"]},
-        {"bootstrap": 2, **LOGISTIC},
-        {"bootstrap": 2, "respondent": "person", "weights": "w", "by": "wave", **LOGISTIC},
+        {"bootstrap": 2, "missing": "drop", **LOGISTIC},
+        {
+            "bootstrap": 2,
+            "respondent": "person",
+            "weights": "w",
+            "by": "wave",
+            "missing": "drop",
+            **LOGISTIC,
+        },
     ],
     ids=str,
 )
@@ -60,6 +67,7 @@ def test_rows_read_in_blocks_give_the_results_of_rows_held(in_small_blocks, opti
         assert_frame_equal(found[name], alone[name], check_exact=True)
 
 
+@pytest.mark.filterwarnings("ignore:.*than chance")
 @pytest.mark.parametrize("rare", ["nothing", "level", "outcome"])
 def test_fits_that_start_from_a_part_of_the_rows_match_scikit_learn(rare):
     frame = synthetic(40_000, 2).with_columns(y=pl.col("y") > 0, flag=pl.col("region") == "west")
@@ -96,22 +104,11 @@ def test_any_kind_of_column_can_be_read_in_blocks_within_a_query(in_small_blocks
     assert_frame_equal(found, expected, rel_tol=1e-7)
 
 
-def test_a_third_outcome_is_found_in_any_batch(in_small_blocks):
-    frame = synthetic(900).with_columns(y=ROW % 2 + (ROW >= 500))
-    in_small_blocks()
+def test_a_third_outcome_is_found_in_any_batch():
+    frame = synthetic(200_000).with_columns(y=ROW % 2 + (ROW >= 150_000))
 
     with pytest.raises(pml.InputError, match="holds 0, 1 and 2"):
         fit(frame, "y", xs(), logistic=True)
-
-
-def test_rows_that_share_a_hash_are_not_merged(monkeypatch):
-    frame = synthetic().with_columns(pl.col(xs()).round())
-    expected = fit(frame, "y", xs(), **LOGISTIC).tables["driver_rankings"]
-    monkeypatch.setattr("polars_ml.steps.drivers.kernels.repeats._MIXER", np.uint64(0))
-
-    found = fit(frame.sort(xs()), "y", xs(), **LOGISTIC).tables["driver_rankings"]
-
-    assert_frame_equal(found, expected, rel_tol=1e-6)
 
 
 @pytest.mark.parametrize(

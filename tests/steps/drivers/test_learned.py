@@ -36,7 +36,8 @@ def test_learned_methods_find_a_u_shape_and_an_interaction_that_linear_ones_miss
         y=pl.col("line") + 0.7 * pl.col("u") ** 2 + pl.col("a") * pl.col("b") + pl.col("y") / 2
     )
 
-    model = fit(frame, "y", methods="all", **options)
+    with pytest.warns(pml.PolarsMLWarning, match="far better than the regression"):
+        model = fit(frame, "y", methods="all", **options)
 
     assert shares(model, "lmg")["line"] > 0.95
     for method in LEARNED:

@@ -21,7 +21,8 @@ collinear = pytest.mark.filterwarnings("ignore:.*collinear")
 
 
 @small_base
-def test_rows_with_skipped_answers_are_left_out():
+@pytest.mark.filterwarnings("ignore:.*than chance")
+def test_rows_with_skipped_answers_are_left_out_on_request():
     frame = pl.DataFrame(
         {
             "a": [2, 2, 4, 4, 1, 5, None, None],
@@ -31,7 +32,7 @@ def test_rows_with_skipped_answers_are_left_out():
     )
 
     with pytest.warns(pml.PolarsMLWarning, match="4 of 8 rows.*'a' is missing in 2"):
-        model = fit(frame, "y")
+        model = fit(frame, "y", missing="drop")
 
     assert model.tables["driver_rankings"]["lmg"].to_list() == pytest.approx([9 / 19, 9 / 19])
     assert "4 rows used, 4 dropped" in repr(model)
@@ -219,7 +220,7 @@ def test_each_segment_is_the_analysis_of_its_own_rows():
     ]
     for (wave,), part in frame.group_by("wave"):
         for name, table in analyse(part, "y", [*xs(), "region"]).tables.items():
-            if "segment" in table.columns:
+            if "segment" in table.columns and name != "driver_segments":
                 ours = model.tables[name].filter(segment=str(wave)).drop("segment")
                 assert_frame_equal(ours, table.drop("segment"), rel_tol=1e-8)
 
@@ -258,6 +259,7 @@ def test_shares_and_ranks_come_from_the_first_method_without_lmg():
         "mean",
         "r2",
         "n_rows",
+        "ranked_by",
     ]
     sizes = {name: abs(np.corrcoef(frame[name], frame["y"])[0, 1]) for name in xs()}
     assert column(table, "share") == pytest.approx(

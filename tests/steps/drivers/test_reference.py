@@ -13,7 +13,7 @@ DRIVERS = [
 ]  # fmt: skip
 TOP_THREE = {"impact", "trust", "service"}
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*a small base")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(a small base|key column|than chance)")
 
 
 def fit_case(case, **options):
@@ -72,7 +72,6 @@ def test_drivers_match_r(case):
         assert found[name] == reference.close_to(expected[name], case), name
 
 
-@pytest.mark.filterwarnings("ignore:key column 'id' repeats")
 @pytest.mark.parametrize("case", reference.cases("drivers_bootstrap.json"))
 def test_intervals_match_r_within_monte_carlo_error(case):
     model, _ = fit_case(case, bootstrap=1000)

@@ -13,7 +13,7 @@ from polars_ml.plotting.spec import Figure, Spec, captioned, field, fields, fini
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import BLUE, RED
 from polars_ml.plotting.text import cut_note, figure, inert_column, labels_for, shortened, widest
-from polars_ml.steps.drivers.rows import as_text
+from polars_ml.steps.drivers.labels import as_text
 
 if TYPE_CHECKING:
     from polars_ml.steps.drivers import KeyDrivers

@@ -58,7 +58,7 @@ class Cases:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def at_hand(self) -> "Cases":
+    def cached(self) -> "Cases":
         """The same rows, made quick to pass over if that takes little memory.
 
         Few rows are held. Those that are a small part of their source are copied together,
@@ -70,9 +70,15 @@ class Cases:
             return replace(self, values=self.read(self.rows)())
         if len(self) * self.width > _COPIED_SHARE * self.source_size:
             return self
-        copy = np.empty((self.width, len(self)))
-        list(self.blocks(lambda span, values: np.copyto(copy[:, span], values)))
-        return replace(Cases.of(copy), values=None)
+        return replace(Cases.of(self.array()), values=None)
+
+    def array(self) -> Matrix:
+        """All the values. Do not write to them."""
+        if self.values is not None:
+            return self.values
+        out = np.empty((self.width, len(self)))
+        list(self.blocks(lambda span, values: np.copyto(out[:, span], values)))
+        return out
 
     def take(self, places: RowNumbers | Mask) -> "Cases":
         """Some of the rows, by place or by mask."""

@@ -119,7 +119,7 @@ def _pilot_of(cases: Cases, weights: NDArray[Any], rates: NDArray[Any]) -> Logit
     part = np.arange(0, len(cases), _PILOT_STRIDE)
     if not rates[part].any() or (rates[part] == 1).all():
         return None
-    pilot = Logit(cases.take(part).at_hand(), weights[part], rates[part])
+    pilot = Logit(cases.take(part).cached(), weights[part], rates[part])
     return None if pilot.is_separated() else pilot
 
 

@@ -14,6 +14,7 @@ from polars_ml.numerics.arrays import Indices, Mask, Matrix
 
 # A term with less of its variance left than this is a combination of the others.
 SINGULAR = 1e-11
+CONSTANT = 1e-12  # Of a standardized term's variance: what rounding leaves of none.
 _NULL_PART = 1e-8
 
 
@@ -39,8 +40,8 @@ class Runs:
             yield int(run), slice(self.starts[run], self.starts[run] + self.widths[run])
 
     def total(self, values: Matrix) -> Matrix:
-        """Sum the last axis within runs."""
-        return np.add.reduceat(values, self.starts, axis=-1)
+        """Sum the last axis within runs. Any terms after the last run are left out."""
+        return np.add.reduceat(values[..., : len(self.owners)], self.starts, axis=-1)
 
 
 def correlations(cross: Matrix, floor: float = 0.0) -> Matrix:
@@ -52,11 +53,29 @@ def correlations(cross: Matrix, floor: float = 0.0) -> Matrix:
     return out
 
 
+def partial_out(corr: Matrix, p: int) -> Matrix:
+    """The first p terms and the target, less what the other terms explain of them.
+
+    The terms are standardized again. The target is not, so gains in R² keep their meaning.
+    """
+    if p == corr.shape[-1] - 1:
+        return corr
+    kept = np.append(np.arange(p), -1)
+    between = corr[:, kept, p:-1]
+    left = corr[:, kept[:, None], kept]
+    left = left - between @ _power(*_eigen(corr[:, p:-1, p:-1]), -1) @ between.mT
+    out = correlations(left, SINGULAR)
+    unexplained = np.sqrt(np.maximum(left[:, -1:, -1], 0))
+    out[:, -1] *= unexplained
+    out[:, :, -1] *= unexplained
+    return out
+
+
 class Regression:
     """The target on all terms. Among collinear terms the coefficients are the shortest that fit.
 
-    `drivers` are the runs that get one importance each, and `columns` the finer runs that
-    one column gave: a number's single term, or a category's indicators.
+    `drivers` are the runs that get one importance each; any terms after them are controls.
+    `columns` are the finer runs that one column gave: a number, or a category's one-hot terms.
     """
 
     def __init__(self, corr: Matrix, drivers: Runs, columns: Runs) -> None:
@@ -120,11 +139,15 @@ class Regression:
         return out
 
     def johnson(self) -> Matrix:
-        """Johnson's relative weights, summed within drivers.
+        """Johnson's (2000) relative weights, summed within drivers.
 
         A category's indicators are made orthonormal and credited as one, so that the choice
         of base level changes nothing.
         """
+        p = len(self.drivers.owners)
+        if p < len(self.columns.owners):
+            columns = Runs(self.columns.widths[self.columns.starts < p])
+            return Regression(partial_out(self.corr, p), self.drivers, columns).johnson()
         corr, categories = self.corr, [span for _, span in self.columns.wide()]
         if categories:
             corr = corr.copy()
@@ -139,7 +162,7 @@ class Regression:
         return self.drivers.total((parts**2).sum(axis=2))
 
     def vif(self) -> Matrix:
-        """Each column's variance inflation factor; Fox and Monette's GVIF for a category."""
+        """Each column's variance inflation factor; Fox and Monette's (1992) GVIF for a category."""
         out = _diagonal(self.inverse)[:, self.columns.starts]
         for column, span in self.columns.wide():
             out[:, column] = np.linalg.det(self.corr[:, span, span] @ self.inverse[:, span, span])

@@ -7,13 +7,13 @@ import numpy as np
 
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.steps.drivers.kernels.cases import Cases, Units
-from polars_ml.steps.drivers.kernels.regression import correlations, weighted_products
+from polars_ml.steps.drivers.kernels.gaps import Completed
+from polars_ml.steps.drivers.kernels.regression import CONSTANT, correlations, weighted_products
 from polars_ml.threads import parallel_map, stop_if_cancelled
 
 _TILE_VALUES = 1 << 16  # Resamples × rows. A row within a tile must fit in 16 bits.
 _TILES_PER_TASK = 16
 _STRETCH = 1_000_003  # Random numbers: many more than a tile uses.
-_CONSTANT = 1e-12  # Of a standardized term's variance: what rounding leaves of none.
 
 # From a span of rows to its parts, each with the times (resamples, rows) that they are drawn.
 Tiles: TypeAlias = Callable[[slice], Iterable[tuple[slice, Matrix]]]
@@ -76,20 +76,34 @@ class Resamples:
         return times
 
 
-def resampled_correlations(cases: Cases, weights: Vector | None, tiles: Tiles) -> Matrix:
-    """The correlations (B, m, m) of standardized values (1 + m, n) under a row of ones."""
+def resampled_moments(
+    cases: Cases,
+    weights: Vector | None,
+    tiles: Tiles,
+    complete: Callable[[Matrix], Completed] | None,
+) -> Matrix:
+    """The second moments (B, m, m) of values (m, n), whose first row is ones.
+
+    Rows with gaps are completed first, which makes this one step of EM.
+    """
 
     def in_block(span: slice, values: Matrix) -> Matrix:
-        parts = (
-            weighted_products(
-                values[:, rows.start - span.start : rows.stop - span.start],
-                times if weights is None else times * weights[rows],
-            )
-            for rows, times in tiles(span)
-        )
-        return np.asarray(sum(parts))
+        completed = None if complete is None else complete(values)
+        values = values if completed is None else completed.values
+        total = np.zeros(1)
+        for rows, times in tiles(span):
+            own = slice(rows.start - span.start, rows.stop - span.start)
+            weighted = times if weights is None else times * weights[rows]
+            total = total + weighted_products(values[:, own], weighted)
+            if completed is not None:
+                total += (weighted @ completed.covariances[own]).reshape(total.shape)
+        return total
 
     sums = cases.total(in_block)
-    sums /= sums[:, :1, :1].copy()
-    means = sums[:, 0, 1:]
-    return correlations(sums[:, 1:, 1:] - means[:, :, None] * means[:, None, :], _CONSTANT)
+    return sums / np.maximum(sums[:, :1, :1], 1e-300)  # A small segment may draw no one.
+
+
+def correlations_of(moments: Matrix) -> Matrix:
+    """The correlations (B, m - 1, m - 1) in such second moments."""
+    means = moments[:, 0, 1:]
+    return correlations(moments[:, 1:, 1:] - means[:, :, None] * means[:, None, :], CONSTANT)
