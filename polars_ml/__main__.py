@@ -1,4 +1,7 @@
-"""A short tour on real data: cluster, rank drivers, save both, and query them in SQL."""
+"""A short tour on real data: cluster, rank drivers, save both, and query them in SQL.
+
+`python -m polars_ml warm` instead compiles every kernel ahead of time, as for a container image.
+"""
 
 import argparse
 import sys
@@ -33,12 +36,25 @@ def main() -> int:
     """Run the tour, and return the exit status."""
     parser = argparse.ArgumentParser(prog="python -m polars_ml", description=__doc__)
     parser.add_argument("path", nargs="?", type=Path, help="a new file for the database")
+    if sys.argv[1:] == ["warm"]:
+        return _warm()
     path = parser.parse_args().path or _free_path()
     if path.exists():
         parser.error(f"{path} exists, and the tour only writes a new file")
     try:
         _tour(path)
     except pml.StoreError as error:
+        print(error, file=sys.stderr)
+        return 1
+    return 0
+
+
+def _warm() -> int:
+    from polars_ml.warming import warm
+
+    try:
+        print(printable(f"The kernels for this processor are compiled, in {warm()}"))
+    except pml.PolarsMLError as error:
         print(error, file=sys.stderr)
         return 1
     return 0
@@ -79,7 +95,8 @@ def _real_data() -> tuple[pl.DataFrame, pl.DataFrame]:
     """The UCI wines, and the diabetes study of Efron and others, as scikit-learn bundles them."""
     from sklearn.datasets import load_diabetes, load_wine
 
-    wine, diabetes = load_wine(), load_diabetes(scaled=False)
+    wine = load_wine()
+    diabetes = load_diabetes(scaled=False)
     wines = pl.DataFrame(wine.data, schema=wine.feature_names, orient="row")
     patients = pl.DataFrame(diabetes.data, schema=_PATIENT_COLUMNS, orient="row")
     patients = patients.drop("cholesterol", "ldl")  # Both nearly follow from the other lipids.

@@ -111,7 +111,7 @@ class ExprNamespace:
         `native` stands in for the step on a column of plain numbers.
         """
         # Made now, since Polars may call `build` later and on another thread.
-        with_settings = Carried(operator.call)
+        with_settings = Carried[..., pl.Series](operator.call)
 
         def build(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
             if native is not None and (is_number(dtype) or dtype == pl.Duration):

@@ -27,11 +27,9 @@ from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
 
-# Where `python -m polars_ml warm` writes: whichever user runs the environment can read it.
-ENVIRONMENT_FOLDER = Path(sys.prefix, "share", "polars_ml", "kernels")
-
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(rb"^ *from (polars_ml[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+_chosen: list[Path] = []
 _STARTED = time.time()
 _TOOLS = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__)
 
@@ -48,7 +46,7 @@ class KernelCache(NullCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         """The compiled kernel, or None."""
         name = self._file_name(signature, context)
-        for folder in _folders(ENVIRONMENT_FOLDER) if self._sources else ():
+        for folder in folders(with_environment=True) if self._sources else ():
             try:
                 payload = zlib.decompress(folder.joinpath(name).read_bytes())  # Has a checksum.
             except (OSError, zlib.error):
@@ -63,7 +61,7 @@ class KernelCache(NullCache):  # type: ignore[misc]
             return
         name = self._file_name(signature, compiled.target_context)
         payload = zlib.compress(dumps(compiled._reduce()), level=1)
-        for folder in _folders():
+        for folder in folders():
             draft = folder / f"{os.urandom(8).hex()}.tmp"
             try:
                 folder.mkdir(parents=True, exist_ok=True)
@@ -81,12 +79,21 @@ class KernelCache(NullCache):  # type: ignore[misc]
         return f"{self._name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:20]}.nbc"
 
 
-def _folders(*read_only: Path) -> Iterator[Path]:
-    """Where kernels are kept, in order of preference."""
-    if numba.config.CACHE_DIR:
-        yield Path(numba.config.CACHE_DIR)
+def use_only(folder: Path) -> None:
+    """Read and write nowhere else, from now on."""
+    _chosen[:] = [folder]
+
+
+def folders(*, with_environment: bool = False) -> Iterator[Path]:
+    """Where kernels are kept, in order of preference.
+
+    Only `warm` writes to the Python environment, which every user of an image can read.
+    """
+    if _chosen or numba.config.CACHE_DIR:
+        yield _chosen[0] if _chosen else Path(numba.config.CACHE_DIR)
         return
-    yield from read_only
+    if with_environment:
+        yield Path(sys.prefix, "share", "polars_ml", "kernels")
     if (own := Path(user_cache_dir("polars_ml", appauthor=False))).is_absolute():
         yield own
     # Many containers have no home to write to. The cache holds code that we run, so a temporary

@@ -7,10 +7,9 @@ LLVM vector a few registers long, which compiles on any processor. It supports `
 import math
 import operator
 from collections.abc import Callable
-from functools import partial, reduce
 from typing import Any
 
-from polars_ml.numerics.emitter import I32, Emitter, extending, intrinsic, ir, types, unpacked
+from polars_ml.numerics.emitter import Emitter, extending, intrinsic, ir, types, unpacked
 from polars_ml.numerics.jit import VECTOR_BYTES as VECTOR_BYTES
 
 DOUBLES = VECTOR_BYTES // 8
@@ -170,30 +169,6 @@ def larger(_: Any, a: Any, b: Any) -> Any:
 def smaller(_: Any, a: Any, b: Any) -> Any:
     """The smaller of each pair of lanes; b's if either is NaN."""
     return a(a, a), _on_values(a, lambda v, a, b: v.pick("<", a, b))
-
-
-@_operation
-def rank_bound(_: Any, a: Any, k: Any) -> Any:
-    """A value that k of the float32 lanes do not exceed, or a few more. Infinite for k above 16."""
-
-    def emit(v: Emitter, x: Any, k: Any) -> Any:
-        # The k-th smallest of the minima of 16 sets of lanes, by counting.
-        b = v.builder
-        few = Emitter(b, v.bits, 16)
-        parts = [few.vector(I32)(list(range(at, at + 16))) for at in range(0, v.count, 16)]
-        least = reduce(partial(few.pick, "<"), [b.shuffle_vector(x, x, part) for part in parts])
-        ranks = few.each(0)
-        for lane in range(16):
-            reached = b.fcmp_ordered("<=", few.repeat(b.extract_element(least, I32(lane))), least)
-            ranks = b.add(ranks, b.zext(reached, few.integers))
-        is_enough = b.icmp_signed(">=", ranks, few.repeat(b.trunc(k, few.integer)))
-        return few.call(
-            "vector.reduce.fmin",
-            [b.select(is_enough, least, few.each(math.inf))],
-            fastmath=("nnan",),
-        )
-
-    return a.dtype(a, types.int64), _on_values(a, emit)
 
 
 def _define(symbols: list[Any], instruction: str) -> None:

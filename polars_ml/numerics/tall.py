@@ -181,9 +181,9 @@ def grouped_sums(
     sizes = np.zeros((k, d + 1, 2))
     products = np.zeros((k if cross else 0, d, d))
     # One signature, whichever integers the labels are and whether or not these are read-only.
-    labels = np.require(labels, np.int32, "CW")
-    weights = np.empty(0) if weights is None else np.require(weights, np.float64, "CW")
-    _add_grouped(layout_of(columns), labels, weights, np.empty(d), sums, sizes, products)
+    groups: Any = np.require(labels, np.int32, ["C", "W"])
+    weights = np.empty(0) if weights is None else np.require(weights, np.float64, ["C", "W"])
+    _add_grouped(layout_of(columns), groups, weights, np.empty(d), sums, sizes, products)
     count, weight = (sizes[:, d:] - sizes[:, :d]).transpose(2, 0, 1)
     origin, total, squares = sums.transpose(2, 0, 1)
     stacked = np.array([count, weight * (count > 0), np.nan_to_num(origin), total, squares])

@@ -1,0 +1,83 @@
+"""Compile every kernel ahead of time, by running small jobs that reach them all."""
+
+import tempfile
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import polars_ml as pml
+from polars_ml.errors import PolarsMLError
+from polars_ml.numerics import cache
+
+_FEATURES = [f"x{j}" for j in range(8)]
+
+
+def warm() -> Path:
+    """Compile whatever is not compiled yet, and return the folder that holds the machine code."""
+    folder = _first_writable()
+    cache.use_only(folder)
+    with warnings.catch_warnings(action="ignore"), pml.Config(strict=False, progress=False):
+        for job in (_moments, _segments, _neighbours, _drivers, _choices):
+            job()
+    return folder
+
+
+def _first_writable() -> Path:
+    tried = list(cache.folders(with_environment=True))
+    for folder in tried:
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            return folder
+    raise PolarsMLError(
+        f"cannot write the kernels to {' or '.join(map(str, tried))}",
+        "set NUMBA_CACHE_DIR to a folder that can be written, now and when the image runs.",
+    )
+
+
+def _synthetic(n: int) -> pl.DataFrame:
+    """Eight features in three groups, with a weight, a target and a Float32 Array of features."""
+    random = np.random.default_rng(0)
+    group = random.integers(3, size=n)
+    values = random.normal(size=(n, len(_FEATURES))) + 3 * group[:, None]
+    return pl.DataFrame(values, schema=_FEATURES, orient="row").with_columns(
+        group=pl.Series(group).cast(pl.String),
+        weight=random.random(n) + 0.5,
+        target=values.sum(axis=1) + random.normal(size=n),
+        vector=pl.Series(values.astype(np.float32)),
+    )
+
+
+def _moments() -> None:
+    pml.ml(_synthetic(20_000)).fit(pml.PCA(2, _FEATURES), pml.KMeans(3))
+
+
+def _segments() -> None:
+    for n in (300, 100_000):
+        frame = _synthetic(n)
+        for columns in (_FEATURES, ["vector"]):
+            for weights in (None, "weight"):
+                pml.ml(frame).fit(pml.KMeans(3, columns, weights=weights)).transform(frame)
+    frame = _synthetic(300)
+    frame.select(pml.ml(pl.struct(_FEATURES)).kmeans(2).over("group"))
+    pml.ml(frame).choose_k([2, 3], _FEATURES)
+    for columns in (_FEATURES, ["vector"]):
+        pml.ml(frame).silhouette("group", columns)
+
+
+def _neighbours() -> None:
+    for target in ("group", "target"):
+        pml.ml(_synthetic(3000)).knn(target, 5, _FEATURES)
+
+
+def _drivers() -> None:
+    pml.ml(_synthetic(300)).key_drivers("target", [*_FEATURES[:2], "group"])
+
+
+def _choices() -> None:
+    frame = _synthetic(300).with_columns(occasion=pl.int_range(pl.len()) // 3)
+    frame = frame.with_columns(chosen=pl.col("weight") == pl.col("weight").max().over("occasion"))
+    pml.ml(frame).latent_class("chosen", 2, _FEATURES[:2], n_init=1)
