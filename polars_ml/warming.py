@@ -44,7 +44,7 @@ def _synthetic(n: int) -> pl.DataFrame:
     group = random.integers(3, size=n)
     values = random.normal(size=(n, len(_FEATURES))) + 3 * group[:, None]
     return pl.DataFrame(values, schema=_FEATURES, orient="row").with_columns(
-        group=pl.Series(group).cast(pl.String),
+        group=np.array(list("abc"))[group],
         weight=random.random(n) + 0.5,
         target=values.sum(axis=1) + random.normal(size=n),
         vector=pl.Series(values.astype(np.float32)),

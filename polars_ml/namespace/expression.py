@@ -13,6 +13,7 @@ from polars_ml.data.features import Features, is_number
 from polars_ml.model import Model
 from polars_ml.namespace.grouped import GroupFit
 from polars_ml.namespace.zscore import z_score
+from polars_ml.steps.kmeans.kernels.effort import Effort
 from polars_ml.steps.kmeans.step import Init, KMeans
 from polars_ml.steps.pca.step import PCA
 from polars_ml.steps.prepare.standardize import Standardize
@@ -72,8 +73,9 @@ class ExprNamespace:
         standardize: bool = False,
         weights: str | None = None,
         distance: bool = False,
+        effort: Effort = "normal",
         init: Init = "k-means++",
-        n_init: int = KMeans.n_init,
+        n_init: int | None = None,
         max_iter: int = KMeans.max_iter,
         tol: float | None = None,
         match: Model | None = None,
@@ -94,6 +96,7 @@ class ExprNamespace:
             standardize=standardize,
             weights=weights,
             distance=distance,
+            effort=effort,
             init=init,
             n_init=n_init,
             max_iter=max_iter,

@@ -1,6 +1,6 @@
 """Counts, means and centred cross-products that merge across blocks without losing precision."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import reduce
 from typing import Any
 
@@ -104,8 +104,8 @@ class Moments:
     by_column: Spread  # Each column over its own present values.
     complete: Spread  # Over the rows that have every value.
     # The extremes of the values in `by_column`; NaN if there are none, or they are not known.
-    low: Vector = field(default_factory=lambda: np.full(1, np.nan))
-    high: Vector = field(default_factory=lambda: np.full(1, np.nan))
+    low: Vector
+    high: Vector
 
     @property
     def n_rows(self) -> int:
@@ -184,7 +184,7 @@ def measure(columns: ColumnViews, n: int, weights: Vector | None, *, cross: bool
     usable = _usable(columns, n, weights, by_column.count < n_weighted)
     weights = usable.astype(np.float64) if weights is None else weights * usable
     origin = np.nan_to_num(_first_values(columns, usable))
-    complete, _, _ = _spread(columns, n, origin, weights, cross=cross)
+    complete, _, _ = _spread(columns, n, origin, weights, cross=cross, extremes=False)
     return Moments(n, n_weighted, replace(by_column, cross=None), complete, low, high)
 
 
@@ -220,13 +220,19 @@ def _fill_origin(origin: Vector, columns: ColumnViews, weights: Vector | None) -
 
 
 def _spread(
-    columns: ColumnViews, n: int, origin: Vector, weights: Vector | None, *, cross: bool
+    columns: ColumnViews,
+    n: int,
+    origin: Vector,
+    weights: Vector | None,
+    *,
+    cross: bool,
+    extremes: bool = True,
 ) -> tuple[Spread, Vector, Vector]:
-    """The spread, the minima and the maxima."""
+    """The spread, and if `extremes` the minima and maxima."""
     if n * len(columns) >= FUSED_MIN_VALUES:
         from polars_ml.numerics.tall import deviation_sums
 
-        sums, products = deviation_sums(columns, n, origin, weights, cross)
+        sums, products = deviation_sums(columns, n, origin, weights, cross, extremes)
     else:
         sums, products = _few_deviation_sums(columns, n, origin, weights, cross)
     count, weight, total, squares = sums[:4]
@@ -285,24 +291,6 @@ def centred(columns: ColumnViews, n: int, centre: Vector) -> Matrix:
     for column, shift, row in zip(columns, centre, out, strict=True):
         np.subtract(column, shift, out=row)
     return out
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def spread_by_group(columns: ColumnViews, bounds: Indices) -> Spread:
-    """The stacked spreads (g, d) of groups of unweighted rows, where NaN is missing.
-
-    Group i is the rows from `bounds[i]` up to `bounds[i + 1]`, and has at least one.
-    """
-    starts, sizes = bounds[:-1], np.diff(bounds)
-    count, origin, offset, squares = np.empty((4, len(columns), len(sizes)))
-    for j, column in enumerate(columns):
-        present, origin[j] = column == column, np.fmin.reduceat(column, starts)
-        count[j] = np.add.reduceat(present, starts)
-        row = column - origin[j].repeat(sizes)
-        offset[j] = _ratio(np.add.reduceat(np.where(present, row, 0.0), starts), count[j])
-        row -= offset[j].repeat(sizes)
-        squares[j] = np.add.reduceat(np.where(present, row * row, 0.0), starts)
-    return Spread(count.T, count.T, origin.T, offset.T, squares.T)
 
 
 def _ratio(top: Vector | float, bottom: Vector) -> Vector:

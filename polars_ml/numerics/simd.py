@@ -67,6 +67,18 @@ def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
 
 
 @_operation
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Start to bring into the cache the values that `load` would read. They need not exist."""
+    lanes = Lanes(array.dtype)
+
+    def emit(v: Emitter, array: Any, at: Any) -> None:
+        for line in range(0, lanes.count, 512 // v.bits):
+            v.prefetch(array.data, v.builder.add(at, at.type(line)))
+
+    return types.void(array, types.intp), _on_values(lanes, emit)
+
+
+@_operation
 def repeat(_: Any, array: Any, at: Any) -> Any:
     """The value at a flat position of a contiguous array, in every lane."""
     lanes = Lanes(array.dtype)

@@ -9,14 +9,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from polars_ml.numerics import simd
 from polars_ml.numerics.arrays import ColumnViews, Indices, Labels, Matrix, Vector
 from polars_ml.numerics.emitter import intrinsic, types
 from polars_ml.numerics.jit import kernel
-from polars_ml.numerics.simd import DOUBLES, greatest, larger, least, load, smaller, splat
+from polars_ml.numerics.simd import (
+    DOUBLES,
+    fma,
+    greatest,
+    larger,
+    least,
+    load,
+    smaller,
+    splat,
+    store,
+)
 from polars_ml.numerics.strided import column_of, doubles, layout_of, value_at
 
 # Rows at a time: enough for the prefetcher to run, and few enough to stay in cache.
 _TILE = 2048
+_AHEAD = 256  # Rows to prefetch beyond those being read.
 _PRODUCTS_MAX_COLUMNS = 64  # From here on BLAS is faster than `_add_products`.
 
 
@@ -40,17 +52,23 @@ pointer_at = intrinsic(_pointer_at)
 
 
 def deviation_sums(
-    columns: ColumnViews, n: int, origin: Vector, weights: Vector | None, cross: bool
+    columns: ColumnViews,
+    n: int,
+    origin: Vector,
+    weights: Vector | None,
+    cross: bool,
+    extremes: bool,
 ) -> tuple[Matrix, Matrix | None]:
     """Weighted sums of deviations from origin (d), skipping NaN and weights of 0.
 
     Returns count, weight, deviation, its square, minimum and maximum (6, d), and products (d, d).
+    Without `extremes`, the last two may be left infinite.
     """
     d = len(columns)
     layout = layout_of(columns)
     root = np.empty(0) if weights is None else np.sqrt(weights)
     # Added to a value, this hides it from the extremes if its weight is 0.
-    mask = np.empty(0) if root.all() else np.where(root > 0, 0.0, np.nan)
+    mask = np.empty(0) if not extremes or root.all() else np.where(root > 0, 0.0, np.nan)
     sums = np.zeros((6, d))
     sums[4] = np.inf
     sums[5] = -np.inf
@@ -59,11 +77,11 @@ def deviation_sums(
     # from competing for the same cache sets.
     tile = np.zeros((d + 3 if cross else 1, _TILE + 8))
     if not cross or d <= _PRODUCTS_MAX_COLUMNS:
-        _add_sums(layout, 0, n, origin, root, mask, sums, tile, products)
+        _add_sums(layout, 0, n, origin, root, mask, extremes, sums, tile, products)
         return sums, products + np.tril(products, -1).T if cross else None
     for start in range(0, n, _TILE):
         stop = min(start + _TILE, n)
-        _add_sums(layout, start, stop, origin, root, mask, sums, tile, np.zeros((0, 0)))
+        _add_sums(layout, start, stop, origin, root, mask, extremes, sums, tile, np.zeros((0, 0)))
         deviations = tile[:d, : stop - start]
         products += deviations @ deviations.T
     return sums, products
@@ -77,6 +95,7 @@ def _add_sums(
     origin: Vector,
     root: Vector,
     mask: Vector,
+    extremes: bool,
     sums: Matrix,
     tile: Matrix,
     products: Matrix,
@@ -90,13 +109,9 @@ def _add_sums(
             shift = origin[j]
             count = weight = float(m)
             total = squares = 0.0
-            if len(root) == 0:
-                for i in range(m):
-                    deviation = column[i] - shift
-                    if len(tile) > 1:  # Storing what no product will read slows the pass by half.
-                        out[i] = deviation
-                    total += deviation
-                    squares += deviation * deviation
+            if extremes or len(root) == 0:
+                is_stored = len(tile) > 1  # Storing what no product will read slows it by half.
+                total, squares = _scan(column, shift, mask, start, is_stored, out, sums, j)
             if len(root) or squares != squares:  # The same, with weights and missing values.
                 count = weight = total = squares = 0.0
                 for i in range(m):
@@ -114,30 +129,50 @@ def _add_sums(
             sums[1, j] += weight
             sums[2, j] += total
             sums[3, j] += squares
-            sums[4, j], sums[5, j] = _extremes(column, mask, start, sums[4, j], sums[5, j])
         _add_products(tile, m, products)
 
 
 @kernel(_nrt=False)
-def _extremes(
-    column: Vector, mask: Vector, start: int, low: float, high: float
+def _scan(
+    column: Vector,
+    shift: float,
+    mask: Vector,
+    start: int,
+    is_stored: bool,
+    out: Vector,
+    sums: Matrix,
+    j: int,
 ) -> tuple[float, float]:
-    """Widen low and high to hold a tile's values, skipping NaN."""
-    # LLVM vectorizes a minimum only if it may assume that there is no NaN.
-    lows = splat(low)
-    highs = splat(high)
+    """The plain sums of a tile's deviations and their squares. Widens feature j's extremes."""
+    # Explicit lanes, since LLVM vectorizes a minimum only if it may assume that there is no NaN.
+    totals = squared = splat(0.0)
+    lows = splat(sums[4, j])
+    highs = splat(sums[5, j])
     whole = len(column) - len(column) % DOUBLES
     for i in range(0, whole, DOUBLES):
         values = load(column, i) + load(mask, start + i) if len(mask) else load(column, i)
+        simd.prefetch(column, i + _AHEAD)
         lows = smaller(values, lows)
         highs = larger(values, highs)
+        deviations = values - splat(shift)
+        totals += deviations
+        squared = fma(deviations, deviations, squared)
+        if is_stored:
+            store(out, i, deviations)
     low = least(lows)
     high = greatest(highs)
+    first = simd.total(totals)
+    second = simd.total(squared)
     for i in range(whole, len(column)):
         value = column[i] + mask[start + i] if len(mask) else column[i]
         low = value if value < low else low
         high = value if value > high else high
-    return low, high
+        out[i] = value - shift
+        first += out[i]
+        second += out[i] * out[i]
+    sums[4, j] = low
+    sums[5, j] = high
+    return first, second
 
 
 @kernel(fastmath={"reassoc", "contract"}, _nrt=False)
