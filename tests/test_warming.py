@@ -24,7 +24,7 @@ COLUMNS = {
     "Array": PACKED,
     "Float32 Array": PACKED.cast(pl.Array(pl.Float32, 8)),
     "Float16 List": PACKED.cast(pl.List(pl.Float16)),
-    "mixed": [pl.col("a").cast(pl.Float32), "b", (pl.col("c") > 0).cast(pl.String)],
+    "mixed": [pl.col("a").cast(pl.Float32), "b", (pl.col("c") > 0).cast(pl.String) + "!"],
 }
 
 

@@ -1,7 +1,7 @@
 """`expr.ml`: the verbs inside expressions."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
@@ -10,13 +10,17 @@ import polars as pl
 from polars_ml.config import Carried
 from polars_ml.core.step import Transformer
 from polars_ml.data.features import Features, is_number
+from polars_ml.data.levels import MAX_LEVELS
 from polars_ml.model import Model
 from polars_ml.namespace.grouped import GroupFit
 from polars_ml.namespace.zscore import z_score
 from polars_ml.steps.kmeans.kernels.effort import Effort
 from polars_ml.steps.kmeans.step import Init, KMeans
 from polars_ml.steps.pca.step import PCA
-from polars_ml.steps.prepare.standardize import Standardize
+from polars_ml.steps.prepare import Clip, Encode, Impute, Log, Normalize, Recode, Standardize
+from polars_ml.steps.prepare.impute import Method
+from polars_ml.steps.prepare.normalize import Target
+from polars_ml.steps.prepare.recode import Missing, Scale
 
 Native: TypeAlias = Callable[[pl.Expr, pl.DataType], pl.Expr]
 
@@ -43,6 +47,37 @@ class ExprNamespace:
         """
         native = partial(z_score, ddof=ddof) if weights is None else None
         return self._fit(Standardize(ddof=ddof, weights=weights), native=native)
+
+    def recode(self, *, scale: Scale | None = None, missing: Missing = ()) -> pl.Expr:
+        """Numbers for labels, and nulls for `missing`, with the input's name and shape."""
+        return self._fit(Recode(scale=scale, missing=missing))
+
+    def impute(self, *, method: Method = "median", weights: str | None = None) -> pl.Expr:
+        """The input with its gaps filled.
+
+        Examples
+        --------
+        >>> frame = pl.DataFrame({"shop": ["a", "a", "b", "b"], "spend": [1, None, 50, None]})
+        >>> frame.select(pl.col("spend").ml.impute().over("shop"))["spend"].to_list()
+        [1.0, 1.0, 50.0, 50.0]
+        """
+        return self._fit(Impute(method=method, weights=weights))
+
+    def clip(self, *, quantiles: Sequence[float] = (0.01, 0.99)) -> pl.Expr:
+        """The input, limited to two of its quantiles."""
+        return self._fit(Clip(quantiles=quantiles))
+
+    def log(self) -> pl.Expr:
+        """sign(x) · ln(1 + |x|), with the input's name and shape."""
+        return self._fit(Log())
+
+    def encode(self, *, max_levels: int = MAX_LEVELS) -> pl.Expr:
+        """A struct of one-hot fields `column=level`, for an Enum or a struct of them."""
+        return self._fit(Encode(max_levels=max_levels), packed=True)
+
+    def normalize(self, *, to: Target = "unit") -> pl.Expr:
+        """A struct or Array with each row at length 1, or with `to="centered"` at mean 0."""
+        return self._fit(Normalize(to=to))
 
     def pca(
         self,
