@@ -10,6 +10,8 @@ from polars_ml.numerics.arrays import ColumnViews, Indices, Mask, Matrix, Vector
 
 # Below this many values NumPy finishes before numba would have loaded.
 FUSED_MIN_VALUES = 1 << 17
+_TILE_VALUES = 1 << 17
+_PRODUCT_MIN_ROWS = 1100  # With fewer, BLAS spends as long writing products as forming them.
 
 
 @dataclass(frozen=True)
@@ -205,7 +207,7 @@ def _first_values(columns: ColumnViews, usable: Mask | None) -> Vector:
         return np.zeros(len(columns))
     row = 0 if usable is None else int(usable.argmax())
     if isinstance(columns, np.ndarray):
-        return columns[:, row].copy()
+        return columns[:, row].astype(np.float64)
     return np.array([column[row] for column in columns])
 
 
@@ -229,7 +231,9 @@ def _spread(
     extremes: bool = True,
 ) -> tuple[Spread, Vector, Vector]:
     """The spread, and if `extremes` the minima and maxima."""
-    if n * len(columns) >= FUSED_MIN_VALUES:
+    if isinstance(columns, np.ndarray) and is_by_row(columns):
+        sums, products = _sums_by_row(columns, origin, weights, cross)
+    elif n * len(columns) >= FUSED_MIN_VALUES:
         from polars_ml.numerics.tall import deviation_sums
 
         sums, products = deviation_sums(columns, n, origin, weights, cross, extremes)
@@ -255,13 +259,45 @@ def spread_of_sums(
     return Spread(count, weight, origin, offset, np.maximum(squares - total * offset, 0), products)
 
 
+def is_by_row(columns: ColumnViews) -> bool:
+    """Whether these columns are a view of an embedding, in which a row's values lie together."""
+    return (
+        isinstance(columns, np.ndarray)
+        and not columns.flags.c_contiguous
+        and columns.flags.f_contiguous
+    )
+
+
+def _sums_by_row(
+    columns: Matrix, origin: Vector, weights: Vector | None, cross: bool
+) -> tuple[Matrix, Matrix | None]:
+    """`tall.deviation_sums` for an embedding of any float type, widened a tile at a time."""
+    d, n = columns.shape
+    step = max(_TILE_VALUES // d, _PRODUCT_MIN_ROWS if cross else 1)
+
+    def tile(start: int) -> tuple[Matrix, Matrix | None]:
+        rows = slice(start, min(start + step, n))
+        part = None if weights is None else weights[rows]
+        return _few_deviation_sums(columns[:, rows], rows.stop - start, origin, part, cross)
+
+    sums, products = tile(0)
+    for more, more_products in map(tile, range(step, n, step)):
+        sums[:4] += more[:4]
+        sums[4] = np.fmin(sums[4], more[4])
+        sums[5] = np.fmax(sums[5], more[5])
+        if products is not None:
+            products += more_products
+    return sums, products
+
+
 def _few_deviation_sums(
     columns: ColumnViews, n: int, origin: Vector, weights: Vector | None, cross: bool
 ) -> tuple[Matrix, Matrix | None]:
     """`tall.deviation_sums` for a small block, so that small jobs never wait for the compiler."""
     sums = np.empty((6, len(columns)))
-    deviations = np.array(columns, dtype=np.float64, order="C").reshape(len(columns), n)
-    counted = deviations if weights is None else deviations[:, weights > 0]
+    deviations = np.array(columns, dtype=np.float64, order="K").reshape(len(columns), n)
+    stored = columns if isinstance(columns, np.ndarray) else deviations  # It may be narrower.
+    counted = stored if weights is None else stored[:, weights > 0]
     sums[4] = np.fmin.reduce(counted, axis=1, initial=np.inf)
     sums[5] = np.fmax.reduce(counted, axis=1, initial=-np.inf)
     deviations -= origin[:, None]
@@ -285,9 +321,11 @@ def _few_deviation_sums(
 
 def centred(columns: ColumnViews, n: int, centre: Vector) -> Matrix:
     """A new (d, n) array of the columns less their centre (d)."""
-    out = np.empty((len(columns), n))
     if isinstance(columns, np.ndarray):
-        return np.subtract(columns, centre[:, None], out=out)
+        out = columns.astype(np.float64)  # Widening first is quicker than a mixed subtraction.
+        out -= centre[:, None]
+        return out
+    out = np.empty((len(columns), n))
     for column, shift, row in zip(columns, centre, out, strict=True):
         np.subtract(column, shift, out=row)
     return out
