@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,11 @@ def scoring_rows(n_rows: int, n_features: int) -> int:
     """The rows in a batch to score. A little more than one batch is not worth starting threads."""
     rows = batch_rows(n_features)
     return max(rows, n_rows) if n_rows < 1.5 * rows else rows
+
+
+def even_rows(n_rows: int, most: int) -> int:
+    """The rows in each of an even number of equal batches, so that threads finish together."""
+    return most if n_rows <= most else ceil(n_rows / (2 * ceil(n_rows / (2 * most))))
 
 
 def slices(frame: pl.DataFrame, rows: int) -> Iterator[pl.DataFrame]:

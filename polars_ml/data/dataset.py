@@ -13,6 +13,7 @@ from polars_ml.data.blocks import (
     ALL_ROWS,
     Block,
     batch_rows,
+    even_rows,
     keep_rows,
     read_weights,
     slices,
@@ -144,7 +145,11 @@ class Dataset:
         if whole:
             return measured((self.whole[0], self.n_seen or 0, self.whole[1]))
         return self.reduce_frames(
-            lambda frame, _: (features.read(frame), len(frame), read_weights(frame, weights)),
+            lambda frame, _: (
+                features.read_as_stored(frame),
+                len(frame),
+                read_weights(frame, weights),
+            ),
             measured,
             Moments.merge,
             lean=not cross and 8 * len(features.columns) < len(features.names),  # Arrays.
@@ -208,7 +213,10 @@ class Dataset:
         def read_raw(raw: pl.DataFrame, number: int) -> X:
             return read(raw if upstream is None else upstream.apply(raw), number)
 
-        return self.source.reduce(self._pass(read_raw, summarize, merge, lean))
+        task = self._pass(read_raw, summarize, merge, lean)
+        if self.features.widths:  # An embedding's batches are long, and few.
+            task = replace(task, rows=even_rows(self.n_seen or 0, task.rows))
+        return self.source.reduce(task)
 
     def reduce_with_raw(
         self,

@@ -19,6 +19,7 @@ Schema: TypeAlias = Mapping[str, pl.DataType]
 
 # From this many rows up, a view of each column costs less than a copy of them all.
 _VIEW_MIN_ROWS = 2048
+_EMBEDDING_MIN_WIDTH = 32  # NumPy is slow along shorter rows.
 _STACK_MAX_COLUMNS = 32  # Up to here, Polars' own conversion spends longer waking its threads.
 _BAND_ROWS = 128  # An Array is transposed in bands, so that the strided reads stay in cache.
 _TICKS_PER_DAY = {"ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
@@ -219,6 +220,12 @@ class Features:
         if is_narrow:
             return np.array([as_floats(series) for series in frame.get_columns()])
         return np.ascontiguousarray(frame.cast(pl.Float64).to_numpy().T)
+
+    def read_as_stored(self, frame: pl.DataFrame) -> ColumnViews:
+        """`read`, but a lone embedding is neither transposed nor widened to float64."""
+        if len(self.numeric) > 1 or sum(self.widths.values()) < _EMBEDDING_MIN_WIDTH:
+            return self.read(frame)
+        return block_of(self.numbers(frame).to_series(), keep_halves=False)
 
     def _read_with_arrays(self, frame: pl.DataFrame) -> Matrix:
         out = np.empty((len(self.names), frame.height))
