@@ -6,13 +6,13 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from polars_ml.core.tables import FLAG, REAL, TEXT, Table, table
+from polars_ml.core.tables import COUNT, FLAG, REAL, TEXT, Table, table
 from polars_ml.data.blocks import read_weights
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features
 from polars_ml.data.levels import MAX_LEVELS, as_text
 from polars_ml.numerics.arrays import Matrix, Vector
-from polars_ml.numerics.distribution import SortedColumn, cuts_around, efficiency
+from polars_ml.numerics.distribution import SortedColumn, WeightSums, cuts_around
 from polars_ml.numerics.moments import Spread, reciprocal
 
 _FEATURE = (TEXT, "An input column, or one element of an Array column, as in embedding[3].")
@@ -24,8 +24,8 @@ INPUT_SUMMARY = Table(
     std=(REAL, "The standard deviation."),
     kurtosis=(REAL, "The mean fourth power of the z-scores: 3 if normal. From a sample."),
     missing_share=(REAL, "The fraction of training rows that miss the input."),
-    n_effective=(REAL, "The training rows, with or without it; fewer if their weights differ."),
-    n_sampled=(REAL, "The same for the sample that quantiles and level shares are from."),
+    n_rows=(COUNT, "The training rows, with or without it."),
+    n_sampled=(COUNT, "Those of them that quantiles and level shares are from."),
 )
 INPUT_QUANTILES = Table(
     "input_quantiles",
@@ -44,7 +44,13 @@ INPUT_LEVELS = Table(
     is_pooled=(FLAG, "Whether the row stands for all rare and unseen levels."),
     share=(REAL, "Its weighted fraction of the rows that have a value."),
 )
-BASELINE_TABLES = (INPUT_SUMMARY, INPUT_QUANTILES, INPUT_LEVELS)
+INPUT_WEIGHTS = Table(
+    "input_weights",
+    "One row per step that was fitted with weights.",
+    column_name=(TEXT, "The column of weights."),
+    efficiency=(REAL, "What a row is worth in `drift`, beside one of an unweighted sample."),
+)
+BASELINE_TABLES = (INPUT_SUMMARY, INPUT_QUANTILES, INPUT_LEVELS, INPUT_WEIGHTS)
 
 PROBABILITIES = np.arange(1, 20) / 20
 
@@ -77,12 +83,11 @@ def baseline_tables(data: Dataset) -> dict[str, pl.DataFrame]:
     """The tables that describe the inputs that this step is the first to take."""
     numbers, labels = split_inputs(data.own_inputs)
     width = len(numbers.names) + len(labels)
-    if not width:
+    if not width and data.weights is None:
         return {}
     moments = data.moments()
-    size = min(max(_SAMPLE_VALUES // width, _LEAST_ROWS), _MOST_ROWS)
+    size = min(max(_SAMPLE_VALUES // max(width, 1), _LEAST_ROWS), _MOST_ROWS)
     rows, weights = _sample(data, size * moments.n_seen // moments.n_weighted)
-    worth = 1.0 if weights is None else efficiency(weights.sum(), weights @ weights, len(weights))
     values = np.array(numbers.read(rows))
 
     place_of = {name: place for place, name in enumerate(data.features.names)}
@@ -100,11 +105,17 @@ def baseline_tables(data: Dataset) -> dict[str, pl.DataFrame]:
             *(1 - spread.count / moments.n_weighted),
             *(counts[name][None] / max(len(rows), 1) for name in labels),
         ],
-        n_effective=[worth * moments.n_weighted] * width,
-        n_sampled=[worth * len(rows)] * width,
+        n_rows=[moments.n_weighted] * width,
+        n_sampled=[len(rows)] * width,
     )
     levels = [_levels_table(rows.get_column(name), weights, counts[name]) for name in labels]
+    weighting = table(
+        INPUT_WEIGHTS,
+        column_name=[data.weights],
+        efficiency=[WeightSums.of(len(rows), weights).efficiency],
+    )
     return {
+        INPUT_WEIGHTS.name: weighting.clear() if weights is None else weighting,
         INPUT_SUMMARY.name: summary,
         INPUT_QUANTILES.name: _quantiles_table(numbers.names, values, weights),
         INPUT_LEVELS.name: pl.concat([table(INPUT_LEVELS), *levels]),

@@ -1,5 +1,8 @@
 """The empirical distribution of a column, and how many rows a weighted sample is worth."""
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 
 from polars_ml.numerics.arrays import Matrix, Vector
@@ -45,6 +48,32 @@ def cuts_around(quantiles: Matrix) -> Matrix:
     return np.hstack([below, quantiles + margin, np.full_like(margin, np.inf)])
 
 
-def efficiency(total: float, squares: float, count: int) -> float:
-    """What a row is worth, from the sums of the weights and their squares (Kish 1965)."""
-    return total**2 / (squares * count) if count else 1.0
+@dataclass(frozen=True)
+class WeightSums:
+    """The number of rows with a weight above 0, and the sums of the weights' first three powers."""
+
+    count: int
+    powers: Vector
+
+    @classmethod
+    def of(cls, n: int, weights: Vector | None) -> Self:
+        """Those of n rows."""
+        if weights is None:
+            return cls(n, np.full(3, float(n)))
+        squares = weights * weights
+        powers = np.array([weights.sum(), squares.sum(), squares @ weights])
+        return cls(int(np.count_nonzero(weights)), powers)
+
+    def merge(self, other: "WeightSums") -> "WeightSums":
+        """Those of both sets of rows."""
+        return WeightSums(self.count + other.count, self.powers + other.powers)
+
+    @property
+    def efficiency(self) -> float:
+        """What a row is worth, beside one of a sample without weights.
+
+        Kish's (1965) figure, (Σw)² / nΣw², holds if the weights are unrelated to the values. This
+        one, ΣwΣw² / nΣw³, is lower, and also holds for a share that the heavy rows make up.
+        """
+        total, squares, cubes = self.powers
+        return float(total / self.count * squares / cubes) if self.count else 1.0

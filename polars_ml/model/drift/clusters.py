@@ -10,9 +10,10 @@ from polars_ml.core.chain import Chain
 from polars_ml.core.clusters import Clusterer, cluster_column
 from polars_ml.core.saving import SavesColumns
 from polars_ml.data.features import as_floats
-from polars_ml.model.drift.monitor import Monitor, WeightSums, cautious_t_test
+from polars_ml.model.drift.monitor import Monitor, cautious_t_test
 from polars_ml.model.drift.table import Figures
 from polars_ml.numerics.arrays import Indices, Vector
+from polars_ml.numerics.distribution import WeightSums
 from polars_ml.numerics.moments import Moments, measure
 from polars_ml.numerics.significance import share_test
 
@@ -73,11 +74,15 @@ class ClusterMonitor(Monitor[_Assigned, _ClusterSums]):
 
     @np.errstate(divide="ignore", invalid="ignore")
     def compare(self, weights: WeightSums, summary: _ClusterSums) -> list[Figures]:
-        m = np.array([self.training_rows(weights)])
-        n = np.array([summary.n_rows * weights.efficiency])
+        m = np.array([self.rows_used * self.efficiency(weights)])
+        n = np.array([summary.n_rows * self.efficiency(weights)])
         before = self.fitted.vector("cluster_summary", "share")
         now = summary.weights[:-1] / summary.weights.sum()
-        p_values = share_test(before, m, now, n)
+        # Where clusters overlap, a fit's parameters also move its own rows between them. The
+        # allowance is the least that held false alarms down in simulations without any clusters.
+        unsure = 1 - (self.fitted.metric("mean_probability") or 1.0)
+        inflation = 1 + 3 * unsure**2 * (self.fitted.metric("n_params") or 0.0)
+        p_values = share_test(before, m / inflation, now, n)
         figures = [
             Figures("share", before, now, now - before, p_values, cluster=self._clusters.tolist())
         ]

@@ -16,9 +16,10 @@ from polars_ml.data.streaming import LazySource
 from polars_ml.errors import InputError, TooFewRowsError, warn
 from polars_ml.model.drift.clusters import ClusterMonitor
 from polars_ml.model.drift.levels import LevelMonitor
-from polars_ml.model.drift.monitor import Monitor, WeightSums
+from polars_ml.model.drift.monitor import Monitor
 from polars_ml.model.drift.numbers import NumberMonitor
 from polars_ml.model.drift.table import marked
+from polars_ml.numerics.distribution import WeightSums
 
 _Summaries = list[tuple[WeightSums, Any]]
 

@@ -10,9 +10,10 @@ from polars_ml.core.baseline import split_inputs
 from polars_ml.core.step import Fitted
 from polars_ml.data.features import Features, as_floats
 from polars_ml.data.levels import Levels
-from polars_ml.model.drift.monitor import Monitor, WeightSums
+from polars_ml.model.drift.monitor import Monitor
 from polars_ml.model.drift.table import Figures
 from polars_ml.numerics.arrays import Indices, Vector
+from polars_ml.numerics.distribution import WeightSums
 from polars_ml.numerics.significance import share_test
 
 
@@ -55,8 +56,8 @@ class LevelMonitor(Monitor[Indices, _LevelSums]):
         described = self.fitted.tables["input_summary"].filter(feature=column)
         before = as_floats(described["missing_share"])
         now = np.array([summary.n_missing / weights.count])
-        m = as_floats(described["n_sampled"])
-        n = np.array(weights.count * weights.efficiency)
+        m = as_floats(described["n_sampled"]) * self.efficiency(weights)
+        n = np.array(weights.count * self.efficiency(weights))
         shares = summary.weights / summary.weights.sum()
         p_values = share_test(self._shares, m * (1 - before), shares, n * (1 - now))
         levels = [name.removeprefix("=") for name in self._levels.names("")[1:]]

@@ -1,8 +1,7 @@
 """What each part of a comparison does in the one pass over a batch."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Generic, Self, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 import polars as pl
@@ -10,37 +9,11 @@ import polars as pl
 from polars_ml.core.step import Fitted
 from polars_ml.model.drift.table import Figures
 from polars_ml.numerics.arrays import Vector
-from polars_ml.numerics.distribution import efficiency
+from polars_ml.numerics.distribution import WeightSums
 from polars_ml.numerics.significance import t_test
 
 X = TypeVar("X")
 S = TypeVar("S")
-
-
-@dataclass(frozen=True)
-class WeightSums:
-    """The number of rows with a weight above 0, and the sums of the weights and their squares."""
-
-    count: int
-    total: float
-    squares: float
-
-    @classmethod
-    def of(cls, n: int, weights: Vector | None) -> Self:
-        """Those of n rows."""
-        if weights is None:
-            return cls(n, n, n)
-        return cls(int(np.count_nonzero(weights)), float(weights.sum()), float(weights @ weights))
-
-    def merge(self, other: "WeightSums") -> "WeightSums":
-        """Those of both sets of rows."""
-        count = self.count + other.count
-        return WeightSums(count, self.total + other.total, self.squares + other.squares)
-
-    @property
-    def efficiency(self) -> float:
-        """What a row is worth, beside one of a sample without weights."""
-        return efficiency(self.total, self.squares, self.count)
 
 
 class Monitor(ABC, Generic[X, S]):
@@ -61,14 +34,16 @@ class Monitor(ABC, Generic[X, S]):
     def compare(self, weights: WeightSums, summary: S) -> list[Figures]:
         """The rows of the table."""
 
-    def training_rows(self, weights: WeightSums) -> float:
-        """What the rows that the step used are worth.
+    def efficiency(self, weights: WeightSums) -> float:
+        """What a row is worth on either side. A small batch may lack the heavy rows."""
+        training = self.fitted.vector("input_weights", "efficiency")
+        return float(training.min(initial=weights.efficiency))
 
-        Where it has not recorded how uneven their weights were, the batch's stand in for them.
-        """
+    @property
+    def rows_used(self) -> float:
+        """The rows that the step was fitted on, over all its segments."""
         metrics = self.fitted.tables["model_metrics"]
-        n_rows = sum(value for _, name, value in metrics.iter_rows() if name == "n_rows")
-        return float(n_rows * weights.efficiency)
+        return float(sum(value for _, name, value in metrics.iter_rows() if name == "n_rows"))
 
 
 @np.errstate(divide="ignore", invalid="ignore")

@@ -11,10 +11,10 @@ from polars_ml.core.baseline import PROBABILITIES, split_inputs
 from polars_ml.core.step import Fitted, Rewriter
 from polars_ml.data import checks
 from polars_ml.data.features import Features, as_floats
-from polars_ml.model.drift.monitor import Monitor, WeightSums, cautious_t_test
+from polars_ml.model.drift.monitor import Monitor, cautious_t_test
 from polars_ml.model.drift.table import Figures
 from polars_ml.numerics.arrays import ColumnViews, Matrix, Vector
-from polars_ml.numerics.distribution import SortedColumn, cuts_around
+from polars_ml.numerics.distribution import SortedColumn, WeightSums, cuts_around
 from polars_ml.numerics.moments import Moments
 from polars_ml.numerics.significance import share_test
 
@@ -89,7 +89,7 @@ class NumberMonitor(Monitor[_Columns, _NumberSums]):
         is_by_column = self._has_baseline or isinstance(self.fitted.step, Rewriter)
         now = own if is_by_column else summary.moments.complete
         m = before.n_rows * (1 - before.missing_share if self._has_baseline else 1.0)
-        n = now.count * weights.efficiency
+        n = now.count * self.efficiency(weights)
         std = np.where(now.count > 1, now.std(), np.nan)
 
         # A feature that was constant has no scale: any move is an infinite shift.
@@ -99,13 +99,13 @@ class NumberMonitor(Monitor[_Columns, _NumberSums]):
         # Variances are means too, of squared gaps, whose own variance follows from the kurtosis.
         widened = np.where(std == before.std, 0.0, std / before.std - 1)
         of_squares = [
-            (before.kurtosis - 1) * before.std**4,
+            np.fmax(before.kurtosis - 1, 1.0) * before.std**4,  # It is 0 for an even yes and no.
             np.maximum(summary.fourth_powers / own.weight - own.variance(0) ** 2, 0.0),
         ]
         std_p = cautious_t_test(std**2 - before.std**2, of_squares, m, n)
 
         missing = 1 - own.count / weights.count
-        n_all = np.array(weights.count * weights.efficiency)
+        n_all = np.array(weights.count * self.efficiency(weights))
         missing_p = share_test(before.missing_share, before.n_rows, missing, n_all)
         gone = missing - before.missing_share
         figures = [
@@ -114,10 +114,13 @@ class NumberMonitor(Monitor[_Columns, _NumberSums]):
             Figures("missing_share", before.missing_share, missing, gone, missing_p, names),
         ]
         if self._has_baseline:
-            figures.append(self._distribution(summary.at_most, n, before))
+            sampled = as_floats(self._rows("input_summary")["n_sampled"]) * self.efficiency(weights)
+            figures.append(
+                self._distribution(summary.at_most, sampled * (1 - before.missing_share), n)
+            )
         return figures
 
-    def _distribution(self, at_most: Matrix, n: Vector, before: _Training) -> Figures:
+    def _distribution(self, at_most: Matrix, m: Vector, n: Vector) -> Figures:
         """The two-sample Kolmogorov-Smirnov statistic, on the stored quantiles and either side.
 
         Each cut is a test of two shares. Bonferroni's bound on the one that differs most holds
@@ -130,7 +133,6 @@ class NumberMonitor(Monitor[_Columns, _NumberSums]):
         rows = np.arange(len(widest))
         first = training[rows, widest]
         second = current[rows, widest]
-        m = as_floats(self._rows("input_summary")["n_sampled"]) * (1 - before.missing_share)
         n_cuts = 2 + np.count_nonzero(np.diff(quantiles), axis=1)
         p_values = np.minimum(share_test(first, m, second, n) * n_cuts, 1.0)
         where = quantiles[rows, widest % len(PROBABILITIES)]
@@ -145,9 +147,9 @@ class NumberMonitor(Monitor[_Columns, _NumberSums]):
         mean, std, missing = (as_floats(source[name]) for name in ("mean", "std", "missing_share"))
         if not self._has_baseline:
             # No kurtosis exceeds the number of rows, so a narrower spread is never marked.
-            n_rows = np.full(len(mean), self.training_rows(weights))
+            n_rows = np.full(len(mean), self.rows_used * self.efficiency(weights))
             return _Training(mean, std, n_rows, missing, n_rows)
-        n_rows = as_floats(source["n_effective"])
+        n_rows = as_floats(source["n_rows"]) * self.efficiency(weights)
         # The sample may have missed the few rows that make most of the variance.
         furthest = np.fmax(as_floats(described["max"]) - mean, mean - as_floats(described["min"]))
         kurtosis = np.fmax(as_floats(source["kurtosis"]), (furthest / std) ** 4 / n_rows)

@@ -105,7 +105,7 @@ class Mixture(MatchingClusterer, FormulaStep, SavesColumns):
         layout = problem.layout
         covariance = chosen.family.covariance
         density = layout.density(chosen.components, covariance)
-        labels, _, distances = density.assign(problem.block.values)
+        labels, probabilities, distances = density.assign(problem.block.values)
         sizes = np.bincount(labels, problem.sample.weights, chosen.k)
         order = np.lexsort([*chosen.components.means.T[::-1], -sizes.round(6)])
         numbers = np.arange(chosen.k)
@@ -144,6 +144,7 @@ class Mixture(MatchingClusterer, FormulaStep, SavesColumns):
             loglik=n * chosen.loglik - to_units,
             bic=chosen.bic(n) + 2 * to_units,
             n_params=chosen.family.n_params(chosen.k),
+            mean_probability=float(np.average(probabilities, weights=problem.sample.weights)),
             mean_distance=float(np.average(distances, weights=problem.sample.weights)),
             converged=chosen.converged,
             **figures,

@@ -20,7 +20,7 @@ _SEARCH_ROWS_PER_PARAMETER = 5
 _MOST_STARTS = 32
 _STARTS_WORK = 1 << 25  # In products of a statistic and a coefficient, for one E step of them all.
 _SPHERE_MAX_FEATURES = 512
-_EXACT_MAX_ROWS = 8192
+_EXACT_MAX_ROWS = 500
 
 # Gains in log-likelihood, per row: those at which EM stops, and one that a start will not make up.
 _ROUGH_TOL = 3e-4
@@ -106,7 +106,7 @@ class MultiStart:
 
     def _finish(self, family: Family, starts: Matrix, searched: WeightedRows) -> Candidate:
         sample = self.sample
-        tol = _EXACT_TOL if self.n <= _EXACT_MAX_ROWS else _SAMPLE_TOL
+        tol = min(_EXACT_TOL * max(self.n / _EXACT_MAX_ROWS, 1) ** 2, _SAMPLE_TOL)
         if searched is not sample:
             fits = searched.fit(family, starts, _SAMPLE_TOL, 300)
             found = family.maximize(self._finalists(family, fits, 2), searched.totals(family))
