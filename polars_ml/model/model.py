@@ -67,19 +67,18 @@ class Model:
 
     def _scoring(self) -> Chain:
         """The chain, provided that it gives something for each row."""
-        last = self.steps[-1]
-        kind = type(last.step).__name__
-        if isinstance(last.step, Transformer) and not last.outputs:
+        if self._chain.outputs:
+            return self._chain
+        last = self.steps[-1].step
+        if isinstance(last, Transformer):
             raise InputError(
-                f"this {kind} was saved without what it needs to score rows",
+                f"this {type(last).__name__} was saved without what it needs to score rows",
                 "fit it again with this release.",
             )
-        if not self._chain.outputs:
-            raise InputError(
-                f"{kind} adds no columns to a frame",
-                f"its results are in `model.tables`: {quoted(self.tables)}.",
-            )
-        return self._chain
+        raise InputError(
+            f"{type(last).__name__} adds no columns to a frame",
+            f"its results are in `model.tables`: {quoted(self.tables)}.",
+        )
 
     def expr(self, name: str | None = None) -> pl.Expr:
         """An expression for one of the columns that `transform` adds, or for a struct of them all.
