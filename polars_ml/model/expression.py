@@ -10,8 +10,8 @@ import polars.selectors as cs
 
 from polars_ml.config import Carried
 from polars_ml.core.chain import Chain
-from polars_ml.data.choice import check_same_shape
-from polars_ml.data.features import frame_of, schema_of
+from polars_ml.core.step import Transformer
+from polars_ml.data.features import frame_of, schema_of, unique
 from polars_ml.errors import InputError, quoted
 
 _MOST_KEPT_ROWS = 1 << 21
@@ -26,13 +26,20 @@ def model_expression(chain: Chain, name: str | None) -> pl.Expr:
     outputs = chain.outputs
     if name is not None and (not isinstance(name, str) or name not in outputs):
         raise InputError(f"the model has no output {name!r}", f"it gives {quoted(outputs, 30)}.")
-    roles = {column: pl.Null() for fitted in chain.steps for column in fitted.step.roles().values()}
-    required = chain.inputs.columns
-    optional = [column for column in chain.reads(roles) if column not in required]
-    rows = pl.struct(cs.by_name(required), cs.by_name(optional, require_all=False))
+    rows = pl.struct(
+        cs.by_name(chain.inputs.columns), cs.by_name(_other_columns(chain), require_all=False)
+    )
     dtype = pl.Struct(outputs) if name is None else outputs[name]
     reader = Carried(_Reader(chain, name))
     return rows.map_batches(reader, dtype, is_elementwise=chain.row_wise).alias(name or "outputs")
+
+
+def _other_columns(chain: Chain) -> list[str]:
+    """What the steps read besides their features, from a frame that has all it could have."""
+    steps = [fitted.step for fitted in chain.steps if isinstance(fitted.step, Transformer)]
+    roles = {name: pl.Null() for step in steps for name in step.roles().values()}
+    wanted = unique(name for step in steps for name in step.also_reads(roles))
+    return [name for name in wanted if name not in {*chain.inputs.columns, *chain.written}]
 
 
 class _Reader:
@@ -119,6 +126,6 @@ class _Scorer:
 
     def _compute(self, rows: pl.DataFrame) -> list[pl.Series]:
         if (dtypes := rows.dtypes) != self._checked:
-            check_same_shape(self._chain.inputs, schema_of(rows))
+            self._chain.schema_after(schema_of(rows))  # Refuses columns that do not fit.
             self._checked = dtypes
         return self._chain.compute(rows)

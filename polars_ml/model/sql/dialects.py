@@ -119,6 +119,7 @@ _POSTGRES = Dialect(
     "postgres",
     {
         "number": "'{0!r}'::float8",
+        "fence": "offset 0",
         "fail": "cast({0} as float8)",
         "days": "(date_part('epoch', {0}) / 86400)",
         "element": "{0}[{2}]",
@@ -136,6 +137,7 @@ _SQLITE = Dialect(
     "sqlite",
     {
         "number": "({0:.17e})",  # It rounds twice on reading, so give it digits to spare.
+        "fence": "limit -1 offset 0",
         "fail": "json_extract('[]', {0})",
         "days": "cast({0} as real)",
         "element": "json_extract({0}, '$[{1}]')",

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from polars_ml.core.formula.graph import ordered
+from polars_ml.core.formula.row import Input
 from polars_ml.core.formula.terms import Term
 from polars_ml.errors import LimitError
 from polars_ml.model.sql.dialects import DUCKDB, Dialect
@@ -44,11 +46,11 @@ class Query:
         writer = Writer(self.dialect)
         results = writer.lowered(list(self.outputs.values()))
         if self.dialect.layout == "correlated":
-            values = [self._correlated(writer, result) for result in results]
-            sql = self._beside_source(values, "")
+            sql = self._beside_source([self._of_the_row(writer, [each]) for each in results])
         elif self.dialect.layout == "lateral":
-            layers, values = writer.layers(results)
-            sql = self._beside_source(values, self._laterals(layers))
+            values = [f"_pml_results._pml_result_{place}" for place in range(len(results))]
+            sql = self._beside_source(values)
+            sql += f"\ncross join lateral {self._of_the_row(writer, results)} as _pml_results"
         else:
             sql = self._nested(*writer.layers(results))
         if len(sql) > self.dialect.max_characters:
@@ -87,7 +89,7 @@ class Query:
             star += f"\n    replace ({', '.join(_named(replaced))})"
         return f"{_select([star if working else '*', *_named(results)])}\nfrom {query}"
 
-    def _beside_source(self, values: list[str], joins: str) -> str:
+    def _beside_source(self, values: list[str]) -> str:
         """For an engine whose `*` leaves nothing out: it would repeat a rewritten column."""
         quote = self.dialect.identifier
         if self.keep is not None:
@@ -95,35 +97,29 @@ class Query:
         else:
             passed = [] if self._rewritten else [f"{SOURCE}.*"]
         results = dict(zip(map(quote, self.outputs), values, strict=True))
-        return f"{_select([*passed, *_named(results)])}\nfrom {HOLE} as {SOURCE}{joins}"
+        return f"{_select([*passed, *_named(results)])}\nfrom {HOLE} as {SOURCE}"
 
-    def _laterals(self, layers: Layers) -> str:
-        """`offset 0` keeps the planner from copying a working column into each of its uses."""
-        most = int(self.dialect.max_columns)
-        items = [_named(layer) for layer in layers]
-        parts = [each[at : at + most] for each in items for at in range(0, len(each), most)]
-        return "".join(
-            f"\ncross join lateral (\n{_select(part)}\noffset 0) as _pml_layer_{depth}"
-            for depth, part in enumerate(parts)
-        )
-
-    def _correlated(self, writer: Writer, result: Term) -> str:
-        """One output as a subquery of the row. Each layer hands on only what is still needed."""
-        layers, [value] = writer.layers([result])
-        if not layers:
-            return value
-        needed = _mentioned([value])
+    def _of_the_row(self, writer: Writer, results: list[Term]) -> str:
+        """A subquery of one row of the source. Each layer hands on only what is still needed."""
+        layers, values = writer.layers(results)
+        # An offset keeps the planner from copying a working column into each of its uses.
+        fence = self.dialect.spellings["fence"]
+        needed = _mentioned(values)
         selects = []
         for depth, layer in reversed(list(enumerate(layers))):
             carried = [name for earlier in layers[:depth] for name in earlier if name in needed]
             self._require_room(len(carried) + len(layer))
-            # An offset keeps SQLite from copying a working column into each of its uses.
-            rest = f"\nfrom _pml_layer_{depth - 1} limit -1 offset 0" if depth else ""
-            selects.append(f"_pml_layer_{depth} as (\n{_select(carried + _named(layer))}{rest})")
+            selects.append(f"{_select(carried + _named(layer))}\nfrom _pml_layer_{depth}")
             needed |= _mentioned(layer.values())
-        return (
-            f"(with {', '.join(selects[::-1])}\nselect {value} from _pml_layer_{len(layers) - 1})"
-        )
+        # Once each: PostgreSQL counts every mention of an outer column against its limit.
+        read = {term.value.column for term in ordered(results) if isinstance(term.value, Input)}
+        raw = [self.dialect.identifier(name) for name in self.inputs if name in read]
+        selects.append(_select(_named({name: f"{SOURCE}.{name}" for name in raw}) or ["1"]))
+        if layers:
+            selects[-2] += f" as {SOURCE}"
+        tables = (f"_pml_layer_{i} as (\n{sql} {fence})" for i, sql in enumerate(selects[::-1]))
+        last = _select(_named({f"_pml_result_{i}": sql for i, sql in enumerate(values)}))
+        return f"(with {', '.join(tables)}\n{last}\nfrom _pml_layer_{len(layers)})"
 
     def _guard(self) -> str:
         """A condition that fails on a column which SQL would take for an input or an output.

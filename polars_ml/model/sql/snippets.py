@@ -1,8 +1,11 @@
 """Terms that are given as SQL."""
 
 import re
+from collections.abc import Callable
 
 from polars_ml.core.formula.terms import Kind, Term
+
+_RUN = 32  # Terms to a bracket. Engines limit an expression's depth, and a call's arguments.
 
 
 def snippet(template: str, *args: Term, kind: Kind = "real", named: bool = False) -> Term:
@@ -13,3 +16,11 @@ def snippet(template: str, *args: Term, kind: Kind = "real", named: bool = False
     mentioned = tuple(args[int(place)] for place in re.findall(r"\{(\d+)\}", template))
     op = "named_snippet" if named else "snippet"
     return Term(op, mentioned, re.sub(r"\{\d+\}", "{}", template), kind)
+
+
+def in_runs(args: list[str], combine: Callable[[list[str]], str]) -> str:
+    """Combine many arguments a few at a time."""
+    while len(args) > 1:
+        runs = [args[start : start + _RUN] for start in range(0, len(args), _RUN)]
+        args = [combine(run) if len(run) > 1 else run[0] for run in runs]
+    return args[0]

@@ -1,21 +1,23 @@
 """A formula's terms as SQL expressions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from polars_ml.core.formula.functions import SPELLED_OUT
-from polars_ml.core.formula.graph import Rules, layered, rewritten
+from polars_ml.core.formula.functions import SPELLED_OUT, Centres
+from polars_ml.core.formula.graph import Rules, layered, ordered, rewritten
 from polars_ml.core.formula.row import Input
 from polars_ml.core.formula.terms import PADDING, Term, constant, first_of, when
+from polars_ml.errors import LimitError
+from polars_ml.model.sql.centres import table_rules
 from polars_ml.model.sql.dialects import DUCKDB, Dialect
 from polars_ml.model.sql.lists import list_rules
-from polars_ml.model.sql.snippets import snippet
+from polars_ml.model.sql.snippets import in_runs, snippet
 
 SOURCE = "_pml_source"
+MAX_PRODUCTS = 200_000
 
 Layers = list[dict[str, str]]
 
 _INPUTS = ("number", "text", "absent")
-_RUN = 32  # Terms to a bracket. Engines limit an expression's depth, and a call's arguments.
 _INFIX = {
     "subtract": "-",
     "multiply": "*",
@@ -37,6 +39,14 @@ class Writer:
     def lowered(self, results: Sequence[Term]) -> list[Term]:
         """The same results, in the operations that `layers` can write."""
         whole_rows = list_rules() if self._dialect is DUCKDB else SPELLED_OUT
+        if "fence" in self._dialect.spellings:
+            whole_rows = table_rules(self._dialect)
+        if self._dialect is not DUCKDB and (count := _products(results)) > MAX_PRODUCTS:
+            raise LimitError(
+                f"the model takes {count:,} multiplications a row, and a query in "
+                f"{self._dialect.name} spells out at most {MAX_PRODUCTS:,}",
+                "score with `model.transform` or in DuckDB, or fit on fewer features.",
+            )
         rules: Rules = {
             "clip": _clip,
             "log1p": _log1p,
@@ -64,10 +74,10 @@ class Writer:
                 return str(term.value.format(*args))
             case "add" | "and":
                 between = " + " if op == "add" else " and "
-                return _in_runs(args, lambda run: f"({between.join(run)})")
+                return in_runs(args, lambda run: f"({between.join(run)})")
             case "least" | "greatest":
                 name = self._dialect.spellings.get(op, op)
-                return _in_runs(args, lambda run: f"{name}({', '.join(run)})")
+                return in_runs(args, lambda run: f"{name}({', '.join(run)})")
             case "not":
                 return f"(not {args[0]})"
             case "is_null":
@@ -152,6 +162,11 @@ class Writer:
         return Term("lookup", (subject,), (pairs, default), term.kind)
 
 
+def _products(results: Sequence[Term]) -> int:
+    weights = (term.value for term in ordered(results) if term.op in ("dot", "nearest"))
+    return sum(each.points.size if isinstance(each, Centres) else each.size for each in weights)
+
+
 def _clip(term: Term) -> Term:
     x, low, high = term.args
     return first_of([(x < low, low), (x > high, high)], x)
@@ -167,10 +182,3 @@ def _log1p(term: Term) -> Term:
 def _case(subject: str, tests: Sequence[str], values: Sequence[str], otherwise: str) -> str:
     branches = "".join(f" when {test} then {x}" for test, x in zip(tests, values, strict=True))
     return f"case{subject}{branches} else {otherwise} end"
-
-
-def _in_runs(args: list[str], combine: Callable[[list[str]], str]) -> str:
-    while len(args) > 1:
-        runs = [args[start : start + _RUN] for start in range(0, len(args), _RUN)]
-        args = [combine(run) if len(run) > 1 else run[0] for run in runs]
-    return args[0]
