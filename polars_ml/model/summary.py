@@ -50,9 +50,10 @@ def _call(fitted: Fitted) -> str:
 
 def _skipped(fitted: Fitted, steps: Sequence[Fitted]) -> str:
     """The columns that a step's default choice passed over, unless the model uses them anyway."""
-    used = {
-        name for each in steps for name in (*each.features.columns, *each.step.roles().values())
-    }
+    used = {name for each in steps for name in each.step.roles().values()}
+    for each in steps:
+        if not each.step.intake.user_units:  # To be described is not to be used.
+            used.update(each.features.columns)
     for earlier in steps[: steps.index(fitted)]:
         used.update(earlier.tables["skipped_columns"]["column_name"])
     names = [name for name in fitted.tables["skipped_columns"]["column_name"] if name not in used]
