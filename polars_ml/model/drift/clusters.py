@@ -78,11 +78,11 @@ class ClusterMonitor(Monitor[_Assigned, _ClusterSums]):
         n = np.array([summary.n_rows * self.efficiency(weights)])
         before = self.fitted.vector("cluster_summary", "share")
         now = summary.weights[:-1] / summary.weights.sum()
-        # Where clusters overlap, a fit's parameters also move its own rows between them. The
-        # allowance is the least that held false alarms down in simulations without any clusters.
+        # Where clusters overlap, a fit's parameters each draw about a row of its own to a cluster
+        # that would not get it if it were new. Only what lies beyond that is tested.
         unsure = 1 - (self.fitted.metric("mean_probability") or 1.0)
-        inflation = 1 + 3 * unsure**2 * (self.fitted.metric("n_params") or 0.0)
-        p_values = share_test(before, m / inflation, now, n)
+        drawn = min((self.fitted.metric("n_params") or 0.0) / m[0], 4 * unsure)
+        p_values = share_test(np.clip(now, before - drawn, before + drawn), m, now, n)
         figures = [
             Figures("share", before, now, now - before, p_values, cluster=self._clusters.tolist())
         ]

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice, takewhile
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from polars_ml.steps.kmeans.kernels.effort import Settings
 from polars_ml.steps.kmeans.match import KEEP_WITHIN, Matcher
 from polars_ml.steps.kmeans.usable_sample import usable_sample
 from polars_ml.steps.mixture.kernels.em import expect_rows
-from polars_ml.steps.mixture.kernels.family import Family, Totals, variance_floor
+from polars_ml.steps.mixture.kernels.family import Components, Family, Totals, variance_floor
 from polars_ml.steps.mixture.kernels.sample import WeightedRows
 from polars_ml.steps.mixture.kernels.search import Candidate, MultiStart
 from polars_ml.steps.mixture.layout import FeatureLayout
@@ -28,6 +30,15 @@ _SAMPLE_ROWS = 1 << 15
 _SAMPLE_ROWS_PER_COMPONENT = 200
 _TOL = 1e-4  # The gain in log-likelihood, per row, below which passes over all rows stop.
 _MOST_PASSES = 100
+
+
+class Choice(NamedTuple):
+    """The mixtures that were compared, and the one that the model gets."""
+
+    candidates: list[Candidate]
+    chosen: Candidate
+    has_left: bool = False  # Whether it is not the segments of `match`.
+    is_held_back: bool = False  # Whether EM was stopped early, to keep those.
 
 
 @dataclass
@@ -63,39 +74,54 @@ class MixtureProblem:
         )
         self._families = [self._family(name) for name in self._covariances(may_tie)]
 
-    def solve(self, matcher: Matcher | None) -> tuple[list[Candidate], Candidate, bool]:
-        """The best mixture of each size and kind, the chosen one, and whether it left `match`."""
+    def solve(self, matcher: Matcher | None) -> Choice:
+        """The best mixture of each size and kind, and the one to keep."""
         search = MultiStart(self.sample, self.n, self._find_centres, self._scales(), self.seed)
         ks = self._possible_counts()
-        fresh = [
-            each
-            for k in track(ks, "Mixture", len(ks))
-            for each in search.fresh(self._families_for(k), k)
-        ]
-        if matcher is None:
-            fresh = self._on_all_rows(fresh)
-            return fresh, self._best(fresh), False
-
-        # The earlier model's size and kind of covariance stay too, if they are on offer.
-        k = min(ks, key=lambda k: abs(k - len(matcher.earlier.clusters)))
-        families = self._families_for(k)
-        same = [f for f in self._families if f.covariance == matcher.earlier.covariance]
-        factor = np.zeros(len(self.block.values))
-        factor[self.layout.places] = self._scales()[0] / self.layout.scale
-        start = matcher.start(k, factor, self.seed)
-        labelled = WeightedRows(
-            self.layout.working(start.rows), start.weights / start.weights.mean()
-        )
-        found = search.warm(same or families, labelled, start.labels, k)
-        warm = self._best(self._on_all_rows(found))
-        fresh = self._on_all_rows(fresh)
+        found = (search.fresh(self._families_for(k), k) for k in track(ks, "Mixture", len(ks)))
+        fresh = self._on_all_rows([each for candidates in found for each in candidates])
         best = self._best(fresh)
-        # The gain at which round clusters' inertia would be as much lower as k-means asks.
-        margin = -self.n * max(self.layout.d + len(self.layout.groups), 1) * np.log(KEEP_WITHIN)
+        if matcher is None:
+            return Choice(fresh, best)
+
+        # The earlier model's size stays too, if it is on offer.
+        k = min(ks, key=lambda k: abs(k - len(matcher.earlier.clusters)))
+        kept, warm = self._warm(search, matcher, k)
+        # The gain in BIC when the inertia of round clusters falls by as much as k-means asks.
+        margin = -self.n * (self.layout.d + len(self.layout.groups)) * np.log(KEEP_WITHIN)
+        has_left = self._best([best, warm]).cost(self.n) < kept.cost(self.n) - margin
         if best.cost(self.n) < warm.cost(self.n) - margin:
-            return fresh, best, True
-        others = [each for each in fresh if (each.k, each.family.covariance) != _kind(warm)]
-        return sorted([*others, warm], key=lambda each: each.k), warm, False
+            return Choice(fresh, best, has_left)
+        chosen = warm if has_left else kept
+        shown = [chosen if _kind(each) == _kind(chosen) else each for each in fresh]
+        return Choice(shown, chosen, has_left, is_held_back=chosen is not warm)
+
+    def _warm(self, search: MultiStart, matcher: Matcher, k: int) -> tuple[Candidate, Candidate]:
+        """EM from the earlier segments: as far as it keeps them, and to its end."""
+        layout = self.layout
+        factor = np.zeros(len(self.block.values))
+        factor[layout.places] = self._scales()[0] / layout.scale
+        start = matcher.start(k, factor, self.seed)
+        labelled = WeightedRows(layout.working(start.rows), start.weights / start.weights.mean())
+        families = self._families_for(k)
+        same = [family for family in families if family.covariance == matcher.earlier.covariance]
+        warm = self._best(
+            self._on_all_rows(search.warm(same or families, labelled, start.labels, k))
+        )
+        family = warm.family
+
+        def keeps(components: Components) -> bool:
+            density = layout.density(components, family.covariance)
+            return start.is_kept_by(density.assign(start.rows)[0])
+
+        if keeps(warm.components):
+            return warm, warm
+        steps = islice(labelled.iterates(family, start.labels, k), _MOST_PASSES)
+        if not (path := list(takewhile(keeps, steps))):
+            return warm, warm
+        [(_, loglik)] = self._expect([(family, path[-1].coefficients)])
+        mean = loglik[0] / self.n + path[-1].shared_loglik(self._totals(family))
+        return Candidate(family, path[-1], float(mean), False), warm
 
     def _best(self, candidates: Sequence[Candidate]) -> Candidate:
         return min(candidates, key=lambda each: each.cost(self.n))

@@ -96,8 +96,8 @@ class Mixture(MatchingClusterer, FormulaStep, SavesColumns):
         ks = whole_numbers("k", self.k)
         with kept_threads():
             problem = MixtureProblem(data, ks, self.covariance, self.standardize, int(self.seed))
-            candidates, chosen, has_left = problem.solve(matcher)
-        if not chosen.converged:
+            candidates, chosen, has_left, is_held_back = problem.solve(matcher)
+        if not (chosen.converged or is_held_back):
             warn(
                 "the mixture's likelihood was still rising when EM stopped, so the rows hardly "
                 "tell its components apart. Try a smaller `k`."

@@ -28,7 +28,8 @@ S = TypeVar("S")
 
 # The earlier segments are left only for an inertia below this share of theirs.
 KEEP_WITHIN = 0.9
-_MOST_MOVED = 0.5  # Beyond this, segments that were kept are no longer the same.
+_MOST_MOVED = 0.25
+_MOST_MOVED_IN_SILENCE = 0.5
 _SAMPLE_ROWS = 1 << 14
 _SAMPLE_ROWS_PER_CLUSTER = 20
 
@@ -42,6 +43,14 @@ class WarmStart(NamedTuple):
     rows: Matrix
     weights: Vector
     labels: Indices
+
+    def is_kept_by(self, labels: NDArray[Any]) -> bool:
+        """Whether these labels of the rows still are the same segments.
+
+        Where the optimum is flat, iterations can slide a long way for a gain of a per cent. A
+        fit then stops short, and the next one goes on from there.
+        """
+        return bool(np.mean(labels != self.labels) <= _MOST_MOVED)
 
 
 class Pairing(NamedTuple):
@@ -122,7 +131,7 @@ class Matcher:
     def pair(self, assign: Callable[[Matrix], NDArray[Any]], k: int, has_left: bool) -> Pairing:
         """Number the k clusters that `assign` gives to rows (d, n), and warn if many have moved.
 
-        `has_left` says that they come from a fresh search, and not from `start`.
+        `has_left` says that they are not the segments of `start`.
         """
         space = self._located[0]
         n_earlier = len(self.earlier.clusters)
@@ -148,10 +157,10 @@ class Matcher:
         moved = f"{n_moved:,} of {n_rows:,} rows ({moved_share:.0%}) changed cluster"
         if has_left:
             warn(
-                "`match` left the earlier segments, since a fresh search fits over 10% better: "
+                "`match` left the earlier segments, since others fit over 10% better: "
                 f"{moved}. Check the clusters' profiles and names."
             )
-        elif k == n_earlier and moved_share > _MOST_MOVED:
+        elif k == n_earlier and moved_share > _MOST_MOVED_IN_SILENCE:
             warn(
                 f"`match` started from the earlier segments, but {moved}. See what differs with "
                 "the earlier model's `drift`, and check the clusters' profiles and names."

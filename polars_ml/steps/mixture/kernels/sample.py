@@ -1,5 +1,6 @@
 """Rows in memory that EM runs on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from polars_ml.numerics.arrays import Indices, Matrix, Vector
 from polars_ml.steps.mixture.kernels.em import Fits, expect_rows, run_em
-from polars_ml.steps.mixture.kernels.family import Family, Totals
+from polars_ml.steps.mixture.kernels.family import Components, Family, Totals
 from polars_ml.threads import share_out
 
 _SPAN_ROWS = 8192  # The rows of one thread's task.
@@ -61,6 +62,14 @@ class WeightedRows:
             weights = 1.0 if self.weights is None else self.weights[span]
             sums += (members * weights) @ family.statistics(self.rows[:, span]).T
         return sums / self.n
+
+    def iterates(self, family: Family, labels: Indices, k: int) -> Iterator[Components]:
+        """The mixture at each plain step of EM from a partition, without end."""
+        sums = self.starts_from(family, labels[None], k)[0]
+        while True:
+            components = family.maximize(sums, self.totals(family))
+            yield components
+            sums = self.expect(family, components.coefficients[None])[0][0] / self.n
 
     def stratified(
         self, labels: Indices, size: int, rng: np.random.Generator
