@@ -28,9 +28,9 @@ class Budget(NamedTuple):
 
 
 BUDGETS: dict[Effort, Budget] = {
-    "quick": Budget(2, 1e8, 0, 1, 2.0, 48, (1, 1), False, 2e-6, 1e-3),
-    "normal": Budget(12, 1.5e9, 0, 1, 3.0, 160, (4, 1), True, 1e-8, 1e-4),
-    "thorough": Budget(300, 3e10, 8, 2, 4.0, 640, (8, 4), True, 1e-9, 1e-4),
+    "quick": Budget(2, 1e8, 0, 1, 1.5, 48, (1, 1), False, 2e-6, 1e-3),
+    "normal": Budget(12, 3e9, 0, 1, 3.0, 400, (4, 1), True, 1e-8, 1e-4),
+    "thorough": Budget(300, 3e10, 8, 2, 4.0, 1000, (8, 4), True, 1e-9, 1e-4),
 }
 
 

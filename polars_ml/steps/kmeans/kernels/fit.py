@@ -15,6 +15,7 @@ from polars_ml.threads import share_out, single_threaded_blas
 _CORESET_ROWS = 8192
 _CORESET_VALUES = 1 << 20
 _CORESET_ROWS_PER_CLUSTER = 40
+_GENEROUS_MAX_CLUSTERS = 400  # Beyond, the swap search's coreset only keeps that least share.
 _WHOLE = 1.5  # With up to this multiple of the coreset's size, all rows are searched.
 _LARGER = 8  # The second coreset, as a multiple of the first.
 _ROUGH_CENTRES = 64  # More would hardly change which rows count as far.
@@ -54,10 +55,15 @@ def most_searched_whole(d: int, k: int) -> int:
 
 
 def suits_swaps(n: int, d: int, k: int, settings: Settings) -> bool:
-    """Whether the swap search would gain more than the genetic one from the same work."""
+    """Whether to make the swap search. It does best unless a small job can afford long breeding."""
     if k * (d + 4) < _SWAPS_MIN_WORK or k < 4 or n < 3 * k:
         return False
-    return bool(affordable(min(n, _coreset_size(n, d, k)), n, d, k, settings) < POPULATION / 2)
+    modest = settings._replace(effort="normal") if settings.effort == "thorough" else settings
+    return not _affords_breeding(n, d, k, modest)
+
+
+def _affords_breeding(n: int, d: int, k: int, settings: Settings) -> bool:
+    return bool(affordable(min(n, _coreset_size(n, d, k)), n, d, k, settings) >= POPULATION / 2)
 
 
 class Starter:
@@ -71,11 +77,18 @@ class Starter:
 
     def centres(self, k: int) -> Matrix:
         """The best centres found (k, d)."""
-        found = None
-        if suits_swaps(self.whole.n, len(self._factor), k, self._settings):
+        job = (self.whole.n, len(self._factor), k, self._settings)
+        swapped = None
+        if suits_swaps(*job):
             with single_threaded_blas():
-                found = self._by_swaps(k)
-        return self._by_breeding(k) if found is None else found
+                swapped = self._by_swaps(k)
+        if swapped is None:
+            return self._by_breeding(k)
+        if not _affords_breeding(*job):
+            return swapped
+        both = swapped, self._by_breeding(k)
+        runs = [refine(self.whole, self._factor, start, self._settings) for start in both]
+        return min(runs, key=itemgetter(0))[1]
 
     def plain_path(self, k: int) -> list[Matrix]:
         """The centres at each of Lloyd's iterations, from the restart that they serve best."""
@@ -132,7 +145,8 @@ class Starter:
 
     @cached_property
     def _swaps(self) -> tuple[SwapSearch, Span]:
-        size = max(self._settings.budget.rows_per_cluster * self._most, 2 * _CORESET_ROWS)
+        size = self._settings.budget.rows_per_cluster * min(self._most, _GENEROUS_MAX_CLUSTERS)
+        size = max(size, _CORESET_ROWS_PER_CLUSTER * self._most, 2 * _CORESET_ROWS)
         span = self.whole
         if span.n > _WHOLE * size:
             span = self._coreset(size, _CORESET_ROWS // 2).span()

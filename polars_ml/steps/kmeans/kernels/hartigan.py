@@ -33,9 +33,11 @@ class Leading(NamedTuple):
     norms: Singles
 
     @classmethod
-    def of(cls, rows: Singles) -> "Leading | None":
-        """By a randomized range finder (Halko et al. 2011). None if they hold too little."""
+    def of(cls, rows: Singles, k: int) -> "Leading | None":
+        """By a randomized range finder (Halko et al. 2011). None if they would not pay."""
         m, d = rows.shape
+        if d < _LEADING_MIN_FEATURES or k < d / 3 or m < 8 * d:
+            return None
         r = d // _LEADING_SHARE // 16 * 16
         few = rows[np.linspace(0, m - 1, min(m, 12 * r)).astype(np.int64)]
         few -= few.mean(axis=0)
@@ -57,13 +59,6 @@ class Points(NamedTuple):
     norms: Singles  # Their squared lengths.
     weights: Vector
     leading: Leading | None
-
-    @classmethod
-    def of(cls, rows: Singles, weights: Vector, k: int) -> "Points":
-        """Prepare for descents with about k centres."""
-        m, d = rows.shape
-        pays = d >= _LEADING_MIN_FEATURES and k >= d / 3 and m >= 8 * d
-        return cls(rows, np.vecdot(rows, rows), weights, Leading.of(rows) if pays else None)
 
 
 class Optimum(NamedTuple):

@@ -32,7 +32,7 @@ _BLURRED = 1e-5
 
 def pass_work(m: int, d: int, k: int) -> float:
     """The work of a descent, in the units of `effort`: a matrix product, and the sweeps."""
-    return m * (k * (d + 32) / 5 + 16 * (d + 64))
+    return m * (0.4 * k * (d + 32) + 32 * (d + 64))
 
 
 class SwapSearch:
@@ -43,7 +43,9 @@ class SwapSearch:
         self._settings = settings
         self._origin, self._scale = _coordinates(span, rounded(factor))
         rows = _single_rows(span, self._origin, self._scale)
-        self._points = Points.of(rows, span.weights_of(span.all), most)
+        # Lists from the leading components miss a few near centres, which a thorough fit minds.
+        leading = None if settings.effort == "thorough" else Leading.of(rows, most)
+        self._points = Points(rows, np.vecdot(rows, rows), span.weights_of(span.all), leading)
 
     def centres(self, k: int) -> Matrix | None:
         """The best centres found (k, d), or None if float32 is too coarse for these rows."""
@@ -109,7 +111,7 @@ class SwapSearch:
             centres,
             _LISTED,
             self._settings.max_iter,
-            _TOL if self._settings.budget.is_exact else 3 * _TOL,
+            _TOL if self._settings.budget.is_exact else 10 * _TOL,
         )
 
 
