@@ -26,7 +26,7 @@ from polars_ml.numerics.moments import Moments
 from polars_ml.steps.kmeans import charts
 from polars_ml.steps.kmeans.formula import kmeans_formula
 from polars_ml.steps.kmeans.kernels.effort import BUDGETS, Effort, Settings
-from polars_ml.steps.kmeans.match import KEEP_WITHIN, Earlier, HasSteps, MatchingClusterer, Pairing
+from polars_ml.steps.kmeans.match import Earlier, HasSteps, MatchingClusterer, Pairing
 from polars_ml.steps.kmeans.outliers import warn_of_outliers
 from polars_ml.steps.kmeans.results import (
     CLUSTER_CENTROIDS,
@@ -126,7 +126,7 @@ class KMeans(MatchingClusterer, FormulaStep, SavesColumns):
         )
 
     def _solve(self, data: Dataset) -> tuple["Solution", Pairing | None]:
-        from polars_ml.steps.kmeans.kernels.rows import Span
+        from polars_ml.steps.kmeans.match.solving import matched
         from polars_ml.steps.kmeans.reading import Units
         from polars_ml.steps.kmeans.solving import solve
 
@@ -138,22 +138,12 @@ class KMeans(MatchingClusterer, FormulaStep, SavesColumns):
         with kept_threads():
             units = Units.of(data, k, self.standardize)
             solution = solve(data, units, k, start, self._settings)
-            if matcher is not None:
-                has_left = False
-                if start is None:
-                    start = matcher.start(k, units.factor, int(self.seed)).centres
-                    warm = solve(data, units, k, start, self._settings)
-                    has_left = (
-                        solution.inertia < KEEP_WITHIN * warm.inertia - units.total_inertia * 1e-12
-                    )
-                    solution = solution if has_left else warm
-                centres = solution.centres  # The function may travel, so it holds no solution.
-                factor = units.factor
-                pairing = matcher.pair(lambda x: Span.of(x).nearest(centres, factor), k, has_left)
-                solution.renumber(pairing.numbers)
+            if matcher is None:
+                solution.warn_unless_converged(self.max_iter)
+            else:
+                solution, pairing = matched(solution, matcher, self._settings)
             if data.for_model:
                 solution.complete_sums()
-        solution.warn_unless_converged(self.max_iter)
         warn_of_outliers(solution)
         return solution, pairing
 
