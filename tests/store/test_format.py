@@ -163,6 +163,12 @@ def two_weeks(tmp_path_factory):
             range=pl.col("service") + pl.col("range") / 2
         )
         store.save("csat", drivers(survey), as_of=as_of)
+    store.score("segments", pl.select(id=pl.format("z{}", pl.int_range(200)), x=51))
+    # Customer 7 pays what others do, has had bad service, and has a wide range.
+    churn = answers(400, effects=(3, -2, -1)).with_row_index("customer_id")
+    churn = churn.with_columns(left=pl.col("satisfaction") > 0).drop("satisfaction")
+    churn[7, "price"], churn[7, "service"], churn[7, "range"] = 0, -2, 2
+    store.save("churn", churn.ml.fit(pml.KeyDrivers("left", methods="linear")), churn, "customer_id")
     with duckdb.connect(path) as connection:
         create_table(connection, "arrivals", pl.DataFrame({"x": [2, 60, None]}))
     return path
@@ -177,6 +183,8 @@ ANSWERS = {
     "segment_profiles": ("mean", [3, 21.5, 51]),
     "who_moved": ("key", ["e"]),
     "outliers": ("key", ["d", "a", "b"]),
+    "why_at_risk": ("driver", ["service", "price", "range"]),
+    "weekly_drift": ("feature", ["x"]),
     "top_drivers": ("driver", ["service", "range", "price"]),
     "method_disagreement": ("worst_rank", [3, 3]),
     "ranks_over_time": ("places_gained", [None, None, None, 1, 1, -2]),
@@ -205,7 +213,7 @@ def test_a_client_without_python_runs_views_examples_and_macro(
     found = {tuple(row.values()) for row in ask(client, path, counts)}
 
     assert found == set(plain_sql(two_weeks, counts))
-    assert {("cluster_membership_history", 16), ("driver_rankings", 3)} < found
+    assert {("cluster_membership_history", 216), ("driver_rankings", 6)} < found
     for example, (name, expected) in ANSWERS.items():
         assert column(ask(client, path, EXAMPLES[example]), name)[: len(expected)] == expected
     assert column(ask(client, path, "from segments_score('arrivals')"), "cluster") == [0, 2, None]
@@ -234,12 +242,12 @@ def test_a_client_reads_odd_keys_and_scores_arrays(tmp_path, client):
 def test_the_sql_reference_names_every_view_column_and_example(two_weeks):
     text = (ROOT / "docs/sql.md").read_text("utf-8")
     for view in (name for name in VIEWS if not name.endswith("_history")):
-        [line] = re.findall(rf"^\| `{view}` \|.*", text, re.MULTILINE)
+        line = "".join(re.findall(rf"^\| `{view}` \|.*", text, re.MULTILINE))
         columns = set(pml.Store(two_weeks).sql(f"from {view}").columns) - {
             "model",
             "run_id",
             "step",
             "cluster_name",
         }
-        assert columns <= set(re.findall(r"`(\w+)`", line)), view
+        assert columns <= set(re.findall(r"`(\w+)`", line)), "run tests.store_reference"
     assert all(f"{example}.sql" in text for example in EXAMPLES)

@@ -38,6 +38,19 @@ MODELS = {
     "kmeans from a start": (customers, lambda: [pml.KMeans(2, init=np.eye(2, 3))]),
     "kmeans matched": (customers, lambda: [pml.KMeans(2, match=segments())]),
     "chain": (_embedded, lambda: [pml.Standardize(), pml.PCA(3), pml.KMeans(3, prefix="a_")]),
+    "prepared": (
+        lambda: _labelled().with_columns(rating=pl.Series(["low", "high", None] * 20)),
+        lambda: [
+            pml.Recode("rating", scale=["low", "high"]),
+            pml.Impute(),
+            pml.Clip("spend"),
+            pml.Log("visits"),
+            pml.Encode("tier"),
+            pml.Normalize(),
+        ],
+    ),
+    "mixture": (customers, lambda: [pml.Mixture([2, 3, 4])]),
+    "profile": (_labelled, lambda: [pml.Profile("tier")]),
     "choose_k": (customers, lambda: [pml.Standardize(), pml.ChooseK(range(1, 5))]),
     "drivers": (answers, lambda: [pml.KeyDrivers("satisfaction", methods="linear", bootstrap=20)]),
     "drivers by segment": (
