@@ -12,10 +12,11 @@ import polars as pl
 from polars_ml.core.registry import name_of, registered_steps
 from polars_ml.core.step import Fitted, Step
 from polars_ml.core.tables import Table, Tables
+from polars_ml.data.foreign import read_relation
 from polars_ml.errors import InputError, StoreError, quoted
 from polars_ml.model import Model
 from polars_ml.model.sql.text import identifier, literal, literals
-from polars_ml.store.frames import Connection, fetch, insert, rows_of
+from polars_ml.store.frames import Connection, insert, interruptible, rows_of
 from polars_ml.version import __version__
 
 _MONTH = re.compile(r"\d{4}-\d\d")
@@ -246,8 +247,12 @@ def load(connection: Connection, run_id: int) -> Model:
     steps = [registered_steps()[kind].from_options(given) for kind, given in pairs]
     stored = step_tables(connection)
     names = dict.fromkeys(name for step in steps for name in step.table_schemas())
-    query = f"from _polars_ml.{{}} where run_id = {run_id} order by row_index"
-    results = {n: fetch(connection, query.format(identifier(n))) for n in names if n in stored}
+
+    def read(name: str) -> pl.DataFrame:
+        rows = f"from _polars_ml.{identifier(name)} where run_id = {run_id} order by row_index"
+        return read_relation(connection.sql(rows))
+
+    results = interruptible(connection, lambda: {n: read(n) for n in names if n in stored})
     return Model([_fitted(step, place, results) for place, step in enumerate(steps)])
 
 
@@ -255,7 +260,9 @@ def _fitted(step: Step, place: int, results: Tables) -> Fitted:
     """A table that the store lacks is empty, and a column that it lacks is null."""
     tables = {}
     for name, declared in step.table_schemas().items():
-        rows = results[name].filter(step=place) if name in results else pl.DataFrame()
+        rows = results.get(name, pl.DataFrame())
+        if rows.height:
+            rows = rows.filter(rows["step"] == place)
         tables[name] = pl.DataFrame(
             [
                 rows[column].cast(dtype).rechunk()

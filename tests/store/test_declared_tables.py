@@ -22,7 +22,9 @@ def fitted(kind, declared, **values):
         return {declared[0].name: pl.DataFrame(values)}
 
     members = {"__annotations__": {"columns": object}, "columns": None, "learn": learn}
-    return ROWS.ml.fit(step(f"tests.{kind}")(type(kind, (Step,), {**members, "TABLES": declared}))())
+    return ROWS.ml.fit(
+        step(f"tests.{kind}")(type(kind, (Step,), {**members, "TABLES": declared}))()
+    )
 
 
 def notes(name="notes", **columns):
@@ -56,7 +58,9 @@ def test_a_table_of_any_types_and_names_round_trips_with_views_and_comments(stor
 
     assert_frame_equal(store.load("odd").tables[table.name], model.tables[table.name])
     assert store.sql("""select gap from "my $notes's_history" """)["gap"].equals(values["gap"])
-    comment = "select comment from duckdb_columns() where schema_name = 'main' and column_name = 'gap'"
+    comment = (
+        "select comment from duckdb_columns() where schema_name = 'main' and column_name = 'gap'"
+    )
     assert store.sql(comment)["comment"].to_list() == ["The gap."] * 2
     store.delete("odd")
     assert store.sql("""from _polars_ml."my $notes's" """).is_empty()
@@ -64,7 +68,9 @@ def test_a_table_of_any_types_and_names_round_trips_with_views_and_comments(stor
 
 def test_an_earlier_run_loads_with_new_columns_null_and_new_tables_empty(store):
     store.save("m", fitted("Growing", (notes(text=TEXT),), text=["old"]))
-    later = fitted("Growing", (notes(n=COUNT, text=TEXT), notes("more", n=COUNT)), n=[1], text=["new"])
+    later = fitted(
+        "Growing", (notes(n=COUNT, text=TEXT), notes("more", n=COUNT)), n=[1], text=["new"]
+    )
 
     for _ in ("before the store has them", "after"):
         tables = store.load("m", 1).tables

@@ -168,7 +168,9 @@ def two_weeks(tmp_path_factory):
     churn = answers(400, effects=(3, -2, -1)).with_row_index("customer_id")
     churn = churn.with_columns(left=pl.col("satisfaction") > 0).drop("satisfaction")
     churn[7, "price"], churn[7, "service"], churn[7, "range"] = 0, -2, 2
-    store.save("churn", churn.ml.fit(pml.KeyDrivers("left", methods="linear")), churn, "customer_id")
+    store.save(
+        "churn", churn.ml.fit(pml.KeyDrivers("left", methods="linear")), churn, "customer_id"
+    )
     with duckdb.connect(path) as connection:
         create_table(connection, "arrivals", pl.DataFrame({"x": [2, 60, None]}))
     return path
