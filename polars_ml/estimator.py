@@ -77,7 +77,8 @@ class Estimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if not _predicts(self):
             return None
         if hasattr(self, "model_"):
-            return "classifier" if self._output("probability") else "regressor"
+            has_classes = self._output("probability") or self._output("predicted_class")
+            return "classifier" if has_classes else "regressor"
         task = getattr(self.steps[-1], "task", "regress")
         return "regressor" if str(task).startswith("regress") else "classifier"
 
@@ -157,7 +158,7 @@ class Estimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Each row's cluster or prediction. A row that gets none has NaN or None."""
         outputs = self._outputs(X)
         is_clusterer = isinstance(self.steps[-1], Clusterer)
-        name = None if is_clusterer else self._output("prediction")
+        name = "" if is_clusterer else self._output("predicted_class") or self._output("prediction")
         return outputs[name or outputs.columns[0]].to_numpy(writable=True)
 
     @available_if(_predicts)  # type: ignore[untyped-decorator]
@@ -176,7 +177,8 @@ class Estimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _has_probabilities(self) -> bool:
         """A step gives the probability of the class that it predicts, which settles two."""
-        return self._estimator_type == "classifier" and len(getattr(self, "classes_", "ab")) == 2
+        is_classifier = self._estimator_type == "classifier"
+        return is_classifier and (not hasattr(self, "classes_") or len(self.classes_) == 2)
 
     @available_if(_predicts)  # type: ignore[untyped-decorator]
     def score(self, X: Any, y: Any = None) -> float:

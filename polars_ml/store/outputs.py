@@ -149,18 +149,19 @@ def _saving_chain(chain: Chain, schema: Schema) -> Chain:
 
 
 def _require_outputs(model: Model) -> None:
-    last = model.steps[-1]
-    kind = type(last.step).__name__
-    if isinstance(last.step, Transformer) and not last.outputs:
+    if any(fitted.outputs for fitted in model.steps):
+        return
+    step = model.steps[-1].step
+    kind = type(step).__name__
+    if isinstance(step, Transformer):
         raise InputError(
             f"this {kind} was saved without what it needs to score rows",
             "fit it again with this release.",
         )
-    if not any(fitted.outputs for fitted in model.steps):
-        raise InputError(
-            f"{kind} gives no result per row, so there are none to save",
-            "leave out `rows` and `key`. Its tables are saved in any case.",
-        )
+    raise InputError(
+        f"{kind} gives no result per row, so there are none to save",
+        "leave out `rows` and `key`. Its tables are saved in any case.",
+    )
 
 
 def _check_key(schema: Schema, key: list[str]) -> None:

@@ -99,6 +99,25 @@ def test_knn_predictions_are_in_the_model_view(store):
     assert found.rows() == [(7, "small", 1.0), (8, "large", 1.0)]
 
 
+def test_a_drivers_model_keeps_each_rows_prediction_and_contributions(store):
+    # The product is orthogonal to both, so each contribution is coefficient * (x - mean).
+    frame = pl.DataFrame({"a": [-1, -1, 1, 1] * 50, 'b "2"': [0, 2, 0, 2] * 50}).with_row_index(
+        "id"
+    )
+    frame = frame.with_columns(
+        y=10 + 2 * pl.col("a") - 3 * pl.col('b "2"') + pl.col("a") * (pl.col('b "2"') - 1)
+    )
+    store.save("m", frame.ml.fit(pml.KeyDrivers("y", methods="linear")), frame.lazy(), "id")
+    store.score("m", pl.DataFrame({"id": [900], "a": [0.5], 'b "2"': [3]}))
+
+    found = store.sql(
+        "select prediction, baseline, unnest(contributions) from m where id in (0, 900) order by id"
+    )
+
+    assert found.columns == ["prediction", "baseline", "a", 'b "2"']
+    assert found.to_numpy() == pytest.approx(np.array([[8, 7, -2, 3], [2, 7, 1, -6]]))
+
+
 @pytest.mark.parametrize("lazy", [False, True])
 def test_latent_classes_are_saved_by_person(store, lazy):
     frame = choices()

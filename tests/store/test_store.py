@@ -325,8 +325,8 @@ BAD_CALLS = {
     ),
     "rows that are no frame": (lambda s: s.score("segments", {"spend": [1]}), "got dict"),
     "rows for an analysis": (
-        lambda s: s.save("m", drivers(), answers().with_row_index(), "index"),
-        "KeyDrivers gives no result per row",
+        lambda s: s.save("m", _labelled().ml.fit(pml.Profile("tier")), _labelled(), "customer_id"),
+        "Profile gives no result per row",
     ),
     "another key": (lambda s: s.score("segments", customers(), key="spend"), "was saved by"),
     "a frame as the model": (lambda s: s.save("m", customers()), r"frame\.ml\.fit\(pml"),
