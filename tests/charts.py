@@ -18,6 +18,11 @@ AWKWARD_NAMES = [
     "constructor",
     "__proto__",
 ]
+MEASUREMENTS = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]
+PAIR = ["bill_length_mm", "flipper_length_mm"]
+QUESTIONS = [
+    f"Thinking of your last visit, how did you find part {j} of it all?" for j in range(30)
+]
 
 
 def layers(chart, mark):
@@ -57,7 +62,7 @@ def texts(chart, role):
     """What is written in this role, such as "axis-title", without the halos."""
     items = [item for item in drawn(chart, "text") if item["role"] == role and "stroke" not in item]
     return [
-        " ".join(np.atleast_1d(item["text"])).replace("\u2060", "")
+        " ".join(np.atleast_1d(item["text"])).replace("\u2060", "").replace("\n", " ")
         for item in items
         if item["text"]
     ]
@@ -68,10 +73,12 @@ def overlaps(chart):
     font, boxes = ImageFont.load_default(12), []
     for item in drawn(chart, "text"):
         if item["role"] == "mark" and "stroke" not in item:
-            width = font.getlength(item["text"])
-            left = item["x"] + item.get("dx", 0)
-            left -= width * {"left": 0, "center": 0.5, "right": 1}[item["align"]]
-            boxes.append((item["text"], left, left + width, item["y"] + item.get("dy", 0)))
+            for place, line in enumerate(item["text"].split("\n")):
+                width = font.getlength(line)
+                left = item["x"] + item.get("dx", 0)
+                left -= width * {"left": 0, "center": 0.5, "right": 1}[item["align"]]
+                top = item["y"] + item.get("dy", 0) + place * item.get("lineHeight", 0)
+                boxes.append((line, left, left + width, top))
     assert len(boxes) > 1
     return [
         (a[0], b[0])

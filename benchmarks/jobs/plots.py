@@ -1,8 +1,7 @@
 """Charts, up to their Vega-Lite spec, beside scikit-learn and a plain Altair chart by hand.
 
 The baselines draw the data alone: no titles, tooltips or placed labels. Where ours keeps small
-clusters in its sample, so do they, which means assigning every row. Altair validates all of a
-baseline, and of our charts only the title and size: the tests validate our layers.
+clusters in its sample, so do they, which means assigning every row.
 """
 
 from functools import partial

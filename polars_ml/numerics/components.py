@@ -1,27 +1,25 @@
 """Principal axes from cross-products, and the projection of rows onto them."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from polars_ml.numerics.arrays import ColumnViews, Matrix, Vector
-from polars_ml.numerics.moments import FUSED_MIN_VALUES, centred
+from polars_ml.numerics.moments import FUSED_MIN_VALUES, centred, is_by_row
 
 _TIE = 1e-9  # The relative gap under which two values count as equal.
 _GRADED_RATIO = 1e6
 _FUSED_MAX_AXES = 8
+_TILE_VALUES = 1 << 17
 _LANCZOS_MIN_SIDE = 400
 _LANCZOS_ROWS_PER_VECTOR = 50
 
 
 def axes_of(covariance: Matrix, count: int | None) -> tuple[Vector, Matrix]:
     """The leading variances (c), largest first, and unit axes (c, d); all if count is None."""
+    values, axes = leading_eigenvectors(covariance, count)
     variances = covariance.diagonal()
-    varying = variances[variances > 0]
-    if len(varying) and varying.max() > _GRADED_RATIO * varying.min():
+    is_graded = variances.max() > _GRADED_RATIO * variances.min(where=variances > 0, initial=np.inf)
+    if is_graded and values[0] > _GRADED_RATIO * values[-1]:
         values, axes = _graded_axes(covariance)
-    else:
-        values, axes = leading_eigenvectors(covariance, count)
     return np.maximum(values[:count], 0.0), axes[:count]
 
 
@@ -71,41 +69,33 @@ def _lanczos(matrix: Matrix, count: int) -> tuple[Vector, Matrix] | None:
     return values[::-1], vectors.T[::-1]
 
 
-def with_fixed_signs(axes: Matrix) -> Matrix:
-    """Flip each axis so that its largest loading is positive; the first wins a near tie."""
+def signs_of(axes: Matrix) -> Vector:
+    """The sign (c) of each axis' largest loading. The first wins a near tie."""
     size = np.abs(axes)
     first = (size >= size.max(axis=1, keepdims=True) * (1 - _TIE)).argmax(axis=1)
-    signs: Vector = np.sign(axes[np.arange(len(axes)), first])
-    return axes * signs[:, None] + 0.0
+    return np.asarray(np.sign(axes[np.arange(len(axes)), first]))
+
+
+def with_fixed_signs(axes: Matrix) -> Matrix:
+    """Flip each axis so that its largest loading is positive."""
+    return axes * signs_of(axes)[:, None] + 0.0  # Adding 0 clears negative zeros.
 
 
 @np.errstate(invalid="ignore")
-def project(
-    columns: ColumnViews, centre: Vector, axes: Matrix, base: Vector, out: Sequence[Vector]
-) -> None:
-    """Write base (c) plus the coordinates along axes (c, d) to c columns. NaN spreads."""
-    n = len(out[0])
-    if n * len(columns) >= FUSED_MIN_VALUES and len(axes) <= _FUSED_MAX_AXES:
+def project(columns: ColumnViews, centre: Vector, axes: Matrix, base: Vector, out: Matrix) -> None:
+    """Write base (c) plus the coordinates along axes (c, d) to out (c, n). NaN spreads."""
+    n = out.shape[1]
+    if is_by_row(columns):  # Widened in tiles that stay in cache.
+        step = max(_TILE_VALUES // len(centre), 64)
+    elif n * len(centre) >= FUSED_MIN_VALUES and len(axes) <= _FUSED_MAX_AXES:
         from polars_ml.numerics import tall
 
-        tall.project(
-            tall.addresses_of(columns), n, centre, axes, base, tall.addresses_of(list(out))
-        )
+        tall.project_into(out, columns, centre, axes, base)
+        return
     else:
-        for row, scores, first in zip(out, axes @ centred(columns, n, centre), base, strict=True):
-            np.add(scores, first, out=row)
-
-
-@np.errstate(invalid="ignore")
-def residual_squares(
-    columns: ColumnViews, centre: Vector, factor: Vector, shift: Vector, axes: Matrix
-) -> Vector:
-    """The squared distance of each `(row - centre) * factor - shift` from the span of the axes.
-
-    Subtracting the scores' squares from the row's would cancel for rows close to the span.
-    """
-    rows = centred(columns, len(columns[0]), centre)
-    rows *= factor[:, None]
-    rows -= shift[:, None]
-    rows -= axes.T @ (axes @ rows)
-    return np.asarray(np.einsum("ji,ji->i", rows, rows))
+        step = max(n, 1)
+    for start in range(0, n, step):
+        scores = out[:, start : start + step]
+        tile = columns[:, start : start + step] if isinstance(columns, np.ndarray) else columns
+        np.matmul(axes, centred(tile, scores.shape[1], centre), out=scores)
+    out += base[:, None]

@@ -9,9 +9,9 @@ import polars as pl
 
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.plotting.labels import place_labels
-from polars_ml.plotting.spec import Spec, field, layer, panel
+from polars_ml.plotting.spec import Spec, field, layer, lines_of, panel
 from polars_ml.plotting.style import INK, MUTED
-from polars_ml.plotting.text import shortened, width_of
+from polars_ml.plotting.text import folded, width_of
 
 MOST_NUMBERED = 60  # More centroids than this are drawn small, and without their numbers.
 _PLAIN = "#8fb4cf"  # For rows of no group: light enough to draw over.
@@ -24,7 +24,8 @@ def xy(points: Matrix, **columns: Any) -> pl.DataFrame:
 
 def limits_of(values: Vector, margin: float = 0.05) -> tuple[float, float]:
     """The ends of an axis that holds these values with a margin."""
-    low, high = float(values.min()), float(values.max())
+    low = float(np.nanmin(values))
+    high = float(np.nanmax(values))
     varies = high - low > 1e-14 * abs(high)  # By more than rounding.
     room = (high - low if varies else abs(high)) * margin or 1.0
     return low - room, high + room
@@ -61,13 +62,14 @@ class Canvas:
         return layer(mark, data, {"x": self._axis(0), "y": self._axis(1), **channels}, **style)
 
     def _axis(self, side: int) -> Spec:
-        limits, length = self.limits[side], (self.width, self.height)[side]
+        limits = self.limits[side]
+        length = (self.width, self.height)[side]
         ticks = max(length // (80, 60)[side], 3)
         style = {"format": self.y_format} if side and self.y_format else number_format(*limits)
         axis = {"grid": False, "tickCount": ticks, "labelFlush": side == 1, **style}
         return field(
             ("x:Q", "y:Q")[side],
-            title=shortened(self.titles[side], length // 6) if self.has_titles[side] else None,
+            title=lines_of(folded(self.titles[side], length)) if self.has_titles[side] else None,
             scale={"domain": list(limits), "nice": False, "zero": False},
             axis=axis if self.titles[side] else None,
         )
@@ -112,7 +114,8 @@ class Canvas:
         halo = {"stroke": "white", "strokeWidth": 3.5, "strokeJoin": "round", "aria": False}
         ends = {"x2Offset": {"expr": "datum.edge_dx"}, "y2Offset": {"expr": "datum.edge_dy"}}
         line = {"color": MUTED, "strokeWidth": 0.8, "aria": False, **ends}
-        written, text = placed.drop_nulls("dx"), {"text": field("label:N")}
+        written = placed.drop_nulls("dx")
+        text = {"text": field("label:N")}
         leaders = placed.drop_nulls("edge_dx")
         return [
             self.layer("rule", leaders, {"x2": field("x"), "y2": field("y")}, **line),

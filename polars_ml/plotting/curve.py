@@ -10,7 +10,7 @@ from polars_ml.plotting.spec import (
     layer,
     panel,
 )
-from polars_ml.plotting.style import BLUE, RED
+from polars_ml.plotting.style import BLUE, MUTED, RED
 
 _MOST_TICKS = 14
 
@@ -23,9 +23,16 @@ def curve(
     *,
     width: int = 440,
     percent: bool = False,
+    series: Spec | None = None,
+    baseline: float | None = None,
 ) -> Spec:
-    """A line chart with a ring on the flagged rows. Each axis is a column and its title."""
-    counts, known = table[x[0]], table.drop_nulls(y[0])
+    """A line chart with a ring on the flagged rows. Each axis is a column and its title.
+
+    `series` is a colour channel that parts the rows into several lines. A `baseline` is drawn
+    as a dashed rule.
+    """
+    counts = table[x[0]].unique().sort()
+    known = table.drop_nulls(y[0])
     ticks = {"values": counts.to_list()} if len(counts) <= _MOST_TICKS else {"tickMinStep": 1}
     across = {"format": "d", "grid": False, "labelOverlap": "greedy", "labelFlush": False, **ticks}
     size = known[y[0]].to_numpy() if known.height else counts.to_numpy()
@@ -37,10 +44,14 @@ def curve(
         "y": field(f"{y[0]}:Q", title=y[1], scale={"zero": False, "padding": 14}, axis=up),
         "tooltip": fields(f"{x[0]}:Q", f"{y[0]}:Q"),
     }
+    coloured = {**at, "color": series or {"value": BLUE}}
     ring = layer("point", known, at, size=240, color=RED, strokeWidth=2, opacity=1)
     layers = [
-        layer("line", known, at, color=BLUE),
-        layer("circle", known, at, color=BLUE, size=46, opacity=1),
+        layer("line", known, coloured),
+        layer("circle", known, coloured, size=46, opacity=1),
         {**ring, "transform": [{"filter": f"datum.{flag}"}]},
     ]
+    if baseline is not None:
+        level = pl.DataFrame({y[0]: [baseline]})
+        layers.append(layer("rule", level, {"y": at["y"]}, color=MUTED, strokeDash=[5, 4]))
     return panel(layers, width, 250)

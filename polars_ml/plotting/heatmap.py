@@ -1,15 +1,16 @@
 """A shaded table, with each cell's figure written in it."""
 
-from itertools import chain
-
 import polars as pl
 
 from polars_ml.data.features import unique
-from polars_ml.plotting.spec import Spec, field, layer, panel, row_axis
-from polars_ml.plotting.text import widest
+from polars_ml.plotting.spec import Spec, field, layer, panel, row_axis, row_height
+from polars_ml.plotting.style import LINE_HEIGHT
+from polars_ml.plotting.text import most_lines, widest
 
-_ROW_HEIGHT = 24
-_RED, _NEUTRAL, _BLUE = "#e8843c", "#f7f7f7", "#4a9fd4"  # Light enough for dark text on them.
+# Light enough for dark text on them.
+_RED = "#e8843c"
+_NEUTRAL = "#f7f7f7"
+_BLUE = "#4a9fd4"
 
 
 def rising_scale(limit: float) -> Spec:
@@ -30,16 +31,16 @@ def shaded_table(
 
     Rows and columns keep their order. A newline breaks a column's heading.
     """
-    rows, columns, texts = (unique(cells[name].to_list()) for name in ("row", "column", "text"))
-    headings = [column.split("\n") for column in columns]
+    rows = unique(cells["row"].to_list())
+    columns = unique(cells["column"].to_list())
     axis = {
         "orient": "top",
         "labelAngle": 0,
         "labelBaseline": "bottom",
         "labelExpr": "split(datum.label, '\\n')",
         "labelLimit": 0,
-        "labelLineHeight": 14,
-        "labelPadding": 14 * max(map(len, headings)) - 8,
+        "labelLineHeight": LINE_HEIGHT,
+        "labelPadding": LINE_HEIGHT * most_lines(columns) - 8,
         "ticks": False,
         "domain": False,
     }
@@ -52,5 +53,5 @@ def shaded_table(
         layer("rect", cells, {**at, "color": colour}, stroke="white", strokeWidth=2),
         layer("text", cells, {**at, "text": field("text:N")}),
     ]
-    cell_width = max(56, round(widest(chain(texts, *headings))) + 14)
-    return panel(layers, len(columns) * cell_width, len(rows) * _ROW_HEIGHT)
+    cell_width = max(56, round(widest([*cells["text"], *columns])) + 14)
+    return panel(layers, len(columns) * cell_width, len(rows) * row_height(rows))

@@ -26,17 +26,22 @@ def place_labels(
     A label takes the nearest spot that covers no mark and no label, between the corners in the
     columns of `area`. It goes a little further to stay off the `soft` points (2, m).
     """
-    centres, halves = anchors, np.full_like(anchors, _MARKER_RADIUS)  # The boxes that are taken.
-    middles, edges = np.full_like(anchors, np.nan), np.full_like(anchors, np.nan)
+    # The boxes that are taken, by their centres and half sizes.
+    centres = anchors
+    halves = np.full_like(anchors, _MARKER_RADIUS)
+    middles = np.full_like(anchors, np.nan)
+    edges = np.full_like(anchors, np.nan)
     written = np.s_[:, len(widths) :]
     for i, width in enumerate(widths):
-        anchor, half = anchors[:, i, None], np.array([[width / 2 + 1], [_LINE_HEIGHT / 2]])
+        anchor = anchors[:, i, None]
+        half = np.array([[width / 2 + 1], [_LINE_HEIGHT / 2]])
         spots = anchor + _DIRECTIONS * _GAPS + _SIDES * half
         free = ((spots >= area[:, :1] + half) & (spots <= area[:, 1:] - half)).all(axis=0)
         options = np.flatnonzero(free & ~_meets(spots, centres, halves + half))
         if not len(options):
             continue
-        spots, gaps = spots[:, options], _GAPS[options]
+        spots = spots[:, options]
+        gaps = _GAPS[options]
         leaders = anchor[:, None] + (_DIRECTIONS[:, options] * gaps)[:, None] * _ALONG_LEADER
         hits = _meets(leaders.reshape(2, -1), centres[written], halves[written])
         crosses = hits.reshape(leaders.shape[1:]).any(axis=0)
@@ -46,11 +51,13 @@ def place_labels(
         unclear = distances.min(axis=0) < distances[i] - 1e-9
         best = (gaps + 30 * _meets(spots, soft, half) + 12 * unclear + 60 * crosses).argmin()
         middles[:, i] = spots[:, best]
-        centres, halves = np.hstack([centres, spots[:, best, None]]), np.hstack([halves, half])
+        centres = np.hstack([centres, spots[:, best, None]])
+        halves = np.hstack([halves, half])
         if gaps[best] > _RINGS[0] or unclear[best]:
             line = leaders[..., best]
             edges[:, i] = line[:, -1]
-            centres, halves = np.hstack([centres, line]), np.hstack([halves, np.zeros_like(line)])
+            centres = np.hstack([centres, line])
+            halves = np.hstack([halves, np.zeros_like(line)])
     return middles, edges
 
 

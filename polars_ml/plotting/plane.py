@@ -5,15 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_ml.core.scaling import Scaling
-from polars_ml.core.step import Fitted
+from polars_ml.core.step import Fitted, Transformer
 from polars_ml.errors import InputError, quoted
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.numerics.components import axes_of, with_fixed_signs
 from polars_ml.numerics.moments import reciprocal
+from polars_ml.numerics.wide import wide_axes
 from polars_ml.plotting.sampling import Sample
 from polars_ml.plotting.stage import Stage
-from polars_ml.plotting.text import shortened
-from polars_ml.steps.pca.step import PCA
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def plane_of(stage: Stage, sample: Sample, x: str | None = None, y: str | None =
     names = stage.features
     if x is not None or y is not None:
         return _of_features(stage, places_of(x, y, names))
-    if len(names) <= 2 or names[:2] == _leading_components(stage):
+    if len(names) <= 2 or names[:2] in map(_leading_outputs, stage.before):
         return _of_features(stage, list(range(len(names)))[:2])
     return _of_components(stage.fitted, sample)
 
@@ -68,45 +67,42 @@ def component_title(name: str, share: float) -> str:
     return f"{name} ({share:.0%} of variance)"
 
 
-def _leading_components(stage: Stage) -> list[str]:
-    """The first two outputs of the last PCA before the step, if there is one."""
-    earlier = [fitted for fitted in stage.before if isinstance(fitted.step, PCA)]
-    return list(earlier[-1].outputs)[:2] if earlier else []
+def _leading_outputs(fitted: Fitted) -> list[str]:
+    """The two outputs of a step that give the best view of its features, if it ranks them."""
+    return (
+        list(fitted.step.output_titles(fitted))[:2] if isinstance(fitted.step, Transformer) else []
+    )
 
 
 def _of_features(stage: Stage, places: list[int]) -> Plane:
     centre = stage.fitted.vector("model_features", "mean")
-    forward, origin, titles = np.zeros((2, len(centre))), np.zeros(2), ["", ""]
+    forward = np.zeros((2, len(centre)))
+    origin = np.zeros(2)
+    titles = ["", ""]
     for side, place in enumerate(places):
-        name = stage.features[place]
-        titles[side] = _title_of(stage, name)
-        origin[side], forward[side, place] = stage.unscaled(name, centre[place])
+        axis = stage.axis(stage.features[place])
+        titles[side] = axis.title
+        origin[side] = axis.offset + axis.unit * centre[place]
+        forward[side, place] = axis.unit
     return Plane((titles[0], titles[1]), centre, origin, forward, reciprocal(forward))
-
-
-def _title_of(stage: Stage, name: str) -> str:
-    for fitted in reversed(stage.before):
-        if isinstance(fitted.step, PCA):
-            shares = dict(zip(fitted.outputs, fitted.tables["pca_variance"]["share"], strict=False))
-            if name in shares:
-                return component_title(shortened(name, 30), shares[name])
-    return shortened(name)
 
 
 def _of_components(fitted: Fitted, sample: Sample) -> Plane:
     """The sample's principal components, in the units in which the step measures distance."""
-    centre, factor = fitted.vector("model_features", "mean"), Scaling.of(fitted).factor
-    mean, root = np.average(sample.values, axis=1, weights=sample.weights), np.sqrt(sample.weights)
+    centre = fitted.vector("model_features", "mean")
+    factor = Scaling.of(fitted).factor
+    mean = np.average(sample.values, axis=1, weights=sample.weights)
+    root = np.sqrt(sample.weights)
     rows = (sample.values - mean[:, None]) * factor[:, None] * root
     if rows.shape[1] < 2:
-        variances, axes = np.zeros(2), np.eye(2, len(rows))
+        variances = np.zeros(2)
+        axes = np.eye(2, len(rows))
     elif len(rows) > rows.shape[1]:
-        from polars_ml.numerics.wide import wide_axes
-
         variances, axes = wide_axes(sample.values, mean, factor, root, 2)
     else:
         variances, axes = axes_of(rows @ rows.T, 2)
-    axes, shares = with_fixed_signs(axes), variances / (np.vdot(rows, rows) or 1.0)
+    axes = with_fixed_signs(axes)
+    shares = variances / (np.vdot(rows, rows) or 1.0)
     return Plane(
         (component_title("pc1", shares[0]), component_title("pc2", shares[1])),
         centre,

@@ -1,18 +1,20 @@
 """`model.plot`: the charts that a model's steps declare, as methods."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
-from typing import Any, cast
+from typing import Any
 
+from polars_ml.core.clusters import Clusterer
 from polars_ml.core.registry import registered_steps
 from polars_ml.core.step import Step
 from polars_ml.errors import InputError, MissingExtraError, quoted
-from polars_ml.plotting import clusters, silhouette
+from polars_ml.plotting.clusters import clusters
 from polars_ml.plotting.declaration import Chart
+from polars_ml.plotting.drift import drift
+from polars_ml.plotting.profiles import profiles
+from polars_ml.plotting.silhouette import silhouette
 from polars_ml.plotting.stage import Drawable, Stage
-
-_OF_CLUSTERERS = (clusters.clusters, clusters.profiles, silhouette.silhouette)
 
 
 class Plots:
@@ -34,7 +36,7 @@ class Plots:
         Examples
         --------
         >>> pl.DataFrame({"a": [1, 2, 4], "b": [2, 1, 5]}).ml.fit(pml.PCA(2)).plot.available
-        ['scree', 'loadings', 'biplot']
+        ['scree', 'loadings', 'biplot', 'drift']
         """
         return [name for name, offer in self._offers().items() if _works(*offer)]
 
@@ -67,12 +69,13 @@ class Plots:
 
     def _offers(self) -> dict[str, tuple[Chart, Stage]]:
         """Each chart that has its table, with the last step to offer it."""
-        return {
+        offers = {
             chart.name: (chart, Stage(self._model, place))
             for place, fitted in enumerate(self._model.steps)
             for chart in _charts_of(type(fitted.step))
-            if chart.table in fitted.tables and fitted.tables[chart.table].height
+            if len(fitted.tables.get(chart.table, ()))
         }
+        return offers | {drift.name: (drift, Stage(self._model, len(self._model.steps) - 1))}
 
     def _lacking(self, chart: Chart) -> InputError:
         steps = [fitted.step.describe(skip=("columns", "init")) for fitted in self._model.steps]
@@ -86,7 +89,8 @@ class Plots:
 
 def declared_charts() -> dict[str, Chart]:
     """The charts of all registered steps, by name."""
-    return {chart.name: chart for kind in registered_steps().values() for chart in _charts_of(kind)}
+    charts = [chart for kind in registered_steps().values() for chart in _charts_of(kind)]
+    return {chart.name: chart for chart in reversed([*charts, drift])}
 
 
 def require_modules(*names: str) -> None:
@@ -98,13 +102,10 @@ def require_modules(*names: str) -> None:
             raise MissingExtraError("`model.plot`", "plot") from error
 
 
-def _charts_of(kind: type[Step]) -> Iterator[Chart]:
+def _charts_of(kind: type[Step]) -> tuple[Chart, ...]:
     """A step's charts. Its own come last, so they replace shared ones of the same name."""
-    yield from _OF_CLUSTERERS
-    yield from cast(tuple[Chart, ...], getattr(kind, "CHARTS", ()))
-    for name in ("pca", "kmeans", "drivers", "knn", "latent_class"):
-        charts = import_module(f"polars_ml.steps.{name}.charts")
-        yield from (*charts.CHARTS, *getattr(charts, "CHOOSE_K_CHARTS", ()))
+    shared = (clusters, profiles, silhouette) if issubclass(kind, Clusterer) else ()
+    return (*shared, *kind.CHARTS)
 
 
 def _works(chart: Chart, stage: Stage) -> bool:

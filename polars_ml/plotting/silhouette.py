@@ -6,11 +6,11 @@ import polars as pl
 from polars_ml.errors import TooFewRowsError
 from polars_ml.numerics.arrays import Vector
 from polars_ml.plotting.declaration import chart
+from polars_ml.plotting.legend import ClusterLegend
 from polars_ml.plotting.sampling import MAX_POINTS, Frame, Sample, sample_clusters
 from polars_ml.plotting.spec import (
     Figure,
     Spec,
-    by_group,
     field,
     fields,
     finished,
@@ -20,33 +20,46 @@ from polars_ml.plotting.spec import (
 )
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import INK
-from polars_ml.plotting.text import cut_note, figure
+from polars_ml.plotting.text import cut_note, formatted
 
 _WIDTH = 460
 _MOST_CLUSTERS = 40
-_SHARED_HEIGHT, _LEAST_HEIGHT, _GAP = 320, 10, 6  # In pixels, which are also the y axis' units.
+# In pixels, which are also the y axis' units.
+_SHARED_HEIGHT = 320
+_LEAST_HEIGHT = 10
+_GAP = 6
 
 
-@chart("cluster_profiles", "pml.KMeans(3)", check=Stage.require_row_wise)
+def _require_several(count: int) -> None:
+    if count < 2:
+        raise TooFewRowsError(
+            "a silhouette compares clusters, but all the rows are in one",
+            "fit a clustering with a `k` of 2 or more, and pass rows from several clusters.",
+        )
+
+
+def _check(stage: Stage) -> None:
+    stage.require_row_wise()
+    _require_several(stage.table("cluster_summary").height)
+
+
+@chart("cluster_profiles", "pml.KMeans(3)", check=_check)
 def silhouette(stage: Stage, frame: Frame, *, max_points: int = MAX_POINTS) -> Figure:
     """The rows' silhouettes by cluster: exact up to `max_points` rows, then estimated."""
     from polars_ml.numerics.silhouette import silhouettes
 
     sample = sample_clusters(stage, frame, max_points)
     numbers = np.unique(sample.groups).tolist()
-    if len(numbers) < 2:
-        raise TooFewRowsError(
-            "a silhouette compares clusters, but all the rows are in one",
-            "fit `pml.KMeans` with a `k` of 2 or more, and pass rows from several clusters.",
-        )
+    _require_several(len(numbers))
+    legend = ClusterLegend.of(stage.fitted)
     scores = silhouettes(stage.scaled(sample.values), sample.groups, sample.weights)
     mean = float(np.average(scores, weights=sample.weights))
-    bands, blades = _blades(sample, scores, numbers[:_MOST_CLUSTERS])
+    bands, blades = _blades(legend, sample, scores, numbers[:_MOST_CLUSTERS])
     height = round(bands["bottom"][-1]) + _GAP
     lowest = min(0.0, np.floor(scores.min() * 10) / 10)
     x = field("silhouette:Q", title="Silhouette", scale={"domain": [lowest, 1]}, stack=None)
     y = field("y:Q", scale={"domain": [height, 0], "nice": False}, axis=None)
-    colour = by_group("cluster", "Cluster", stage.clusters, legend=False)["color"]
+    colour = legend.channels(shown=False)["color"]
     area = {"x": x, "x2": {"datum": 0}, "y": y, "color": colour, "detail": field("cluster:N")}
     steps = {"orient": "horizontal", "interpolate": "step-before", "opacity": 1, "aria": False}
 
@@ -62,7 +75,7 @@ def silhouette(stage: Stage, frame: Frame, *, max_points: int = MAX_POINTS) -> F
     ]
     title = heading(
         "Silhouette by cluster",
-        f"The dashed line is the mean, {figure(mean, '.2f')}.",
+        f"The dashed line is the mean, {formatted(mean, '.2f')}.",
         "Rows below 0 are nearer to another cluster's rows." * bool(lowest),
         sample.note,
         cut_note(bands.height, len(numbers), "the first {} clusters"),
@@ -72,7 +85,7 @@ def silhouette(stage: Stage, frame: Frame, *, max_points: int = MAX_POINTS) -> F
 
 
 def _blades(
-    sample: Sample, scores: Vector, numbers: list[int]
+    legend: ClusterLegend, sample: Sample, scores: Vector, numbers: list[int]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Each cluster's band of the y axis, with room for its captions, and its blade's outline."""
     sizes = np.bincount(sample.groups, sample.weights)[numbers]
@@ -85,13 +98,13 @@ def _blades(
         "mean": means,
         "bottom": bottoms,
         "y": bottoms - thickness / 2,
-        "label": [f"Cluster {number}" for number in numbers],
-        "text": [f"mean {figure(mean, '.2f')}" for mean in means],
+        "label": [legend.caption(number) for number in numbers],
+        "text": [f"mean {formatted(mean, '.2f')}" for mean in means],
     }
     # Each row is a step as high as its share of the band. One more point ends the last step.
     points = [len(part) + 1 for part in ranked]
     blades = {
-        "cluster": np.repeat(numbers, points),
+        **legend.columns(np.repeat(numbers, points)),
         "silhouette": np.concatenate([np.append(part, part[-1]) for part in ranked]),
         "y": np.concatenate(list(map(np.linspace, bottoms - thickness, bottoms, points))),
     }

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import polars as pl
 
-from polars_ml.plotting.style import MOST_IN_LEGEND, colour_of, shape_of
-from polars_ml.plotting.text import wrapped
+from polars_ml.plotting.style import LINE_HEIGHT, MOST_IN_LEGEND, colour_of, shape_of
+from polars_ml.plotting.text import folded, inert, most_lines, wrapped
 
 if TYPE_CHECKING:
     from polars_ml.plotting.figures import Layers, Panels
@@ -37,7 +37,8 @@ def layer(mark: str, data: pl.DataFrame, encoding: Spec, **style: Any) -> Spec:
 
 def panel(layers: Sequence[Spec], width: int, height: int) -> Spec:
     """Layers on the same axes. Data that they all share moves up, where Altair would put it."""
-    data, size = layers[0]["data"], {"width": width, "height": height}
+    data = layers[0]["data"]
+    size = {"width": width, "height": height}
     if any(part["data"] is not data for part in layers):
         return {"layer": list(layers), **size}
     bare = [{key: value for key, value in part.items() if key != "data"} for part in layers]
@@ -63,14 +64,22 @@ def columns_for(panels: int) -> int:
 
 def heading(title: str, *notes: str, width: float) -> Spec:
     """A title, with the notes that are not empty as sentences below it."""
-    subtitle = wrapped(filter(None, notes), max(width, 420) + 100)
-    return {"text": title, "subtitle": subtitle} if subtitle else {"text": title}
+    width = max(width, 420) + 100
+    text = lines_of(folded(title, width * 0.72))  # Its type is larger than the notes'.
+    subtitle = wrapped(map(inert, filter(None, notes)), width)
+    return {"text": text, "subtitle": subtitle} if subtitle else {"text": text}
 
 
 def captioned(part: Spec, title: str, note: str) -> Spec:
     """One panel among several, under its own small title."""
     look = {"anchor": "start", "frame": "group", "fontSize": 13, "offset": 6, "subtitlePadding": 3}
-    return {**part, "title": {"text": title, "subtitle": note, **look}}
+    text = lines_of(folded(title, 0.9 * part["width"]))
+    return {**part, "title": {"text": text, "subtitle": lines_of(note), **look}}
+
+
+def lines_of(text: str) -> str | list[str]:
+    """A title as Vega takes it: a list, if it has several lines."""
+    return text.split("\n") if "\n" in text else text
 
 
 def by_group(
@@ -96,6 +105,17 @@ def by_group(
 
 
 def row_axis(name: str, labels: Sequence[str], *, shown: bool = True) -> Spec:
-    """A y axis of names, in this order and at their full length."""
-    axis = {"labelLimit": 0, "ticks": False, "domain": False, "labelPadding": 8} if shown else None
-    return field(f"{name}:N", scale={"domain": list(labels)}, axis=axis, title=None)
+    """A y axis of labels, in this order and at their full length. A newline breaks one."""
+    axis: Spec = {"labelLimit": 0, "ticks": False, "domain": False, "labelPadding": 8}
+    if most_lines(labels) > 1:
+        lines = "split(datum.label, '\\n')"
+        # Vega centres a label's first line on its row.
+        axis["labelOffset"] = {"expr": f"(1 - length({lines})) * {LINE_HEIGHT / 2}"}
+        axis |= {"labelExpr": lines, "labelLineHeight": LINE_HEIGHT}
+    scale = {"domain": list(labels)}
+    return field(f"{name}:N", scale=scale, axis=axis if shown else None, title=None)
+
+
+def row_height(labels: Sequence[str]) -> int:
+    """The pixels that a row of a `row_axis` needs."""
+    return LINE_HEIGHT * most_lines(labels) + 10

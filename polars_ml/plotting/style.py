@@ -1,16 +1,22 @@
 """The colours, shapes and type that all charts share."""
 
-INK, MUTED, FAINT = "#222222", "#666666", "#b8b8b8"
+INK = "#222222"
+MUTED = "#666666"
+GREY = "#999999"
+FAINT = "#b8b8b8"
 # Okabe and Ito's colours, then Paul Tol's. Both sets are made for colour-blind readers.
 _PALETTE = (
     *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"),
     *("#332288", "#ddcc77", "#882255", "#999933", "#444444", "#aa4499"),
 )
-BLUE, RED = _PALETTE[0], _PALETTE[5]
+BLUE = _PALETTE[0]
+RED = _PALETTE[5]
 # No twelve colours are distinct to everyone, so each run of six also has its own shape.
 _SHAPES = ("circle", "triangle-up", "square", "diamond", "cross")
 MOST_IN_LEGEND = 24
+SIGNIFICANCE = 0.05  # The p-value under which a chart marks a difference.
 TEXT_SIZE = 12
+LINE_HEIGHT = 14
 
 CONFIG = {
     "font": "Helvetica, Arial, 'Liberation Sans', sans-serif",

@@ -2,17 +2,22 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import chain, count
 
 import numpy as np
 import polars as pl
 
+from polars_ml.data.features import unique
 from polars_ml.plotting.style import TEXT_SIZE
+
+ROW_LABEL_WIDTH = 340  # In pixels.
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _ENDS_SCRIPT = re.compile(r"<(?=[/!])")
-_NARROW, _WIDE = set(" !'(),./:;I[]fijlrt|-\"\\"), set("%@MWmw…")
+_NARROW = set(" !'(),./:;I[]fijlrt|-\"\\")
+_WIDE = set("%@MWmw…")
 
 
 def inert(text: str) -> str:
@@ -46,42 +51,80 @@ def _ems(character: str) -> float:
 def shortened(text: str, most: int = 60) -> str:
     """Inert text of at most so many characters. Names often differ last, so the middle goes."""
     if len(text) > most:
-        head, tail = text[: most * 2 // 5], text[most * 2 // 5 + 1 - most :]
+        head = text[: most * 2 // 5]
+        tail = text[len(head) + 1 - most :]
         stub = rf"\S{{0,{most // 6}}}"  # What is left of a word goes too, if it is short.
         text = re.sub(rf"\.? {stub}$", "", head) + "…" + re.sub(rf"^{stub} ", "", tail)
     return inert(text) if text.strip() else "(blank)"
 
 
-def labels_for(names: Iterable[str], most: int = 60) -> dict[str, str]:
-    """A short label for each name. No two are alike, or their marks would merge."""
-    labels: dict[str, str] = {}
-    taken: set[str] = set()
-    for name in dict.fromkeys(names):
-        label = short = shortened(name, most)
-        copy = 1
-        while label in taken:
-            copy += 1
-            label = f"{short} ({copy})"
-        labels[name] = label
-        taken.add(label)
-    return labels
+def folded(text: str, width: float = ROW_LABEL_WIDTH) -> str:
+    """Inert text, all of it, with a newline wherever a line would pass so many pixels."""
+    return "\n".join(wrapped([inert(text)], width)) if text.strip() else "(blank)"
+
+
+def distinct(labels: Iterable[str]) -> list[str]:
+    """The labels, with a number after each repeat, since equal labels would merge their marks."""
+    taken: dict[str, None] = {}
+    for label in labels:
+        candidates = chain([label], (f"{label} ({copy})" for copy in count(2)))
+        taken[next(each for each in candidates if each not in taken)] = None
+    return list(taken)
+
+
+def short_labels(names: Iterable[str], most: int) -> dict[str, str]:
+    """A label of at most so many characters for each name."""
+    names = unique(names)
+    return dict(zip(names, distinct(shortened(name, most) for name in names), strict=True))
+
+
+def folded_labels(names: Iterable[str], width: float = ROW_LABEL_WIDTH) -> dict[str, str]:
+    """A label for each name, on as many lines as it needs."""
+    names = unique(names)
+    return dict(zip(names, distinct(folded(name, width) for name in names), strict=True))
 
 
 def widest(texts: Iterable[str]) -> float:
-    """The width of the widest of these texts."""
-    return max(map(width_of, texts), default=0.0)
+    """The width of the widest line of these texts."""
+    return max((width_of(line) for text in texts for line in text.split("\n")), default=0.0)
+
+
+def most_lines(texts: Iterable[str]) -> int:
+    """The number of lines in the tallest of these texts."""
+    return 1 + max((text.count("\n") for text in texts), default=0)
 
 
 def wrapped(sentences: Iterable[str], width: float) -> list[str]:
     """Lines of about this many pixels. Only a sentence too long for one is broken."""
     lines: list[str] = []
     for sentence in sentences:
-        for piece in [sentence] if width_of(sentence) <= width else sentence.split():
+        for piece in [sentence] if width_of(sentence) <= width else _words(sentence, width):
             if lines and width_of(f"{lines[-1]} {piece}") <= width:
                 lines[-1] += f" {piece}"
             else:
                 lines.append(piece)
     return lines
+
+
+def _words(sentence: str, width: float) -> Iterator[str]:
+    """The words. One that is wider than a line breaks after punctuation, or else anywhere."""
+    for word in sentence.split():
+        piece = ""
+        for part in re.findall(r"[^_=./-]*[_=./-]+|[^_=./-]+", word):
+            for unit in [part] if width_of(part) <= width else part:
+                if piece and width_of(piece + unit) > width:
+                    yield piece
+                    piece = ""
+                piece += unit
+        yield piece
+
+
+def listed(names: Iterable[str], most: int = 4) -> str:
+    """Names for a sentence, as in "a, b and c". A long list ends in a count."""
+    names = list(names)
+    if len(names) > most:
+        names[most - 1 :] = [f"{len(names) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def cut_note(shown: int, total: int, which: str) -> str:
@@ -100,9 +143,9 @@ def common_style(numbers: pl.Series) -> str:
     return f",.{max(0, -int(np.floor(np.log10(step))))}f"
 
 
-def figure(value: float | None, style: str) -> str:
+def formatted(value: float | None, style: str) -> str:
     """A number in this format, with a true minus sign and no negative zero."""
     if value is None:
         return "–"
     text = format(value, style)
-    return text.replace("-", "−") if text.strip("-0.%") else text.lstrip("-")
+    return text.replace("-", "−") if text.strip("+-0.%") else text.lstrip("+-")

@@ -1,17 +1,15 @@
+import altair as alt
 import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
 from sklearn.decomposition import PCA
-from sklearn.metrics import pairwise_distances_argmin, silhouette_samples, silhouette_score
+from sklearn.metrics import silhouette_samples, silhouette_score
 
 import polars_ml as pml
-from tests.charts import blobs, drawn, layers, overlaps, subtitle, texts
-
-MEASUREMENTS = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]
-PAIR = ["bill_length_mm", "flipper_length_mm"]
+from polars_ml import extend
+from tests.charts import MEASUREMENTS, PAIR, blobs, drawn, layers, overlaps, subtitle, texts
 
 
 def z_scores(frame):
@@ -134,6 +132,7 @@ def test_a_sampled_silhouette_weighs_clusters_by_their_true_size(million):
     assert overlaps(chart) == []
 
 
+@pytest.mark.filterwarnings("ignore:.*extreme values")
 @settings(max_examples=12)
 @given(sizes=st.lists(st.integers(1, 400), min_size=2, max_size=5), most=st.integers(5, 300))
 def test_a_sample_has_every_cluster_and_no_row_twice(sizes, most):
@@ -178,8 +177,9 @@ def test_a_cluster_keeps_its_colour_when_others_are_absent():
 def test_the_result_of_transform_is_not_standardized_twice(penguins):
     model = penguins.ml.fit(pml.Standardize(PAIR), pml.KMeans(3))
 
-    with pytest.raises(pml.InputError, match="not its result"):
-        model.plot.clusters(model.transform(penguins))
+    chart = model.plot.clusters(model.transform(penguins))
+
+    assert chart.to_dict() == model.plot.clusters(penguins).to_dict()
 
 
 def test_profiles_hold_each_clusters_mean_in_original_units(penguins):
@@ -232,57 +232,120 @@ def test_a_silhouette_of_one_cluster_is_refused(penguins):
         penguins.ml.fit(pml.KMeans(1, PAIR)).plot.silhouette(penguins)
 
 
-def test_the_elbow_chart_holds_both_curves_and_rings_their_choices():
-    frame = pl.DataFrame({"a": [0, 1, 2, 20, 21, 22, 40, 41, 42]})
-
-    chart = frame.ml.fit(pml.ChooseK(range(1, 7))).plot.elbow()
-
-    inertia, silhouette = layers(chart, "line")
-    assert inertia["inertia"].to_list()[:3] == pytest.approx([2406, 606, 6])
-    assert silhouette["k"].to_list() == [2, 3, 4, 5, 6]
-    assert silhouette["silhouette"][1] == pytest.approx(silhouette_score(frame, np.arange(9) // 3))
-    assert texts(chart, "title-subtitle") == ["The elbow is at k = 3", "Highest at k = 3"]
-    assert sum(item.get("size") == 240 for item in drawn(chart, "symbol")) == 2
+@pytest.fixture(scope="module")
+def customers():
+    rng = np.random.default_rng(0)
+    kind = rng.integers(2, size=300)
+    plan = np.where(rng.random(300) < 0.2 + 0.6 * kind, "pro", "free")
+    spend, visits = np.exp(rng.normal(3 * kind + 2, 0.4, (2, 300)))
+    return pl.DataFrame({"spend": spend, "visits": visits, "plan": plan})
 
 
-@pytest.fixture
-def history(penguins):
-    start = np.array([[33.01, 210.3], [34.02, 220.7], [38.04, 230.1]])
-    return start, penguins.ml.fit(pml.KMeans(3, PAIR, init=start, history=True))
+@pytest.mark.parametrize("after", [[], [pml.Standardize()]], ids=repr)
+def test_an_axis_behind_a_log_says_so(customers, after):
+    model = customers.ml.fit(pml.Log("spend"), *after, pml.KMeans(2, standardize=True))
+
+    chart = model.plot.clusters(customers)
+
+    expected = customers.select(pl.col("spend").log1p(), "visits").to_numpy()
+    assert texts(chart, "axis-title") == ["spend (after Log)", "visits"]
+    assert layers(chart, "point")[0]["x", "y"].to_numpy() == pytest.approx(expected)
+    assert_centroids_are_means(chart)
 
 
-def test_convergence_follows_lloyds_algorithm(penguins, history):
-    centres, model = history
-    rows = penguins[PAIR].drop_nulls().to_numpy()
+def test_a_rescaling_that_a_later_step_hides_is_named_too(customers):
+    model = customers.ml.fit(pml.Standardize(), pml.Log("spend"), pml.KMeans(2))
 
-    chart = model.plot.convergence(penguins, max_panels=100)
+    titles = texts(model.plot.clusters(customers), "axis-title")
 
-    marks, paths = layers(chart, "point"), layers(chart, "line")
-    assert len(paths) == model.tables["kmeans_steps"]["iteration"].n_unique() > 3
-    for step, (points, shown) in enumerate(zip(marks[::2], marks[1::2], strict=True)):
-        labels = pairwise_distances_argmin(rows, centres)
-        assert shown["x", "y"].to_numpy() == pytest.approx(centres)
-        assert points["cluster"].to_list() == labels.tolist()
-        assert paths[step].height == 3 * (step + 1)
-        centres = np.array([rows[labels == cluster].mean(axis=0) for cluster in range(3)])
+    assert titles == ["spend (after Standardize and Log)", "visits"]
 
 
-def test_a_long_history_is_thinned_but_keeps_its_ends(penguins, history):
-    _, model = history
-    last = model.tables["kmeans_steps"]["iteration"].max()
+def test_inputs_behind_a_log_and_a_pca_are_drawn_raw(customers):
+    model = customers.ml.fit(pml.Log(), pml.PCA(1), pml.KMeans(2))
 
-    chart = model.plot.convergence(penguins, max_panels=3)
+    chart = model.plot.clusters(customers, "visits", "spend")
 
-    reached = [path["iteration"].max() for path in layers(chart, "line")]
-    assert 0 == reached[0] < reached[1] < reached[2] == last
-    assert f"3 of {last + 1} steps" in subtitle(chart)
+    assert texts(chart, "axis-title") == ["visits", "spend"]
+    assert layers(chart, "point")[0]["x", "y"].rows() == customers["visits", "spend"].rows()
+    assert_centroids_are_means(chart)
 
 
-def test_animate_writes_a_gif_of_changing_frames(penguins, history, tmp_path):
-    path = history[1].plot.animate(penguins, tmp_path / "steps.gif", max_frames=3, seconds=0.5)
+@pytest.mark.parametrize("encode", [True, False])
+def test_profiles_show_each_levels_share(customers, encode):
+    steps = [pml.Encode("plan"), pml.Log(["spend", "visits"]), pml.Standardize(), pml.KMeans(2)]
+    model = customers.ml.fit(
+        *steps if encode else [pml.KMeans(2, customers.columns, standardize=True)]
+    )
+    rows = model.transform(customers).group_by("cluster").agg((pl.col("plan") == "pro").mean())
 
-    with Image.open(path) as gif:
-        first = np.array(gif.convert("RGB"))
-        assert (gif.format, gif.n_frames, gif.info["duration"]) == ("GIF", 3, 500)
-        gif.seek(2)
-        assert (np.array(gif.convert("RGB")) != first).mean() > 0.01
+    cells = layers(model.plot.profiles(), "rect")[0].filter(feature="plan=pro")
+
+    shares = [*rows.sort("cluster")["plan"], (customers["plan"] == "pro").mean()]
+    assert cells["text"].to_list() == [f"{share:.0%}" for share in shares]
+    assert_centroids_are_means(model.plot.clusters(customers))
+
+
+def test_every_cluster_chart_uses_the_names(penguins):
+    steps = pml.Standardize(MEASUREMENTS), pml.PCA(2), pml.KMeans(3, history=True)
+    unnamed = penguins.ml.fit(*steps)
+    plot = unnamed.name_clusters({0: "Small", 2: "Long-billed"}).plot
+
+    def colours(chart):
+        return [item["fill"] for item in drawn(chart, "symbol")]
+
+    for chart in (plot.clusters, plot.biplot, plot.convergence):
+        assert texts(chart(penguins), "legend-label") == ["Small", "1", "Long-billed"]
+    assert colours(plot.clusters(penguins)) == colours(unnamed.plot.clusters(penguins))
+    assert texts(plot.silhouette(penguins), "mark")[:3] == ["Small", "Cluster 1", "Long-billed"]
+    assert texts(plot.profiles(), "axis-label")[0].startswith("Small ")
+    assert "Long-billed" in texts(plot.drift(penguins), "axis-label")
+
+
+def test_clusters_that_share_a_name_stay_apart(penguins):
+    model = penguins.ml.fit(pml.KMeans(3, PAIR)).name_clusters({0: "Same", 1: "Same", 2: "Own"})
+
+    assert texts(model.plot.clusters(penguins), "legend-label") == ["Same (0)", "Same (1)", "Own"]
+
+
+@extend.chart()
+def means(stage, *, colour="teal"):
+    """The features' means."""
+    return alt.Chart(stage.table("model_features")).mark_bar(color=colour).encode(x="mean:Q")
+
+
+@extend.step("tests.charts.Halves")
+class Halves(extend.Clusterer):
+    """Parts the rows at the first feature's mean, and has a chart of its own."""
+
+    columns: list[str] | None = None
+
+    CHARTS = (means,)
+
+    def learn(self, data):
+        return {}
+
+    def outputs(self, fitted):
+        return {"cluster": pl.Int32()}
+
+    def applier(self, fitted):
+        middle = fitted.vector("model_features", "mean")[0]
+        first = fitted.features.columns[0]
+        return lambda frame: [(frame[first] > middle).cast(pl.Int32).alias("cluster")]
+
+
+def test_an_outside_clusterer_has_the_shared_charts_and_its_own(customers):
+    frame = customers.with_columns(pl.when(pl.int_range(300) > 4).then("visits"))
+    model = frame.ml.fit(pml.Log(), Halves())
+    logs = np.log1p(frame["spend", "visits"].drop_nulls().to_numpy())
+
+    chart = model.plot.clusters(frame)
+
+    assert model.plot.available == ["clusters", "profiles", "silhouette", "means", "drift"]
+    assert layers(chart, "point")[0]["x", "y"].to_numpy() == pytest.approx(logs)
+    assert_centroids_are_means(chart)
+    expected = silhouette_score(logs, logs[:, 0] > logs[:, 0].mean())
+    assert layers(model.plot.silhouette(frame), "rule")[0].item() == pytest.approx(expected)
+    assert layers(model.plot.profiles(), "rect")[0].height == 2 * 3
+    assert model.plot.means(colour="red").mark.color == "red"
+    assert layers(model.plot.clusters(frame.filter(pl.col("spend") < 10)), "point")[1].height == 1

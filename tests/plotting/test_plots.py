@@ -33,9 +33,16 @@ CHARTS = {
         "biplot",
     ],
     "selection": ["elbow"],
-    "drivers": ["drivers", "driver_table", "importance_performance"],
+    "mixture": ["ellipses", "mixture_scores", "group_profiles", "drift"],
+    "drivers": [
+        "drivers",
+        "driver_table",
+        "importance_performance",
+        "driver_differences",
+        "contributions",
+    ],
     "knn": ["boundary", "k_scores"],
-    "choice": ["coefficients", "class_scores"],
+    "choice": ["coefficients", "attribute_importance", "class_scores"],
 }
 MODEL_OF = {chart: model for model, charts in CHARTS.items() for chart in charts}
 
@@ -52,10 +59,15 @@ def frame():
 @pytest.fixture(scope="module")
 def models(frame):
     kmeans = pml.KMeans(3, history=True, init=np.eye(3))
-    classes = pml.LatentClass("chosen", [1, 2], NAMES[:5], person="person", n_init=2)
-    drivers = pml.KeyDrivers(TARGET, NAMES, methods="linear", by="__proto__")
+    classes = pml.LatentClass("chosen", [1, 2, 3], NAMES[:5], person="person", n_init=2)
+    drivers = pml.KeyDrivers(TARGET, NAMES, methods="linear", by="__proto__", bootstrap=20)
+    mixture = pml.Mixture(2, [*NAMES[3:5], "__proto__"])
+    names = dict(enumerate(AWKWARD_NAMES[3:5]))
     return {
-        "clustering": frame.ml.fit(pml.Standardize(NAMES), pml.PCA(3), kmeans),
+        "clustering": frame.ml.fit(pml.Standardize(NAMES), pml.PCA(3), kmeans).name_clusters(names),
+        "mixture": frame.ml.fit(
+            mixture, pml.Profile("cluster", [*NAMES, "__proto__"])
+        ).name_clusters(names),
         "selection": frame.ml.fit(pml.ChooseK([2, 3, 4], NAMES)),
         "drivers": frame.ml.fit(drivers),
         "knn": frame.ml.fit(pml.KNN("__proto__", [15, 25], NAMES[3:5])),
@@ -78,7 +90,10 @@ def draw(model, name, frame):
 
 
 def test_these_tests_cover_every_chart():
-    assert set(declared_charts()) == {*MODEL_OF, "animate"}
+    charts = declared_charts().values()
+    ours = {chart.name for chart in charts if chart.draw.__module__.startswith("polars_ml.")}
+
+    assert ours == {*MODEL_OF, "animate"}
 
 
 @pytest.mark.parametrize("name", MODEL_OF)
@@ -175,7 +190,7 @@ def test_a_loaded_model_and_a_lazy_frame_give_the_same_chart(models, loaded, fra
     assert draw(loaded[MODEL_OF[name]], name, frame.lazy()).to_dict() == expected
 
 
-@pytest.mark.parametrize("name", MODEL_OF)
+@pytest.mark.parametrize("name", sorted(MODEL_OF.keys() - {"drift"}))
 def test_a_chart_that_the_model_lacks_says_what_to_fit(frame, name):
     model = frame.ml.fit(pml.Standardize(NAMES))
 
@@ -184,7 +199,40 @@ def test_a_chart_that_the_model_lacks_says_what_to_fit(frame, name):
 
 
 def test_a_model_lists_its_charts(models):
-    assert models["knn"].plot.available == ["boundary", "k_scores"]
+    assert models["knn"].plot.available == ["boundary", "k_scores", "drift"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ([pml.PCA(1, ["a", "b"])], ["scree", "loadings"]),
+        ([pml.KMeans(1, ["a", "b"])], ["clusters", "profiles"]),
+        (
+            [pml.KeyDrivers("y", ["region"], methods="linear")],
+            ["drivers", "driver_table", "contributions"],
+        ),
+        ([pml.Mixture(2, ["a"])], ["clusters", "profiles", "silhouette", "mixture_scores"]),
+        ([pml.Log("a")], []),
+    ],
+    ids=repr,
+)
+def test_only_charts_that_work_are_listed(steps, expected):
+    frame = ratings(["a", "b"], 120).with_columns(pl.col("y") + 5 * (pl.col("region") == "north"))
+
+    model = frame.ml.fit(*steps)
+
+    assert model.plot.available == [*expected, "drift"]
+    assert all(draw(model, name, frame).title.text for name in model.plot.available)
+
+
+def test_a_chart_has_its_own_signature_and_help(models):
+    plot = models["selection"].plot
+
+    assert list(inspect.signature(plot.clusters).parameters) == ["frame", "x", "y", "max_points"]
+    assert "coloured by cluster" in plot.clusters.__doc__
+    assert "elbow" in dir(plot)
+    with pytest.raises(AttributeError, match="'elbow'"):
+        plot.elbows()
 
 
 def test_an_earlier_step_that_the_chart_does_not_need_is_skipped():

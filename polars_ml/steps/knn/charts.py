@@ -3,7 +3,8 @@
 import numpy as np
 import polars as pl
 
-from polars_ml.data.features import Features, schema_of
+from polars_ml.data.features import Features, frame_of, schema_of
+from polars_ml.data.foreign import as_frame
 from polars_ml.data.labels import as_labels
 from polars_ml.numerics.arrays import Indices, Matrix
 from polars_ml.plotting.canvas import Canvas, xy
@@ -14,10 +15,13 @@ from polars_ml.plotting.sampling import MAX_POINTS, Frame, Sample, complete, sam
 from polars_ml.plotting.spec import Figure, by_group, field, finished, heading
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import INK
-from polars_ml.plotting.text import labels_for, shortened
+from polars_ml.plotting.text import formatted, short_labels, shortened
 
-_FINE_CELL, _COARSE_CELL = 2, 7  # In pixels.
+# The side of a cell, in pixels.
+_FINE_CELL = 2
+_COARSE_CELL = 7
 _FINE_MOST_VALUES = 200_000  # Of training rows times features. Each cell is a search among them.
+_UNSEEN_LEVEL = "\0"  # Stands for the pool of rare levels.
 _MOST_CELLS = 5000  # Altair's limit on rows, which holds in charts that users combine with ours.
 
 
@@ -37,7 +41,7 @@ def boundary(
     """
     target = stage.table("knn_target")["column_name"][0]
     classes = stage.table("knn_classes")
-    sample, known = _sample(stage, frame, target, max_points)
+    sample, known = _sample(stage, as_frame(frame), target, max_points)
     plane = plane_of(stage, sample, x, y)
     rows = plane.scatter(sample.values)
     # A whole number of cells of either size, or seams would show between them.
@@ -51,12 +55,14 @@ def boundary(
         if cells.height > _MOST_CELLS:
             cells = _cells(stage, plane, canvas, _COARSE_CELL)
         values = _as_text(values, cells["prediction"].dtype)
-        labels = labels_for([*classes["label"], *values.unique().sort()], 30)
+        labels = short_labels([*classes["label"], *values.unique().sort()], 30)
         text = pl.col("prediction").cast(pl.String).replace_strict(labels)
-        cells, values = cells.with_columns(text), values.replace_strict(labels)
+        cells = cells.with_columns(text)
+        values = values.replace_strict(labels)
         looks = by_group("prediction", name, list(labels.values()), range(len(labels)))
     else:
-        cells, values = _cells(stage, plane, canvas, _COARSE_CELL), values.cast(pl.Float64)
+        cells = _cells(stage, plane, canvas, _COARSE_CELL)
+        values = values.cast(pl.Float64)
         colour = field("prediction:Q", scale={"scheme": "viridis"}, title=name)
         looks = {"color": colour, "stroke": {"value": INK}, "strokeWidth": {"value": 0.5}}
     regions = {"x2": field("x2"), "y2": field("y2"), "color": looks["color"]}
@@ -70,6 +76,7 @@ def boundary(
         sample.note,
         plane.note,
         "Directions not shown are held at their means." * (len(plane.centre) > 2),
+        "A category takes its nearest level." * bool(stage.fitted.features.levels),
         width=canvas.width,
     )
     return finished(canvas.panel(layers), title)
@@ -121,28 +128,43 @@ def _cells(stage: Stage, plane: Plane, canvas: Canvas, pixels: int) -> pl.DataFr
 
 
 def _frame_of(features: Features, values: Matrix) -> pl.DataFrame:
-    """The frame from which `features.read` would give these values (d, n)."""
-    columns, at = {}, 0
+    """The frame from which `features.read` would give the nearest to these values (d, n)."""
+    columns = []
+    at = 0
     for name in features.columns:
-        width = features.widths.get(name)
-        columns[name] = pl.Series(values[at] if width is None else values[at : at + width].T)
-        at += width or 1
-    return pl.DataFrame(columns)
+        block = values[at : at + len(features.names_in(name))]
+        at += len(block)
+        if name in features.levels:
+            labels = pl.Series(name, [*features.levels[name].kept, _UNSEEN_LEVEL], pl.String)
+            columns.append(labels.gather(block.argmax(axis=0)))
+        else:
+            columns.append(pl.Series(name, block.T if name in features.widths else block[0]))
+    return frame_of(columns)
 
 
 @chart("knn_selection", 'pml.KNN("target", [1, 5, 15])')
 def k_scores(stage: Stage) -> Figure:
-    """The leave-one-out score of each `k` that a KNN was given."""
+    """The leave-one-out score of each `k` that a KNN was given.
+
+    For classes it is the Brier score, by which `k` is chosen, with the majority baseline.
+    """
     table = stage.table("knn_selection")
-    target = shortened(stage.table("knn_target")["column_name"][0], 36)
+    best = table.filter("is_best").row(0, named=True)
     name, style = ("accuracy", ".1%") if stage.table("knn_classes").height else ("R²", ".3f")
-    y = ("score", f"Leave-one-out {name}")
-    line = curve(table, ("k", "Number of neighbours, k"), y, "is_best", percent="%" in style)
-    notes = [
-        f"Best at k = {k}, with {name} {score:{style}}."
-        for k, score in table.filter("is_best").select("k", "score").drop_nulls().rows()
-    ]
-    return finished(line, heading(f"How many neighbours for {target}?", *notes, width=520))
+    notes = [f"Best at k = {best['k']}, with {name} {formatted(best['score'], style)}."]
+    x = ("k", "Number of neighbours, k")
+    if best["brier"] is None:
+        line = curve(table, x, ("score", f"Leave-one-out {name}"), "is_best", percent="%" in style)
+    else:
+        y = ("brier", "Leave-one-out Brier score")
+        line = curve(table, x, y, "is_best", baseline=stage.fitted.metric("majority_brier"))
+        notes += [
+            "Lower is better.",
+            "The dashed line ignores the features, for an accuracy of "
+            f"{formatted(stage.fitted.metric('majority_accuracy'), style)}.",
+        ]
+    target = stage.table("knn_target")["column_name"][0]
+    return finished(line, heading(f"How many neighbours for {target}?", *notes, width=440))
 
 
 CHARTS = (boundary, k_scores)

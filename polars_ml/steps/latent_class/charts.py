@@ -1,14 +1,19 @@
-"""Charts of latent classes: their coefficients, and BIC by their number."""
+"""Charts of latent classes: what each values, and BIC by their number."""
 
 import polars as pl
 
+from polars_ml.core.step import Rewriter
 from polars_ml.data.arguments import whole_number
+from polars_ml.data.features import unique
 from polars_ml.plotting.curve import curve
 from polars_ml.plotting.declaration import chart
+from polars_ml.plotting.heatmap import rising_scale, shaded_table
+from polars_ml.plotting.intervals import WIDTH, interval_axis, interval_panel
+from polars_ml.plotting.legend import ClusterLegend
+from polars_ml.plotting.profiles import group_headings
 from polars_ml.plotting.spec import (
     TOP,
     Figure,
-    Spec,
     captioned,
     columns_for,
     field,
@@ -16,73 +21,76 @@ from polars_ml.plotting.spec import (
     finished,
     grid,
     heading,
-    layer,
-    panel,
-    row_axis,
 )
 from polars_ml.plotting.stage import Stage
-from polars_ml.plotting.style import MUTED, colour_of
-from polars_ml.plotting.text import common_style, cut_note, figure, inert_column, labels_for, widest
+from polars_ml.plotting.style import colour_of
+from polars_ml.plotting.text import (
+    common_style,
+    cut_note,
+    folded_labels,
+    formatted,
+    inert_column,
+    listed,
+    widest,
+)
 
 _Z_95 = 1.959964
-_WIDTH, _ROW_HEIGHT = 190, 26
+_EXAMPLE = 'pml.LatentClass("chosen", 3)'
 
 
-@chart("class_coefficients", 'pml.LatentClass("chosen", 3)')
+@chart("class_coefficients", _EXAMPLE)
 def coefficients(stage: Stage, *, top: int = TOP) -> Figure:
-    """Each latent class's coefficients, with 95% intervals."""
-    top = whole_number("top", top)
-    table = stage.table("class_coefficients")
+    """Each latent class's coefficients, with 95% intervals.
+
+    `top` counts attributes. A text attribute shows all its levels, with its base level at 0.
+    """
+    table = stage.table("class_coefficients").drop_nulls("coef")
+    table = table.with_columns(attribute=pl.coalesce("attribute", "feature"))  # Null in format 1.
     evidence = (pl.col("coef") / pl.col("se")).abs().max().fill_null(0)
-    features = table.group_by("feature", maintain_order=True).agg(z=evidence)
-    labels = labels_for(
-        features.filter(pl.col("z").rank("ordinal", descending=True) <= top)["feature"]
+    attributes = table.group_by("attribute", maintain_order=True).agg(z=evidence)
+    shown = attributes.filter(
+        pl.col("z").rank("ordinal", descending=True) <= whole_number("top", top)
     )
-    table = table.filter(pl.col("feature").is_in(list(labels)))
-    styles = {name: _style_of(part["coef"]) for (name,), part in table.group_by("feature")}
-    table = table.with_columns(
+    table = table.join(shown, on="attribute", how="semi", maintain_order="left")
+    labels = folded_labels(table["feature"])
+    styles = {name: _style_of(part["coef"]) for (name,), part in table.group_by("attribute")}
+    texts = [formatted(coef, styles[name]) for name, coef in table["attribute", "coef"].rows()]
+    has_levels = table["level"].is_not_null().any()
+    table = table.drop("attribute", "level").with_columns(
         inert_column("feature", table["feature"]),
         label=pl.col("feature").replace_strict(labels),
-        text=pl.Series([figure(x, styles[name]) for name, x in table["feature", "coef"].rows()]),
+        text=pl.Series(texts),
         low=pl.col("coef") - _Z_95 * pl.col("se"),
         high=pl.col("coef") + _Z_95 * pl.col("se"),
     )
-    low, high, is_cut = _limits(table)
-    along = {
-        "title": "Coefficient",
-        "scale": {"domain": [low, high], "nice": False, "clamp": True},
-        "axis": {"tickCount": 4, "labelFlush": False, "grid": False},
-    }
+
+    x, cut = interval_axis(table, "coef", "Coefficient")
+    legend = ClusterLegend.of(stage.fitted)
     shares = stage.table("cluster_summary").select("cluster", "share").sort("cluster").rows()
     columns = columns_for(len(shares))
-    panels, right = [], _WIDTH + 6 + widest(table["text"])
+    panels = []
     for place, (number, share) in enumerate(shares):
-        y = row_axis("label", list(labels.values()), shown=place % columns == 0)
-        layers = _layers(table.filter(cluster=number), y, along, colour_of(number), right)
-        part = panel(layers, _WIDTH, _ROW_HEIGHT * len(labels))
-        panels.append(captioned(part, f"Class {number}", f"Share {share:.0%}"))
+        channels = {
+            "color": {"value": colour_of(number)},
+            "tooltip": fields("feature:N", "coef:Q", "se:Q"),
+        }
+        rows = table.filter(cluster=number)
+        part = interval_panel(
+            rows, x, list(labels.values()), channels, has_labels=place % columns == 0
+        )
+        panels.append(captioned(part, legend.caption(number, "Class"), f"Share {share:.0%}"))
+    rewriters = [fitted.step for fitted in stage.chain.steps if isinstance(fitted.step, Rewriter)]
+    after = unique(type(step).__name__ for step in rewriters)
     title = heading(
         "What each latent class values",
         "Change in utility per unit of a feature, with 95% intervals.",
-        "Intervals that reach an edge run past it." * is_cut,
-        cut_note(len(labels), features.height, "the {} most certain features"),
-        width=_WIDTH * columns + widest(labels.values()),
+        f"Units are those after {listed(after)}." * bool(after),
+        "A level is measured from its attribute's base level, at 0." * has_levels,
+        cut,
+        cut_note(shown.height, attributes.height, "the {} most certain features"),
+        width=WIDTH * columns + widest(labels.values()),
     )
     return finished(grid(panels, columns, 28, align="each"), title)
-
-
-def _layers(rows: pl.DataFrame, y: Spec, along: Spec, colour: str, right: float) -> list[Spec]:
-    """One class's guide lines, zero line, intervals, estimates and figures."""
-    row = {"y": y, "tooltip": fields("feature:N", "coef:Q", "se:Q")}
-    estimate = {"x": field("coef:Q", **along)}
-    interval = {"x": field("low:Q", **along), "x2": field("high")}
-    return [
-        layer("rule", rows, {**row, "x": {"value": 0}, "x2": {"value": _WIDTH}}, color="#e6e6e6"),
-        layer("rule", pl.DataFrame({"coef": [0.0]}), estimate, color=MUTED),
-        layer("rule", rows, row | interval, color=colour, strokeWidth=2.5),
-        layer("circle", rows, row | estimate, color=colour, size=80, opacity=1),
-        layer("text", rows, {**row, "x": {"value": right}, "text": field("text:N")}, align="right"),
-    ]
 
 
 def _style_of(values: pl.Series) -> str:
@@ -90,18 +98,46 @@ def _style_of(values: pl.Series) -> str:
     return ",.2f" if (values.abs() >= 0.1).any() else common_style(values)
 
 
-def _limits(table: pl.DataFrame) -> tuple[float, float, bool]:
-    """The ends of the axis, and whether they cut an interval so wide as to flatten the rest."""
-    ends = table.select(
-        pl.col("coef").min().clip(upper_bound=0).alias("least"),
-        pl.col("coef").max().clip(0).alias("most"),
-        pl.min_horizontal("coef", "low").min().clip(upper_bound=0).alias("low"),
-        pl.max_horizontal("coef", "high").max().clip(0).alias("high"),
+@chart("attribute_importance", _EXAMPLE)
+def attribute_importance(stage: Stage, *, top: int = TOP) -> Figure:
+    """Attributes by classes as a shaded table: each one's range of part-worths, as a share."""
+    summary = stage.table("cluster_summary").sort("cluster")
+    legend = ClusterLegend.of(stage.fitted)
+    headings = group_headings(
+        (legend.caption(number, "Class"), f"{share:.0%}")
+        for number, share in summary["cluster", "share"].rows()
     )
-    least, most, low, high = ends.row(0)
-    span = (most - least) or 1.0
-    is_cut = low < least - span or high > most + span
-    return max(low - span / 20, least - span), min(high + span / 20, most + span), is_cut
+    classes = summary.select("cluster", "share", column=pl.Series(headings))
+    table = classes.join(
+        stage.table("attribute_importance"), on="cluster", maintain_order="left_right"
+    )
+    overall = table.group_by("attribute", maintain_order=True).agg(
+        mean=pl.col("share").dot("importance")
+    )
+    order = overall.sort("mean", descending=True, maintain_order=True).head(
+        whole_number("top", top)
+    )
+    cells = order.select("attribute").join(table, on="attribute", maintain_order="left_right")
+    cells = cells.with_columns(
+        inert_column("attribute", cells["attribute"]),
+        row=pl.col("attribute").replace_strict(folded_labels(order["attribute"])),
+        text=pl.Series([formatted(share, ".0%") for share in cells["importance"]]),
+        shade=pl.col("importance").fill_null(0.0),
+    )
+    scale = rising_scale(float(cells["shade"].to_numpy().max()) or 1.0)
+    shaded = shaded_table(
+        cells,
+        field("shade:Q", scale=scale, legend=None),
+        [*fields("attribute:N", "utility_range:Q"), field("importance:Q", format=".1%")],
+        "Class and share of people",
+    )
+    title = heading(
+        "What matters to each latent class",
+        "Each attribute's range of utility, as a share of the sum of the ranges.",
+        cut_note(order.height, overall.height, "the top {} attributes"),
+        width=shaded["width"],
+    )
+    return finished(shaded, title)
 
 
 @chart("class_selection", 'pml.LatentClass("chosen", [1, 2, 3])')
@@ -113,4 +149,4 @@ def class_scores(stage: Stage) -> Figure:
     return finished(line, heading("How many latent classes?", note, width=440))
 
 
-CHARTS = (coefficients, class_scores)
+CHARTS = (coefficients, attribute_importance, class_scores)

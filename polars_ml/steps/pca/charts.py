@@ -11,13 +11,13 @@ from polars_ml.numerics.arrays import Matrix
 from polars_ml.plotting.canvas import Canvas, limits_of, xy
 from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.heatmap import shaded_table, signed_scale
+from polars_ml.plotting.legend import ClusterLegend
 from polars_ml.plotting.plane import component_title
 from polars_ml.plotting.sampling import MAX_POINTS, Frame, sample_clusters, sample_rows
 from polars_ml.plotting.spec import (
     TOP,
     Figure,
     Spec,
-    by_group,
     field,
     fields,
     finished,
@@ -27,7 +27,8 @@ from polars_ml.plotting.spec import (
 )
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import BLUE, INK, RED
-from polars_ml.plotting.text import cut_note, figure, inert_column, labels_for
+from polars_ml.plotting.text import cut_note, folded_labels, formatted, inert_column, short_labels
+from polars_ml.steps.pca.projection import Projection
 
 _MOST_LABELLED_BARS = 15
 
@@ -69,45 +70,53 @@ def scree(stage: Stage, *, top: int = TOP) -> Figure:
 
 @chart("pca_variance", "pml.PCA(2)")
 def loadings(stage: Stage, *, top: int = TOP, n_components: int = 10) -> Figure:
-    """A heat map of the features' loadings on the first principal components."""
+    """A heat map of the features' loadings on the first principal components.
+
+    Rotated components show their correlations with the features, as factor analysis does.
+    """
     top = whole_number("top", top)
-    variance, names = stage.table("pca_variance"), stage.features
+    is_rotated = stage.fitted.step.options()["rotate"] is not None
+    measure = "correlation" if is_rotated else "loading"
+    variance = stage.table("pca_variance")
+    names = stage.features
     shown = variance.head(whole_number("n_components", n_components))
-    matrix = _loadings_of(stage)[: shown.height]
+    matrix = np.nan_to_num(stage.fitted.vector("pca_loadings", measure)).reshape(-1, len(names))
+    matrix = matrix[: shown.height]
     places = np.sort(np.argsort(-np.abs(matrix).max(axis=0), kind="stable")[:top])
-    labels = labels_for(names[place] for place in places)
+    if is_rotated:  # Features that belong together stand together.
+        sizes = np.abs(matrix[:, places])
+        places = places[np.lexsort([-sizes.max(axis=0), sizes.argmax(axis=0)])]
+    labels = folded_labels(names[place] for place in places)
     values = matrix[:, places].T.ravel()
     headings = [f"pc{c}\n{share:.0%}" for c, share in shown.select("component", "share").rows()]
     cells = pl.DataFrame(
         {
             "feature": inert_column("", (name for name in labels for _ in headings)),
             "component": np.tile(shown["component"], len(labels)),
-            "loading": values,
+            measure: values,
             "row": [label for label in labels.values() for _ in headings],
             "column": headings * len(labels),
-            "text": [figure(value, ".2f") for value in values],
+            "text": [formatted(value, ".2f") for value in values],
         }
     )
-    scale, legend = signed_scale(np.abs(values).max()), {"gradientLength": 90, "tickCount": 4}
+    scale = signed_scale(np.abs(values).max())
+    legend = {"gradientLength": 90, "tickCount": 4}
     table = shaded_table(
         cells,
-        field("loading:Q", scale=scale, title="Loading", legend=legend),
-        [*fields("feature:N", "component:O"), field("loading:Q", format=".4f")],
+        field(f"{measure}:Q", scale=scale, title=measure.capitalize(), legend=legend),
+        [*fields("feature:N", "component:O"), field(f"{measure}:Q", format=".4f")],
         "Component and share of variance",
     )
     title = heading(
         "Component loadings",
-        "Each feature's weight in each component.",
+        "Each feature's correlation with each rotated component."
+        if is_rotated
+        else "Each feature's weight in each component.",
         cut_note(len(labels), len(names), "the {} features with the largest loadings"),
         cut_note(shown.height, variance.height, "the first {} components"),
         width=table["width"],
     )
     return finished(table, title)
-
-
-def _loadings_of(stage: Stage) -> Matrix:
-    """The components (n, d)."""
-    return stage.fitted.vector("pca_loadings", "loading").reshape(-1, len(stage.features))
 
 
 def _require_two_components(stage: Stage) -> None:
@@ -131,27 +140,30 @@ def biplot(
     """
     top = whole_number("top", top)
     clustering = stage.later_clustering()
-    variance, names = stage.table("pca_variance"), stage.features
+    variance = stage.table("pca_variance")
+    names = stage.features
     places = _places(components, variance.height)
+    groups: dict[str, pl.Series] = {}
+    looks: Spec = {}
     if clustering:
         sample = sample_clusters(clustering, frame, max_points)
-        groups, looks = (
-            {"cluster": sample.groups},
-            by_group("cluster", "Cluster", clustering.clusters),
-        )
+        legend = ClusterLegend.of(clustering.fitted)
+        groups = legend.columns(sample.groups)
+        looks = legend.channels()
     else:
-        sample, groups, looks = sample_rows(stage, frame, max_points), {}, {}
+        sample = sample_rows(stage, frame, max_points)
     scores = stage.fitted.compute(stage.given(sample.raw))
-    points = pl.DataFrame({"x": scores[places[0]], "y": scores[places[1]], **groups}).drop_nulls()
+    points = pl.DataFrame({"x": scores[places[0]], "y": scores[places[1]], **groups})
+    points = points.drop_nulls("x")
     rows = np.array([points["x"].to_numpy(), points["y"].to_numpy()])
 
-    axes = _loadings_of(stage)[places]
+    axes = Projection.of(stage.fitted).patterns[places]
     longest = np.argsort(-np.hypot(*axes), kind="stable")[:top]
     stretch = 0.9 * (np.quantile(np.hypot(*rows), 0.98) or 1.0) / np.hypot(*axes).max()
     tips = axes[:, longest] * stretch
     titles = [component_title(f"pc{place + 1}", variance["share"][place]) for place in places]
     canvas = _equal_scales(np.hstack([rows, tips * 1.25, np.zeros((2, 1))]), titles)
-    labels = labels_for((names[place] for place in longest), 28)
+    labels = short_labels((names[place] for place in longest), 28)
     arrows = xy(
         tips,
         feature=inert_column("", labels),
@@ -199,7 +211,8 @@ def _equal_scales(points: Matrix, titles: list[str]) -> Canvas:
     limits = np.array([limits_of(side) for side in points])
     size = np.array([560, 400])
     half = (np.diff(limits)[:, 0] / size).max() * size / 2
-    (left, bottom), (right, top) = limits.mean(axis=1) - half, limits.mean(axis=1) + half
+    left, bottom = limits.mean(axis=1) - half
+    right, top = limits.mean(axis=1) + half
     return Canvas((titles[0], titles[1]), ((left, right), (bottom, top)), *size.tolist())
 
 

@@ -1,28 +1,34 @@
 """Principal component analysis."""
 
 from dataclasses import KW_ONLY
+from functools import partial
 from numbers import Integral, Real
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal
 
 import numpy as np
 import polars as pl
 
+from polars_ml.core.formula import FormulaStep, Outputs, Row
 from polars_ml.core.hooks import UnknownOutputsError
 from polars_ml.core.registry import step
 from polars_ml.core.scaling import FEATURE_SCALING, Scaling
-from polars_ml.core.step import Applier, Fitted, Transformer
+from polars_ml.core.step import Applier, Fitted
 from polars_ml.core.tables import INDEX, REAL, TEXT, Table, Tables, metrics_table, table
-from polars_ml.data.blocks import refuse_infinity, scoring_rows, slices
+from polars_ml.data.arguments import one_of
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema
 from polars_ml.errors import InputError, LimitError, TooFewRowsError
-from polars_ml.numerics.arrays import ColumnViews, Matrix, Vector
-from polars_ml.numerics.components import axes_of, project, residual_squares, with_fixed_signs
-from polars_ml.numerics.moments import Moments
-from polars_ml.progress import track
+from polars_ml.numerics.arrays import Vector
+from polars_ml.numerics.components import axes_of, signs_of
+from polars_ml.numerics.moments import Moments, reciprocal
+from polars_ml.numerics.wide import wide_axes
+from polars_ml.plotting.plane import component_title
+from polars_ml.steps.pca import charts
+from polars_ml.steps.pca.formula import pca_formula
+from polars_ml.steps.pca.projection import Projection
+from polars_ml.steps.pca.varimax import Components, varimax
 from polars_ml.steps.prepare.standardize import Standardize
-from polars_ml.threads import parallel_map
 
 MAX_SIDE = 10_000  # The smaller of rows and features: the side of the matrix to decompose.
 _WIDE_MIN_FEATURES = 256
@@ -39,35 +45,21 @@ PCA_LOADINGS = Table(
     "pca_loadings",
     "One row per principal component and feature.",
     component=(INDEX, "The component, numbered from 1."),
-    feature=(TEXT, "A column, or one element of an Array column, as in embedding[3]."),
-    loading=(REAL, "The weight of the feature. Each component has unit length."),
+    feature=(TEXT, "A column, an element as in embedding[3], or a level as in country=UK."),
+    loading=(REAL, "The feature's weight in the score. Unrotated, a component has unit length."),
+    correlation=(REAL, "Between the feature and the score: what SPSS and psych call a loading."),
 )
 
 
-class _Projection(NamedTuple):
-    """Scores are `axes @ ((x - centre) * factor - shift)`."""
-
-    centre: Vector
-    factor: Vector
-    shift: Vector
-    axes: Matrix
-
-
-class _Solution(NamedTuple):
-    scaling: Scaling
-    axes: Matrix
-    variances: Vector
-    total: float
-
-
 @step("PCA")
-class PCA(Transformer):
+class PCA(FormulaStep):
     """The step of `frame.ml.pca`, which describes the options."""
 
     n: int | float | None = None
     columns: Columns | None = None
     _: KW_ONLY
     standardize: bool = False
+    rotate: Literal["varimax"] | None = None
     weights: str | None = None
     keep: bool = False
     reconstruction_error: bool = False
@@ -75,9 +67,12 @@ class PCA(Transformer):
 
     TABLES: ClassVar = (FEATURE_SCALING, PCA_VARIANCE, PCA_LOADINGS)
     ROLES: ClassVar = ("weights",)
+    CHARTS: ClassVar = charts.CHARTS
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.rotate is not None:
+            one_of("rotate", self.rotate, ["varimax"])
         n: object = self.n
         is_count = isinstance(n, Integral) and not isinstance(n, bool) and int(n) >= 1
         if not (n is None or is_count or (isinstance(n, Real) and 0 < float(n) < 1)):
@@ -94,10 +89,19 @@ class PCA(Transformer):
         return int(self.n) if self.n is not None and self.n >= 1 else None
 
     def learn(self, data: Dataset) -> Tables:
-        scaling, axes, variances, total = self._solve(data)
-        moments, names = data.moments(), pl.Series(data.features.names)
-        components, shares = np.arange(1, len(axes) + 1), variances / total
-        tables = {
+        moments = self._measure(data)
+        scaling = Scaling.fit(data, self.standardize)
+        std = moments.complete.std() * scaling.factor
+        total = float(std @ std)
+        if total == 0:
+            raise TooFewRowsError("PCA needs a column that varies, but all are constant")
+        found = self._components(data, scaling.factor, std)
+        variances, weights, correlations = found if self.rotate is None else varimax(found, std)
+
+        names = pl.Series(data.features.names)
+        components = np.arange(1, len(weights) + 1)
+        shares = variances / total
+        return {
             "model_metrics": metrics_table(
                 moments.n_rows, moments.n_seen, total_variance=total, explained_share=shares.sum()
             ),
@@ -111,38 +115,47 @@ class PCA(Transformer):
             "pca_loadings": table(
                 PCA_LOADINGS,
                 component=components.repeat(len(names)),
-                feature=names.gather(np.tile(np.arange(len(names)), len(axes))),
-                loading=axes.ravel(),
+                feature=names.gather(np.tile(np.arange(len(names)), len(weights))),
+                loading=weights.ravel(),
+                correlation=np.where(std > 0, correlations.clip(-1.0, 1.0), np.nan).ravel(),
             ),
+            **scaling.tables(data.features),
         }
-        return tables | scaling.tables(data.features)
 
-    def _solve(self, data: Dataset) -> _Solution:
+    def _measure(self, data: Dataset) -> Moments:
+        """The moments, with cross-products unless the data is wider than it is long."""
         self._check_count(data.features)
-        d, wide = len(data.features.names), _is_wide(data)
-        if (side := (data.n_seen or 0) if wide else d) > MAX_SIDE:
+        wide = _is_wide(data)
+        side = (data.n_seen or 0) if wide else len(data.features.names)
+        if side > MAX_SIDE:
             raise LimitError(
                 f"PCA takes at most {MAX_SIDE:,} rows or at most {MAX_SIDE:,} features, but the "
                 f"smaller of the two is {side:,}",
                 "fit on a sample of the rows, then `transform` all of them.",
             )
         data.moments(cross=not wide, whole=wide)
-        moments = data.require_rows(max(2, self._count or 0), f"PCA({self.n})")
-        spread = moments.complete
-        scaling = Scaling.fit(data, self.standardize)
-        factor = scaling.factor
-        total = float(spread.variance() @ factor**2)
-        if total == 0:
-            raise TooFewRowsError("PCA needs a column that varies, but all are constant")
-        if wide:
-            variances, axes = _wide_axes(data, factor, self._count)
+        return data.require_rows(max(2, self._count or 0), f"PCA({self.n})")
+
+    def _components(self, data: Dataset, factor: Vector, std: Vector) -> Components:
+        """The components to keep, of features that `factor` scales to this spread."""
+        moments = data.moments()
+        if _is_wide(data):
+            columns, weights = data.whole
+            root = np.sqrt(moments.complete_weights(columns, weights) / (moments.n_rows - 1))
+            variances, axes = wide_axes(columns, moments.complete.mean, factor, root, self._count)
+            covariances = axes * variances[:, None]
         else:
-            variances, axes = axes_of(spread.covariance() * factor * factor[:, None], self._count)
+            covariance = moments.complete.covariance() * factor * factor[:, None]
+            variances, axes = axes_of(covariance, self._count)
+            # This equals the axes times the variances, but keeps its digits for a tiny feature.
+            covariances = axes @ covariance
         count = min(len(axes), moments.n_rows)
         if self._share is not None:
-            count = min(count, 1 + int((variances.cumsum() / total < self._share - 1e-12).sum()))
-        axes = np.ascontiguousarray(with_fixed_signs(axes[:count]))
-        return _Solution(scaling, axes, variances[:count], total)
+            reached = variances.cumsum() / (std @ std)
+            count = min(count, 1 + int((reached < self._share - 1e-12).sum()))
+        signs = signs_of(axes)[:, None]
+        correlations = covariances * signs * reciprocal(np.sqrt(variances)[:, None] * std)
+        return Components(variances[:count], (axes * signs + 0.0)[:count], correlations[:count])
 
     def cannot_stream(self, features: Features) -> str | None:
         if len(features.names) <= MAX_SIDE:
@@ -203,63 +216,26 @@ class PCA(Transformer):
         return list(outputs)[: len(outputs) - self.reconstruction_error]
 
     def applier(self, fitted: Fitted) -> Applier:
-        scaling = Scaling.of(fitted)
-        centre, factor = scaling.centre, scaling.factor
-        shift = np.zeros(len(centre))
-        if fitted.absorbed is not None:
-            first = Scaling.of(fitted.absorbed)
-            centre, factor, shift = first.centre, first.factor * factor, centre * factor
-        axes = fitted.vector("pca_loadings", "loading").reshape(-1, len(centre))
-        projection = _Projection(centre, factor, shift, axes)
-        return lambda frame: self._scores(frame, fitted.features, projection)
+        return partial(Projection.of(fitted).columns, names=list(fitted.outputs))
+
+    def formula(self, fitted: Fitted, row: Row) -> Outputs:
+        return pca_formula(fitted, row)
 
     def can_absorb(self, fitted: Fitted, before: Fitted) -> bool:
         same = before.features.columns == fitted.features.columns
         return isinstance(before.step, Standardize) and same and not self.keep
 
-    def _scores(
-        self,
-        frame: pl.DataFrame,
-        features: Features,
-        projection: _Projection,
-    ) -> list[pl.Series]:
-        centre, factor, shift, axes = projection
-        names = list(self._schema(len(axes)))
-        out = [np.empty(frame.height) for _ in names]
-        rows = scoring_rows(frame.height, len(centre))
-        scaled_axes, base = axes * factor, -(axes @ shift)
-
-        def score(batch: tuple[int, ColumnViews]) -> bool:
-            number, columns = batch
-            parts = [column[number * rows : (number + 1) * rows] for column in out]
-            project(columns, centre, scaled_axes, base, parts[: len(axes)])
-            if self.reconstruction_error:
-                parts[-1][:] = residual_squares(columns, *projection)
-            has_gaps = not np.isfinite(parts[0]).all()
-            if has_gaps:
-                refuse_infinity(columns, features.names)
-            return has_gaps
-
-        batches = enumerate(map(features.read, slices(features.select(frame), rows)))
-        gaps = any(list(track(parallel_map(score, batches), "PCA", -(-frame.height // rows))))
-        return [pl.Series(name, x, nan_to_null=gaps) for name, x in zip(names, out, strict=True)]
+    def output_titles(self, fitted: Fitted) -> dict[str, str]:
+        shares = zip(fitted.outputs, fitted.tables["pca_variance"]["share"], strict=False)
+        return {name: component_title(name, share) for name, share in shares}
 
     def headline(self, fitted: Fitted) -> str:
         shares = fitted.vector("pca_variance", "share")
-        subject = (
-            "1 component explains" if len(shares) == 1 else f"{len(shares)} components explain"
-        )
+        kind = "component" if self.rotate is None else "rotated component"
+        subject = f"1 {kind} explains" if len(shares) == 1 else f"{len(shares)} {kind}s explain"
         return f"{subject} {shares.sum():.1%} of the variance"
 
 
 def _is_wide(data: Dataset) -> bool:
-    n, d = data.n_seen, len(data.features.names)
-    return n is not None and d > max(n, _WIDE_MIN_FEATURES)
-
-
-def _wide_axes(data: Dataset, factor: Vector, count: int | None) -> tuple[Vector, Matrix]:
-    from polars_ml.numerics.wide import wide_axes
-
-    (columns, weights), moments = data.whole, data.moments()
-    root = np.sqrt(moments.complete_weights(columns, weights) / (moments.n_rows - 1))
-    return wide_axes(columns, moments.complete.mean, factor, root, count)
+    n = data.n_seen
+    return n is not None and len(data.features.names) > max(n, _WIDE_MIN_FEATURES)

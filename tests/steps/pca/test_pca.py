@@ -72,9 +72,9 @@ def test_matches_a_full_svd(n, d, count, factors):
 
 
 @pytest.mark.filterwarnings("ignore:the standard deviation")
-@pytest.mark.parametrize("top", [[10, 10, 10, 9.9, 9.8], [10, 10, 9.99, 9.98], [5, 0, 0]])
+@pytest.mark.parametrize("top", [[10, 10, 10, 9.9, 9.8], [10, 10, 10, 9], [5, 0, 0]])
 def test_a_few_components_of_many_features_may_have_equal_variances(top):
-    variances = np.r_[top, np.linspace(0.8, 0.08, 420 - len(top)) * min(top)]
+    variances = np.r_[top, np.linspace(0.7, 0.7 / 10, 420 - len(top)) * min(top)]
     star = np.diag(np.sqrt(variances * 839 / 2))  # A star design: each row moves one feature.
 
     model = frame_of(np.vstack([star, -star])).ml.fit(pml.PCA(3))
@@ -106,6 +106,7 @@ def test_small_variances_survive_beside_huge_ones():
     np.testing.assert_allclose(model.tables["pca_variance"]["variance"], expected, rtol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:gaps leave")
 @pytest.mark.parametrize(("n", "d"), [(40, 3), (150_000, 3), (20, 300)])
 def test_weights_and_missing_rows(n, d):
     rng = np.random.default_rng(2)
@@ -186,3 +187,106 @@ def test_scores_are_uncorrelated_and_keep_the_total_variance(seed, n, d):
 
     np.testing.assert_allclose(covariance, np.diag(np.sort(covariance.diagonal())[::-1]), atol=1e-9)
     assert covariance.trace() == pytest.approx(values.var(axis=0, ddof=1).sum())
+
+
+def by_component(table, column):
+    return table[column].to_numpy().reshape(table["component"].max(), -1)
+
+
+@pytest.mark.parametrize("case", reference.cases("varimax.json"))
+def test_varimax_matches_r(case):
+    columns, expected = case["params"]["x"], case["expected"]
+    step = pml.PCA(case["params"]["n"], columns, standardize=True, rotate="varimax")
+
+    tables = reference.read(case["data"]).ml.fit(step).tables
+
+    atol = case["tolerance"]["atol"]
+    wanted = [part[name] for part in expected["correlation"].values() for name in columns]
+    assert tables["pca_loadings"]["correlation"].to_list() == pytest.approx(wanted, abs=atol)
+    assert tables["pca_variance"]["variance"].to_list() == pytest.approx(
+        expected["variance"], abs=atol
+    )
+
+
+@given(st.integers(0, 10_000), st.integers(1, 5), st.sampled_from([None, "varimax"]), st.booleans())
+def test_the_tables_describe_the_scores(seed, n, rotate, standardize):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=(40, 6)) @ rng.normal(size=(6, 6))
+    options = {"standardize": standardize, "reconstruction_error": True}
+    frame = frame_of(values)
+
+    model = frame.ml.fit(pml.PCA(n, rotate=rotate, **options))
+
+    *scores, error = model.transform(frame).to_numpy().T
+    variances = model.tables["pca_variance"]["variance"].to_numpy()
+    correlations = by_component(model.tables["pca_loadings"], "correlation")
+    np.testing.assert_allclose(correlations, np.corrcoef(scores, values.T)[:n, n:], atol=1e-8)
+    np.testing.assert_allclose(np.cov(scores), np.diag(np.sort(variances)[::-1]), atol=1e-8)
+    np.testing.assert_allclose(error, frame.ml.pca(n, **options)[:, -1], atol=1e-8)
+
+
+def test_varimax_turns_two_features_apart_although_the_start_is_stationary():
+    frame = pl.DataFrame({"x": [0, 1, 2, 3], "y": [0, 2, 1, 3]})
+
+    model = frame.ml.fit(pml.PCA(2, standardize=True, rotate="varimax"))
+
+    # With r = 0.8, the loadings are the symmetric square root of the correlation matrix.
+    correlations = np.sort(by_component(model.tables["pca_loadings"], "correlation"))
+    np.testing.assert_allclose(correlations, [[0.2**0.5, 0.8**0.5]] * 2)
+
+
+def test_varimax_leaves_out_what_has_no_variance():
+    values = np.random.default_rng(0).normal(size=(50, 2))
+    frame = frame_of(values).with_columns(total=pl.sum_horizontal(pl.all()), flat=1.0)
+
+    model = frame.ml.fit(pml.PCA(standardize=True, rotate="varimax"))
+
+    variances = model.transform(frame).var().row(0)
+    assert sum(variances[:2]) == pytest.approx(3)
+    assert variances[2:] == pytest.approx((0, 0), abs=1e-12)
+    assert model.tables["pca_loadings"].filter(feature="flat")["correlation"].is_null().all()
+
+
+def test_an_unknown_rotation_is_refused():
+    with pytest.raises(pml.InputError, match="'varimax'"):
+        pml.PCA(2, rotate="promax")
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_a_category_counts_as_much_as_a_standardized_number(penguins, inside):
+    frame = penguins.select("body_mass_g", "species").drop_nulls()
+    values = frame.to_dummies("species").to_numpy().astype(float)
+    variances = values.var(axis=0, ddof=1)
+    z = values / np.sqrt([variances[0], *[variances[1:].sum()] * 3])
+    steps = [pml.Standardize(frame.columns), pml.PCA(2)]
+
+    model = frame.ml.fit(*[pml.PCA(2, frame.columns, standardize=True)] if inside else steps)
+
+    np.testing.assert_allclose(model.transform(frame), PCA(2).fit_transform(z), atol=1e-9)
+    assert model.tables["pca_loadings"]["feature"][1] == "species=Adelie"
+
+
+@pytest.mark.parametrize(
+    "kind", [pl.Array(pl.Float16, 96), pl.List(pl.Float32), pl.List(pl.Float16)]
+)
+@pytest.mark.parametrize("n", [200, 3000])
+def test_half_floats_and_lists_give_what_their_values_would(kind, n):
+    values = np.random.default_rng(4).normal(size=(n, 96)).astype(np.float16).astype(np.float64)
+    column = pl.Series("embedding", values).cast(kind)
+    frame = pl.concat([column.clear(1), column]).to_frame()
+
+    result = frame.ml.pca(12)
+
+    assert result.row(0) == (None,) * 12
+    np.testing.assert_allclose(
+        result[1:], PCA(12, svd_solver="full").fit_transform(values), atol=1e-8
+    )
+
+
+def test_a_duration_is_read_in_days_when_standardize_is_absorbed():
+    frame = pl.DataFrame({"days": [3, 9, 4, 30], "spend": [5.0, 1.0, 7.0, 2.0]})
+    spans = frame.with_columns(days=pl.duration(days="days"))
+
+    scores = spans.ml.fit(pml.Standardize(), pml.PCA(2)).transform(spans)
+
+    np.testing.assert_allclose(scores, frame.ml.pca(2, standardize=True))

@@ -5,22 +5,33 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from polars_ml.data.features import unique
 from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Vector
 from polars_ml.plotting.canvas import Canvas, limits_of
 from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.spec import TOP, Figure, Spec, field, heading, layer
 from polars_ml.plotting.stage import Stage
-from polars_ml.plotting.style import FAINT, MUTED
+from polars_ml.plotting.style import FAINT, LINE_HEIGHT, MUTED
+from polars_ml.plotting.text import listed
 from polars_ml.steps.drivers.charts.rankings import EXAMPLE, Rankings
 
 _CAPTION_HEIGHT = 20
 _MOST_NAMED = 15  # With more drivers, or longer names, the map has numbers and a key.
 _LONGEST_NAME = 26
-_KEY_LINE = 16
 
 
-@chart("driver_rankings", EXAMPLE)
+def _require_means(rows: pl.DataFrame) -> None:
+    if rows["mean"].null_count() == rows.height:
+        raise InputError(
+            "no driver has a mean to stand for its performance: all are groups or categories",
+            "fit numeric drivers without `groups`, or use `drivers()`.",
+        )
+
+
+@chart(
+    "driver_rankings", EXAMPLE, check=lambda stage: _require_means(stage.table("driver_rankings"))
+)
 def importance_performance(
     stage: Stage, method: str | None = None, *, segment: object = None, top: int = TOP
 ) -> Figure:
@@ -30,34 +41,30 @@ def importance_performance(
     """
     found = Rankings.of(stage, method, segment, top)
     rows = found.rows.drop_nulls(["mean", "share"]).with_columns(x="mean", y="share")
-    if not rows.height:
-        raise InputError(
-            "no driver has a mean to stand for its performance: all are groups or categories",
-            "fit numeric drivers without `groups`, or use `drivers()`.",
-        )
+    _require_means(rows)
     left_out = len(found.labels) - rows["label"].n_unique()
     found = replace(found, rows=rows)  # So that the legend has only the directions that are drawn.
-    n_drivers, several = rows["label"].n_unique(), len(found.segments) > 1
-    height = max(320 if several else 400, _KEY_LINE * n_drivers)
+    several = len(found.segments) > 1
+    key = _key_of(found.labels)
+    height = max(320 if several else 400, key["bottom"][-1])
+    after = unique(step for name in rows["driver"] for step in stage.axis(name).after)
+    prepared = f", after {listed(after)}" if after else ""
     canvas = Canvas(
-        ("Performance (the driver's mean)", "Share of importance"),
+        (f"Performance (the driver's mean{prepared})", "Share of importance"),
         (_performance_limits(rows["x"].to_numpy()), limits_of(rows["y"].to_numpy(), 0.13)),
         width=440 if several else 580,
         height=height,
         y_format="%",
     )
     parts = rows.partition_by("segment")
-    named = n_drivers <= _MOST_NAMED and max(map(len, rows["label"])) <= _LONGEST_NAME
+    named = key.height <= _MOST_NAMED and max(map(len, rows["label"])) <= _LONGEST_NAME
     named = named and not any(_place(canvas, part)["dx"].null_count() for part in parts)
-    key = pl.DataFrame({"name": rows["label"].unique(maintain_order=True)}).with_row_index("n", 1)
     if not named:
-        rows = rows.with_columns(
-            pl.col("label").replace_strict(key["name"], key["n"].cast(pl.String))
-        )
+        rows = rows.with_columns(pl.col("label").replace_strict(key["name"], key["number"]))
     columns = min(2, len(found.segments))
 
     def draw(place: int, part: pl.DataFrame) -> Spec:
-        channels = {"color": found.colour(), "shape": found.shape(), "tooltip": found.tooltip()}
+        channels = {**found.by_direction(), "tooltip": found.tooltip()}
         look = {"filled": True, "size": 110, "opacity": 1, "stroke": "white", "strokeWidth": 0.7}
         layers = [
             *_quadrants(canvas, part),
@@ -65,11 +72,11 @@ def importance_performance(
             canvas.layer("point", part, channels, **look),
         ]
         if not named and place == columns - 1:
-            layers.append(_key(key))
+            layers.append(_key_layer(key))
         return canvas.panel(layers)
 
     title = heading(
-        f"Importance and performance for {found.target}",
+        f"Importance and performance for {found.subject}",
         found.method_note,
         *found.notes,
         "Dashed lines are the drivers' averages.",
@@ -81,7 +88,8 @@ def importance_performance(
 
 def _performance_limits(values: Vector) -> tuple[float, float]:
     """An axis with room on both sides of the average, for the quadrants' captions."""
-    middle, reach = values.mean(), 0.45 * np.ptp(values)
+    middle = values.mean()
+    reach = 0.45 * np.ptp(values)
     return limits_of(np.r_[values, middle - reach, middle + reach], 0.1)
 
 
@@ -108,7 +116,19 @@ def _quadrants(canvas: Canvas, part: pl.DataFrame) -> list[Spec]:
     return layers
 
 
-def _key(key: pl.DataFrame) -> Spec:
-    lines = key.select(line=pl.format("{}. {}", "n", "name"), top=(pl.col("n") - 0.5) * _KEY_LINE)
-    at = {"x": {"value": "width"}, "y": {"value": {"expr": "datum.top"}}}
-    return layer("text", lines, {**at, "text": field("line:N")}, align="left", dx=20)
+def _key_of(labels: list[str]) -> pl.DataFrame:
+    """The numbered list of labels, each with the pixels from the panel's top that it spans."""
+    height = (pl.col("name").str.count_matches("\n") + 1) * LINE_HEIGHT + 4
+    number = pl.int_range(1, pl.len() + 1).cast(pl.String)
+    return pl.DataFrame({"name": labels}).with_columns(
+        number=number,
+        line=pl.format("{}. {}", number, "name"),
+        top=height.cum_sum() - height,
+        bottom=height.cum_sum(),
+    )
+
+
+def _key_layer(key: pl.DataFrame) -> Spec:
+    at = {"x": {"value": "width"}, "y": {"value": {"expr": "datum.top"}}, "text": field("line:N")}
+    lines = {"lineBreak": "\n", "lineHeight": LINE_HEIGHT}
+    return layer("text", key, at, align="left", baseline="top", dx=20, **lines)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, cast
+from typing import Self
 
 import polars as pl
 
@@ -11,12 +11,9 @@ from polars_ml.data.features import unique
 from polars_ml.errors import InputError, quoted
 from polars_ml.plotting.spec import Figure, Spec, captioned, field, fields, finished, grid
 from polars_ml.plotting.stage import Stage
-from polars_ml.plotting.style import BLUE, RED
-from polars_ml.plotting.text import cut_note, figure, inert_column, labels_for, shortened, widest
-from polars_ml.steps.drivers.labels import as_text
-
-if TYPE_CHECKING:
-    from polars_ml.steps.drivers import KeyDrivers
+from polars_ml.plotting.style import BLUE, GREY, RED
+from polars_ml.plotting.text import cut_note, distinct, folded, formatted, inert_column, widest
+from polars_ml.steps.drivers.charts.segments import MOST_PANELS, Segments
 
 EXAMPLE = 'pml.KeyDrivers("target")'
 METHOD_TITLES = {
@@ -31,44 +28,40 @@ METHOD_TITLES = {
     "nn_permutation": "Network\npermutation",
     "beta_squared": "Squared\nbeta",
 }
-MOST_SEGMENTS = 12
-_EFFECTS = {1: "Raises it", -1: "Lowers it", 0: "No single direction"}
-_COLOURS = {1: BLUE, -1: RED, 0: "#999999"}
-_SHAPES = {1: "triangle-up", -1: "triangle-down", 0: "circle"}
+# The wording, colour and shape of each direction. A group or a category has none.
+_DIRECTIONS = {
+    1: ("Raises it", BLUE, "triangle-up"),
+    -1: ("Lowers it", RED, "triangle-down"),
+    0: ("No clear direction", GREY, "circle"),
+    None: ("No single direction", "#cccccc", "square"),
+}
 
 
 @dataclass(frozen=True)
 class Rankings:
     """The leading drivers under one method, in the segments to draw."""
 
-    step: "KeyDrivers"
     rows: pl.DataFrame  # One per segment and driver, leading drivers first.
     segments: list[str | None]
-    target: str
+    subject: str
     method: str
+    r2_name: str
     notes: list[str]
 
     @classmethod
-    def of(cls, stage: Stage, method: str | None, segment: object, top: int) -> "Rankings":
+    def of(cls, stage: Stage, method: str | None, segment: object, top: int) -> Self:
         """Choose from a fitted step. Drivers are ordered by their mean share over the segments."""
-        top = whole_number("top", top)
-        step = cast("KeyDrivers", stage.fitted.step)
-        method = step.ranking_method if method is None else method
-        one_of("method", method, step.method_names)
+        known = Segments.of(stage)
+        method = _chosen_method(stage, method)
         everything = _shares(stage, method)
-        segments, notes = _segments(everything, step, segment, method)
-        rows = _leading(everything.filter(pl.col("segment").is_in(segments, nulls_equal=True)), top)
-        counts = rows["driver"].n_unique(), everything["driver"].n_unique()
-        notes.append(cut_note(*counts, "the top {} drivers"))
+        segments, notes = _largest(_in_segments(everything, known.chosen(segment)), method)
+        rows = _leading(stage, _in_segments(everything, segments), whole_number("top", top))
+        n_drivers = everything["driver"].n_unique()
+        notes.append(cut_note(rows["driver"].n_unique(), n_drivers, "the top {} drivers"))
         if len(segments) == 1:
-            part = "" if step.by is None else f"{shortened(step.by, 30)} = {_name(segments[0])}: "
-            notes.insert(0, f"{part}{_fit_of(rows, step)}.")
-        target = shortened(step.target, 36)
-        if step.at_least is not None:
-            target += f" of {step.at_least:g} or more"
-        if len(segments) > 1:
-            target += f", by {shortened(str(step.by), 24)}"
-        return cls(step, rows, segments, target, method, notes)
+            parts = [known.described(segments[0]), ", ".join(_fit_of(rows, known.step.r2_name))]
+            notes.insert(0, f"{': '.join(filter(None, parts))}.")
+        return cls(rows, segments, known.subject(segments), method, known.step.r2_name, notes)
 
     @property
     def labels(self) -> list[str]:
@@ -85,19 +78,16 @@ class Rankings:
         """The sentence that names the method."""
         return "Method: {}.".format(METHOD_TITLES[self.method].replace("\n", " "))
 
-    def colour(self) -> Spec:
-        """The colour channel for a driver's direction."""
-        return self._by_effect(_COLOURS)
-
-    def shape(self) -> Spec:
-        """The shape channel for a driver's direction."""
-        return self._by_effect(_SHAPES)
-
-    def _by_effect(self, looks: dict[int, str]) -> Spec:
-        found = set(self.rows["effect"].to_list())
-        signs = [sign for sign, effect in _EFFECTS.items() if effect in found]
-        scale = {"domain": [_EFFECTS[s] for s in signs], "range": [looks[s] for s in signs]}
-        return field("effect:N", scale=scale, legend={"orient": "bottom"}, title=None)
+    def by_direction(self) -> Spec:
+        """The colour and shape channels for a driver's direction."""
+        drawn = set(self.rows.drop_nulls("share")["direction"])
+        looks = [look for direction, look in _DIRECTIONS.items() if direction in drawn]
+        effects, colours, shapes = map(list, zip(*looks, strict=True))
+        options: Spec = {"legend": {"orient": "bottom"}, "title": None}
+        return {
+            "color": field("effect:N", scale={"domain": effects, "range": colours}, **options),
+            "shape": field("effect:N", scale={"domain": effects, "range": shapes}, **options),
+        }
 
     def tooltip(self, *shares: str) -> list[Spec]:
         """The tooltip of a driver's mark, with these further shares."""
@@ -114,11 +104,24 @@ class Rankings:
         """One panel for each segment, which `draw` makes from its place and its rows."""
         if len(self.segments) == 1:
             return finished(draw(0, _inert(rows)), title)
-        panels, names = [], labels_for(map(str, self.segments), 26)
-        for place, (segment, name) in enumerate(names.items()):
+        panels = []
+        for place, segment in enumerate(self.segments):
             part = _inert(rows.filter(segment=segment))
-            panels.append(captioned(draw(place, part), name, _fit_of(part, self.step)))
+            note = "\n".join(_fit_of(part, self.r2_name))
+            panels.append(captioned(draw(place, part), str(segment), note))
         return finished(grid(panels, columns, 24, align="each"), title)
+
+
+def wording_of(stage: Stage) -> dict[str, str | None]:
+    """Each driver's wording from `labels`, if the fit was given any."""
+    return dict(stage.table("driver_rankings")["driver", "label"].rows())
+
+
+def driver_labels(stage: Stage, drivers: list[str]) -> dict[str, str]:
+    """Each driver's wording from `labels`, or else its name, folded to fit beside a panel."""
+    wording = wording_of(stage)
+    labels = distinct(folded(wording.get(name) or name) for name in drivers)
+    return dict(zip(drivers, labels, strict=True))
 
 
 def _inert(rows: pl.DataFrame) -> pl.DataFrame:
@@ -126,70 +129,77 @@ def _inert(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.drop("segment", "driver").hstack([inert_column("driver", rows["driver"])])
 
 
+def _chosen_method(stage: Stage, asked: str | None) -> str:
+    methods = unique(stage.table("driver_importance")["method"])
+    if asked is not None:
+        one_of("method", asked, methods)
+        return asked
+    ranked_by = stage.table("driver_rankings")["ranked_by"].drop_nulls()  # Empty in format 1.
+    return str(ranked_by.first() or ("lmg" if "lmg" in methods else methods[0]))
+
+
 def _shares(stage: Stage, method: str) -> pl.DataFrame:
     """Every segment's drivers, with their shares under one method."""
-    rows = stage.table("driver_rankings")["segment", "driver", "direction", "mean", "r2", "n_rows"]
+    rows = stage.table("driver_rankings").select(
+        "segment", "driver", "direction", "mean", "r2", "n_rows", "n_respondents"
+    )
     # After a Standardize every mean is 0, which says nothing of how a driver is rated.
+    axes = {name: stage.axis(name) for name in unique(rows["driver"])}
     means = [
-        None if mean is None else stage.unscaled(name, mean)[0]
+        None if mean is None else axes[name].offset + axes[name].unit * mean
         for name, mean in rows["driver", "mean"].rows()
     ]
+    effects = [_DIRECTIONS[direction][0] for direction in rows["direction"]]
     shares = stage.table("driver_importance").filter(method=method)
     return rows.with_columns(
-        mean=pl.Series(means, dtype=pl.Float64),
-        effect=pl.col("direction").fill_null(0).replace_strict(_EFFECTS),
+        mean=pl.Series(means, dtype=pl.Float64), effect=pl.Series(effects)
     ).join(
         shares.select("segment", "driver", "rank", "share", "share_low", "share_high"),
         on=["segment", "driver"],
+        how="left",
         nulls_equal=True,
         maintain_order="left",
     )
 
 
-def _leading(rows: pl.DataFrame, top: int) -> pl.DataFrame:
+def _in_segments(rows: pl.DataFrame, segments: list[str | None]) -> pl.DataFrame:
+    return rows.filter(pl.col("segment").is_in(segments, nulls_equal=True))
+
+
+def _leading(stage: Stage, rows: pl.DataFrame, top: int) -> pl.DataFrame:
     """The rows of the top drivers, in order and with their labels."""
-    weight = pl.col("n_rows") * pl.col("share")
-    order = rows.group_by("driver", maintain_order=True).agg(weight=weight.sum())
-    drivers = order.sort("weight", descending=True, maintain_order=True)["driver"].head(top)
-    labels = pl.DataFrame({"driver": drivers, "label": list(labels_for(drivers).values())})
-    return labels.join(rows, on="driver", maintain_order="left_right")
+    sizes = pl.col("n_rows").filter(pl.col("share").is_not_null())
+    mean_share = ((pl.col("n_rows") * pl.col("share")).sum() / sizes.sum()).fill_nan(None)
+    order = rows.group_by("driver", maintain_order=True).agg(weight=mean_share)
+    order = order.sort("weight", descending=True, nulls_last=True, maintain_order=True)
+    labels = driver_labels(stage, order["driver"].head(top).to_list())
+    leaders = pl.DataFrame({"driver": list(labels), "label": list(labels.values())})
+    return leaders.join(rows, on="driver", maintain_order="left_right")
 
 
-def _segments(
-    rows: pl.DataFrame, step: "KeyDrivers", asked: object, method: str
-) -> tuple[list[str | None], list[str]]:
+def _largest(rows: pl.DataFrame, method: str) -> tuple[list[str | None], list[str]]:
     """The segments to draw, and what the chart must say about the others."""
     sizes = rows.group_by("segment", maintain_order=True).agg(
         pl.col("n_rows").first(), fitted=pl.col("share").is_not_null().any()
     )
-    if asked is not None:
-        if step.by is None:
-            raise InputError("`segment` was given, but the model has none", "fit it with `by=`.")
-        several = (
-            list(asked) if isinstance(asked, list | tuple | set | range | pl.Series) else [asked]
-        )
-        wanted = [as_text(pl.Series([value]))[0] for value in several]
-        for value in wanted or [asked]:
-            one_of("segment", value, sizes["segment"])
-        sizes = sizes.filter(pl.col("segment").is_in(wanted))
-    fitted, empty = sizes.filter("fitted"), sizes.filter(~pl.col("fitted"))["segment"]
+    fitted = sizes.filter("fitted")
+    empty = sizes.filter(~pl.col("fitted"))["segment"].drop_nulls()
     if not fitted.height:
         raise InputError(
             f"the method {method!r} has no results to draw"
-            + ("" if step.by is None else f" in {quoted(empty)}"),
+            + f" in {quoted(empty)}" * bool(len(empty)),
             "the fit's warning gave the reason. Choose another `method`, or fit on more rows.",
         )
-    largest = fitted.filter(pl.col("n_rows").rank("ordinal", descending=True) <= MOST_SEGMENTS)
-    names = ", ".join(_name(name) for name in empty[:3]) + "…" * (len(empty) > 3)
+    largest = fitted.filter(pl.col("n_rows").rank("ordinal", descending=True) <= MOST_PANELS)
+    names = "; ".join(empty[:3]) + "…" * (len(empty) > 3)
     return largest["segment"].to_list(), [
         cut_note(largest.height, fitted.height, "the largest {} segments"),
         f"No results for: {names}." * bool(len(empty)),
     ]
 
 
-def _name(segment: str | None) -> str:
-    return shortened(segment or "", 30)
-
-
-def _fit_of(rows: pl.DataFrame, step: "KeyDrivers") -> str:
-    return f"{step.r2_name} = {figure(rows['r2'][0], '.2f')}, {rows['n_rows'][0]:,} rows"
+def _fit_of(rows: pl.DataFrame, r2_name: str) -> list[str]:
+    """A segment's fit and rows, and then its respondents if they are known."""
+    r2, n_rows, n_respondents = rows["r2", "n_rows", "n_respondents"].row(0)
+    fit = f"{r2_name} = {formatted(r2, '.2f')}, {n_rows:,} rows"
+    return [fit] if n_respondents is None else [fit, f"{n_respondents:,} respondents"]

@@ -16,14 +16,15 @@ from polars_ml.plotting.spec import (
     layer,
     panel,
     row_axis,
+    row_height,
 )
 from polars_ml.plotting.stage import Stage
-from polars_ml.plotting.style import INK
-from polars_ml.plotting.text import figure
+from polars_ml.plotting.style import INK, MUTED
+from polars_ml.plotting.text import formatted
 from polars_ml.steps.drivers.charts.rankings import EXAMPLE, METHOD_TITLES, Rankings
 
 _MODELS = {"forest": "forest", "xgboost": "XGBoost", "nn": "neural network"}
-_BAR_HEIGHT = 24
+_BAR_HEIGHT = 19
 
 
 @chart("driver_rankings", EXAMPLE)
@@ -37,7 +38,8 @@ def drivers(
     method
         Whose shares to draw. The default is the method that ranks.
     segment
-        One value of `by`, or a list. By default each segment has a panel, up to twelve.
+        One value of `by`, or a list. By default each segment has a panel, up to twelve. With
+        several `by` columns, a tuple names one segment, and a value all that have it.
     """
     found = Rankings.of(stage, method, segment, top)
     rows = found.rows.with_columns(end=pl.max_horizontal("share", "share_high"))
@@ -54,24 +56,28 @@ def drivers(
     }
 
     def draw(place: int, part: pl.DataFrame) -> Spec:
+        absent = part.filter(pl.col("share").is_null())
         part = part.drop_nulls("share")
         row = {
             "y": row_axis("label", found.labels, shown=place % columns == 0),
             "tooltip": found.tooltip(*["share_low:Q", "share_high:Q"] * has_intervals),
         }
-        bar = {"x": field("share:Q", **along), "color": found.colour()}
+        bar = {"x": field("share:Q", **along), "color": found.by_direction()["color"]}
         text = {"x": field("end:Q", **along), "text": field("share:Q", format=".1%")}
         layers = [
-            layer("bar", part, row | bar, height={"band": 0.78}),
+            layer("bar", part, row | bar, height=_BAR_HEIGHT),
             layer("text", part, row | text, align="left", dx=5),
         ]
         if has_intervals:
             whisker = {"x": field("share_low:Q", **along), "x2": field("share_high")}
             layers.append(layer("rule", part, row | whisker, color=INK, strokeWidth=1.5))
-        return panel(layers, width, _BAR_HEIGHT * len(found.labels))
+        if absent.height:
+            note = {"y": row["y"], "x": {"value": 5}, "text": {"value": "no data"}}
+            layers.append(layer("text", absent, note, align="left", color=MUTED))
+        return panel(layers, width, row_height(found.labels) * len(found.labels))
 
     title = heading(
-        f"Key drivers of {found.target}",
+        f"Key drivers of {found.subject}",
         found.method_note,
         "Lines are 95% bootstrap intervals." * has_intervals,
         *found.notes,
@@ -95,7 +101,7 @@ def driver_table(stage: Stage, *, segment: object = None, top: int = TOP) -> Fig
     cells = cells.with_columns(
         row="label",
         column=pl.col("method").replace_strict(METHOD_TITLES),
-        text=pl.Series([figure(share, ".1%") for share in cells["share"]]),
+        text=pl.Series([formatted(share, ".1%") for share in cells["share"]]),
         shade=pl.col("share").fill_null(0.0),
     )
     scale = rising_scale(float(cells["shade"].to_numpy().max()) or 1.0)
@@ -109,7 +115,7 @@ def driver_table(stage: Stage, *, segment: object = None, top: int = TOP) -> Fig
 
     width = 80 * cells["method"].n_unique() + found.label_width
     title = heading(
-        f"Key drivers of {found.target}",
+        f"Key drivers of {found.subject}",
         "Each driver's share of importance, by method.",
         "(−) marks a driver that lowers it." * cells.select(is_lower.any()).item(),
         *found.notes,
@@ -121,7 +127,7 @@ def driver_table(stage: Stage, *, segment: object = None, top: int = TOP) -> Fig
 
 def _held_out(stage: Stage, segment: str | None) -> str:
     scores = [
-        f"{title} {figure(score, '.2f')}"
+        f"{title} {formatted(score, '.2f')}"
         for model, title in _MODELS.items()
         if (score := stage.fitted.metric(f"holdout_r2_{model}", segment)) is not None
     ]

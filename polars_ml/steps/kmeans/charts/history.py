@@ -13,13 +13,13 @@ from polars_ml.numerics.arrays import Indices, Matrix
 from polars_ml.plotting.canvas import Canvas, xy
 from polars_ml.plotting.clusters import centres_of
 from polars_ml.plotting.declaration import chart
+from polars_ml.plotting.legend import ClusterLegend
 from polars_ml.plotting.plane import plane_of
 from polars_ml.plotting.plots import require_modules
 from polars_ml.plotting.sampling import Frame, sample_clusters
 from polars_ml.plotting.spec import (
     Figure,
     Spec,
-    by_group,
     captioned,
     field,
     finished,
@@ -28,7 +28,7 @@ from polars_ml.plotting.spec import (
 )
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import INK
-from polars_ml.plotting.text import cut_note, figure
+from polars_ml.plotting.text import cut_note, formatted
 from polars_ml.progress import track
 
 _COLUMNS = 3
@@ -40,7 +40,9 @@ class _History:
     """A sample of rows and the centroids of every iteration, on one set of axes."""
 
     def __init__(self, stage: Stage, frame: Frame, max_points: int, **size: int) -> None:
-        self._stage, self.sample = stage, sample_clusters(stage, frame, max_points)
+        self._stage = stage
+        self._legend = ClusterLegend.of(stage.fitted)
+        self.sample = sample_clusters(stage, frame, max_points)
         self.plane = plane_of(stage, self.sample)
         steps = stage.table("kmeans_steps").partition_by("iteration")
         self.iterations = [(part["iteration"][0], part["inertia"][0]) for part in steps]
@@ -65,21 +67,21 @@ class _History:
         style = ",.1f" if 10 <= inertia < 1e4 else ",.0f" if 1e4 <= inertia < 1e12 else ".4g"
         return (
             f"Iteration {iteration}" if iteration else "Start",
-            f"Inertia {figure(inertia, style)}",
+            f"Inertia {formatted(inertia, style)}",
         )
 
     def panel(self, place: int, has_titles: tuple[bool, bool] = (True, True)) -> Spec:
         """One iteration, with the centroids' paths up to it."""
         canvas = replace(self.canvas, has_titles=has_titles)
-        numbers = np.array(self._stage.clusters)
-        looks = by_group("cluster", "Cluster", numbers.tolist())
-        points = xy(self._points, cluster=numbers[self._nearest(self._centres[place])])
+        legend = self._legend
+        numbers = np.array(legend.numbers)
+        looks = legend.channels()
+        points = xy(self._points, **legend.columns(numbers[self._nearest(self._centres[place])]))
+        reached = [iteration for iteration, _ in self.iterations[: place + 1]]
         paths = xy(
             np.hstack(self._paths[: place + 1]),
-            cluster=np.tile(numbers, place + 1),
-            iteration=np.repeat(
-                [number for number, _ in self.iterations[: place + 1]], len(numbers)
-            ),
+            **legend.columns(np.tile(numbers, place + 1)),
+            iteration=np.repeat(reached, len(numbers)),
         )
         trail = {"detail": field("cluster:N"), "order": field("iteration:Q")}
         line = {"color": INK, "strokeWidth": 1.3, "strokeJoin": "round", "aria": False}
@@ -91,7 +93,8 @@ class _History:
         return canvas.panel(layers)
 
     def _nearest(self, centres: Matrix) -> Indices:
-        rows, centres = self._stage.scaled(self.sample.values), self._stage.scaled(centres)
+        rows = self._stage.scaled(self.sample.values)
+        centres = self._stage.scaled(centres)
         return np.asarray(((centres**2).sum(axis=0) - 2 * rows.T @ centres).argmin(axis=1))
 
 
@@ -143,7 +146,8 @@ def animate(
         raise InputError(f"`seconds` must be between 0.02 and 60, got {seconds!r}")
     max_frames = whole_number("max_frames", max_frames, 2)
     history = _History(stage, frame, max_points, width=480, height=340)
-    places, images = history.spaced(max_frames), []
+    places = history.spaced(max_frames)
+    images = []
     for place in track(places, "animate", len(places)):
         caption = "K-means: {}, {}".format(*history.caption(place)).capitalize()
         title = heading(caption, history.sample.note, history.plane.note, width=480)

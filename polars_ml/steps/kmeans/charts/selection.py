@@ -1,5 +1,7 @@
 """The chart for choosing a number of clusters."""
 
+import polars as pl
+
 from polars_ml.plotting.curve import curve
 from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.spec import Figure, captioned, finished, grid, heading
@@ -8,19 +10,30 @@ from polars_ml.plotting.stage import Stage
 
 @chart("k_selection", "pml.ChooseK(range(2, 9))")
 def elbow(stage: Stage) -> Figure:
-    """The inertia and mean silhouette of a ChooseK, side by side."""
+    """The inertia and mean silhouette of a ChooseK side by side, and any stability."""
     table = stage.table("k_selection")
-    panels = []
-    for column, title, flag, verdict in (
-        ("inertia", "Inertia", "is_elbow", "The elbow is at"),
-        ("silhouette", "Mean silhouette", "is_best_silhouette", "Highest at"),
-    ):
-        best = table.filter(flag)["k"]
-        note = f"{verdict} k = {best[0]}" if len(best) else "No k stands out"
-        if flag == "is_elbow" and len(best) and 1 < best[0] == table["k"].min():
-            note += f", counting the fall from k = {best[0] - 1}"
-        line = curve(table, ("k", "Number of clusters, k"), (column, title), flag, width=320)
-        panels.append(captioned(line, title, note))
+    elbows = table.filter("is_elbow")["k"]
+    verdict = _verdict("The elbow is at", elbows)
+    if len(elbows) and 1 < elbows[0] == table["k"].min():
+        verdict += f", counting the fall from k = {elbows[0] - 1}"
+    highest = _verdict("Highest at", table.filter("is_best_silhouette")["k"])
+    measures = [
+        ("inertia", "Inertia", "is_elbow", verdict),
+        ("silhouette", "Mean silhouette", "is_best_silhouette", highest),
+    ]
+    if table["stability"].is_not_null().any():
+        measures.append(
+            ("stability", "Stability", "is_elbow", "Adjusted Rand index between resamples")
+        )
+    x = ("k", "Number of clusters, k")
+    panels = [
+        captioned(curve(table, x, (column, title), flag, width=320), title, note)
+        for column, title, flag, note in measures
+    ]
     sampled = table.filter("is_sampled")["silhouette_rows"]
     note = f"Silhouettes are from a sample of {sampled[0]:,} rows." if len(sampled) else ""
-    return finished(grid(panels, 2, 36), heading("How many clusters?", note, width=700))
+    return finished(grid(panels, len(panels), 36), heading("How many clusters?", note, width=700))
+
+
+def _verdict(words: str, counts: pl.Series) -> str:
+    return f"{words} k = {counts[0]}" if len(counts) else "No k stands out"

@@ -1,0 +1,90 @@
+"""Which segments of a key-driver analysis a chart shows, and what it calls them."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self, cast
+
+import polars as pl
+
+from polars_ml.data.arguments import one_of
+from polars_ml.data.features import unique
+from polars_ml.errors import InputError
+from polars_ml.plotting.stage import Stage
+from polars_ml.plotting.text import listed
+from polars_ml.steps.drivers.labels import as_text
+
+if TYPE_CHECKING:
+    from polars_ml.steps.drivers import KeyDrivers
+
+MOST_PANELS = 12
+
+
+@dataclass(frozen=True)
+class Segments:
+    """A fit's segments, each with the values of the columns that define it."""
+
+    step: "KeyDrivers"
+    values: dict[str | None, dict[str, str | None]]
+
+    @classmethod
+    def of(cls, stage: Stage) -> Self:
+        """Those of a fitted step. A fit without segments has one, named None."""
+        step = cast("KeyDrivers", stage.fitted.step)
+        names = unique(stage.table("driver_rankings")["segment"])
+        values: dict[str | None, dict[str, str | None]] = {name: {} for name in names}
+        for name, column, value in stage.table("driver_segments")[
+            "segment", "column_name", "value"
+        ].rows():
+            values.setdefault(name, {})[column] = value
+        if isinstance(step.by, str) and not any(values.values()):  # From a format 1 store.
+            values = {name: {step.by: name} for name in names}
+        return cls(step, values)
+
+    def chosen(self, asked: object) -> list[str | None]:
+        """The segments that a chart's `segment` option names, in the fit's order."""
+        names = list(self.values)
+        if asked is None:
+            return names
+        if names == [None]:
+            raise InputError("`segment` was given, but the model has none", "fit it with `by=`.")
+        is_many = isinstance(asked, list | tuple | set | range | pl.Series)
+        if isinstance(asked, tuple) and len(asked) == len(self.values[names[0]]) > 1:
+            is_many = False
+        wanted = list(cast(list[object], asked)) if is_many else [asked]
+        found = {name for each in wanted or [asked] for name in self._matches(each)}
+        return [name for name in names if name in found]
+
+    def _matches(self, asked: object) -> list[str | None]:
+        """The segment with this name or these values, or else all that have this value."""
+        parts = asked if isinstance(asked, tuple) else [asked]
+        texts = [as_text(pl.Series([part]))[0] for part in parts if not isinstance(part, list)]
+        name = ", ".join(map(str, texts))
+        if name in self.values:
+            return [name]
+        found = [
+            segment
+            for segment, values in self.values.items()
+            if texts == list(values.values()) or (len(texts) == 1 and name in values.values())
+        ]
+        if not found:
+            one_of("segment", name or asked, list(self.values))
+        return found
+
+    def described(self, segment: str | None) -> str:
+        """A segment's `by` columns with their values, as in `wave = 2, region = north`."""
+        pairs = self.values[segment].items()
+        return ", ".join(f"{name} = {value}" for name, value in pairs if name != self.step.target)
+
+    def outcome(self, shown: list[str | None]) -> str:
+        """What the drivers in these segments are drivers of."""
+        target = self.step.target
+        if self.step.at_least is not None:
+            return f"{target} of {self.step.at_least:g} or more"
+        classes = [self.values[name].get(target) for name in shown]
+        if len(set(classes)) > 1:
+            return f"{target}, each class against the rest"
+        return target if classes[0] is None else f"{target} = {classes[0]}"
+
+    def subject(self, shown: list[str | None]) -> str:
+        """The outcome, and the `by` columns if they part these segments, for a title."""
+        by = [name for name in self.values[shown[0]] if name != self.step.target]
+        return self.outcome(shown) + f", by {listed(by)}" * (bool(by) and len(shown) > 1)
