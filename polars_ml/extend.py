@@ -29,6 +29,7 @@ from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema
 from polars_ml.data.intake import Doubt, Intake
+from polars_ml.plotting import Stage, chart
 
 __all__ = [
     "COUNT",
@@ -55,12 +56,14 @@ __all__ = [
     "Row",
     "Scaling",
     "Schema",
+    "Stage",
     "Step",
     "Table",
     "Term",
     "Transformer",
     "argmax",
     "argmin",
+    "chart",
     "constant",
     "dot",
     "greatest",

@@ -1,5 +1,7 @@
 """`frame.ml`: `fit`, the verbs that rescale and project, and all the others by inheritance."""
 
+from typing import Literal
+
 from polars_ml.core.step import Step
 from polars_ml.data.choice import Columns
 from polars_ml.model import FrameT, Model
@@ -23,8 +25,9 @@ class FrameNamespace(
     """The verbs of a DataFrame or LazyFrame. Each returns a plain frame of the same kind.
 
     `columns` is a name, a list or a selector. Without it, a verb takes `pc1`, `pc2`… if the
-    frame has them, and otherwise every numeric and Boolean column except keys, columns with a
-    role, and this library's outputs. `weights` names a column of sampling weights.
+    frame has them, and otherwise every number, Boolean, Duration and vector except keys, columns
+    with a role, and this library's outputs. A categorical column that is named is one-hot
+    encoded. `weights` names a column of sampling weights.
     """
 
     def fit(self, *steps: Step) -> Model:
@@ -73,6 +76,7 @@ class FrameNamespace(
         columns: Columns | None = None,
         *,
         standardize: bool = False,
+        rotate: Literal["varimax"] | None = None,
         weights: str | None = None,
         keep: bool = False,
         reconstruction_error: bool = False,
@@ -89,6 +93,9 @@ class FrameNamespace(
             such as 0.9. On a LazyFrame a share needs `fit`.
         standardize
             Use z-scores, so that every column has equal say.
+        rotate
+            `"varimax"` turns the components so that each loads on few features, with Kaiser
+            normalization. They stay uncorrelated, largest first.
         keep
             Keep the original columns too.
         reconstruction_error
@@ -107,6 +114,7 @@ class FrameNamespace(
             n,
             columns,
             standardize=standardize,
+            rotate=rotate,
             weights=weights,
             keep=keep,
             reconstruction_error=reconstruction_error,
