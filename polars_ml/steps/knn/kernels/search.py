@@ -15,7 +15,7 @@ from polars_ml.numerics.jit import kernel
 from polars_ml.numerics.repeats import first_equal_rows
 from polars_ml.numerics.strided import Strided, column_of, value_at
 from polars_ml.numerics.tasks import tracked_share_out
-from polars_ml.steps.knn.kernels.coordinates import Coordinates, gather
+from polars_ml.steps.knn.kernels.coordinates import Coordinates, gather, rows_at_a_time
 from polars_ml.steps.knn.kernels.screen import FARTHEST, Candidates, screen
 from polars_ml.steps.knn.kernels.tree import build_tree, find_leaves, sort_by_leaf
 
@@ -98,8 +98,8 @@ class Index:
         needed = int(candidates.counts.max())
         fits = candidates.counts <= room
         candidates.counts[~fits] = 0
-        by_row = np.ascontiguousarray(values.T)
-        _measure(self.rows.layout, self._coordinates.factor, by_row, candidates, k)
+        step = rows_at_a_time(self.rows.layout)
+        _measure(self.rows.layout, self._coordinates.factor, values, step, candidates, k)
         found = Neighbours(rows, candidates.counts, candidates.rows, candidates.lowers)
         if needed <= room:
             yield found
@@ -135,23 +135,31 @@ class Index:
 
 @kernel(_nrt=False)
 def _measure(
-    layout: Indices, factor: Vector, queries: Matrix, candidates: Candidates, k: int
+    layout: Indices, factor: Vector, queries: Matrix, step: int, candidates: Candidates, k: int
 ) -> None:
-    """Replace the candidates of queries (m, d) by their sorted lists, with exact distances."""
+    """Replace the candidates of queries (d, m) by their sorted lists, with exact distances."""
     distances = candidates.lowers
     rows = candidates.rows
-    for q in range(len(queries)):
+    counts = candidates.counts
+    for q in range(len(counts)):
         size = 0
-        for i in range(candidates.counts[q]):
-            rows[q, size] = rows[q, i]
+        for i in range(counts[q]):
+            rows[q, np.uint64(size)] = rows[q, i]
             size += not distances[q, i] > candidates.bounds[q]
             distances[q, i] = 0.0
+        counts[q] = size
+    for start in range(0, len(counts), step):
+        stop = start + step if start + step < len(counts) else len(counts)
         for f in range(len(layout)):
             column = column_of(layout, f)
-            for i in range(size):
-                difference = (queries[q, f] - value_at(column, rows[q, i])) * factor[f]
-                total = distances[q, i] + difference * difference
-                distances[q, i] = total if total < FARTHEST else FARTHEST
+            for q in range(np.uint64(start), np.uint64(stop)):
+                value = queries[f, q]
+                for i in range(counts[q]):
+                    difference = (value - value_at(column, rows[q, i])) * factor[f]
+                    total = distances[q, i] + difference * difference
+                    distances[q, i] = total if total < FARTHEST else FARTHEST
+    for q in range(len(counts)):
+        size = counts[q]
         # Shellsort. Ordering equal distances by row frees a list of the order of the visits.
         gap = 1
         while 9 * gap < size:
@@ -173,4 +181,4 @@ def _measure(
             gap = 4 * (gap - 1) // 9
         while size > k and distances[q, size - 1] > distances[q, k - 1] * (1 + TIE):
             size -= 1
-        candidates.counts[q] = size
+        counts[q] = size
