@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from polars_ml.core.scaling import Scaling
 from polars_ml.data.blocks import batch_rows, slices
@@ -58,19 +57,16 @@ class Labelled:
         features = self.data.features
         if self.kept is None and not copy:
             return read_in_place(self.frame, features)
-        d = len(features.names)
-        dtype = np.result_type(*read_in_place(self.frame.head(1), features).blocks)
-        rows: NDArray[Any] = np.empty((self.data.moments().n_rows, d), dtype)
-        size = max(batch_rows(d, lean=True) // 8, 512)
-        at = 0
-        for number, batch in enumerate(slices(self.frame, size)):
-            blocks = read_in_place(batch, features).blocks
-            values = (blocks[0] if len(blocks) == 1 else np.concatenate(blocks)).T
-            if self.kept is not None:
-                values = values[self.kept[number * size : (number + 1) * size]]
-            rows[at : at + len(values)] = values
-            at += len(values)
-        return Strided([rows.T])
+        # A few columns at a time, since reading some types makes a copy of its own.
+        step = -(-len(features.columns) // 16)
+        parts = (features.columns[at : at + step] for at in range(0, len(features.columns), step))
+        return Strided(
+            [
+                block.copy(order="K") if self.kept is None else block.T[self.kept].T
+                for part in parts
+                for block in read_in_place(self.frame, features.subset(part)).blocks
+            ]
+        )
 
 
 def _are_complete(frame: pl.DataFrame, features: Features) -> Mask:

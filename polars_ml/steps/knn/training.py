@@ -117,9 +117,10 @@ class Training:
         return selection, {"k": ks[best], **figures}
 
     def rows_table(self) -> pl.DataFrame:
-        """The `knn_rows` table, of rows that are one copy. It shares their memory if it can."""
-        rows = self.rows.blocks[0].T
-        features = pl.Series(rows.ravel()).cast(REAL).reshape(rows.shape).arr.to_list()
+        """The `knn_rows` table."""
+        rows = np.empty((self.rows.n, len(self.factor)))
+        np.concatenate(self.rows.blocks, out=rows.T)
+        features = pl.Series(rows.ravel()).reshape(rows.shape).arr.to_list()
         index, value = (pl.Series(dtype=dtype).clear(len(features)) for dtype in (INDEX, REAL))
         given = pl.Series(self.targets)
         columns = [features, index, given] if self.classes is None else [features, given, value]

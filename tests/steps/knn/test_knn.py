@@ -415,8 +415,8 @@ def test_k_for_a_rare_class_is_chosen_by_the_brier_score():
     points = rng.normal(size=(4000, 3))
     y = rng.random(4000) < 1 / (1 + np.exp(4.8 - 1.5 * points[:, 0]))
     ks = [1, 3, 5, 10, 20, 40, 80]
-    shares = [KNeighborsClassifier(k).fit(points, y).predict_proba(None) for k in ks]
-    wanted = [brier_score_loss(y, each, scale_by_half=False) for each in shares]
+    _, nearest = KNeighborsClassifier(ks[-1]).fit(points, y).kneighbors()
+    wanted = [2 * brier_score_loss(y, y[nearest[:, :k]].mean(axis=1)) for k in ks]  # Two classes.
 
     model = frame_of(points, y).ml.fit(pml.KNN("y", ks))
 

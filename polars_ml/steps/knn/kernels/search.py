@@ -18,6 +18,7 @@ from polars_ml.numerics.tasks import tracked_share_out
 from polars_ml.steps.knn.kernels.coordinates import Coordinates, gather, rows_at_a_time
 from polars_ml.steps.knn.kernels.screen import FARTHEST, Candidates, screen
 from polars_ml.steps.knn.kernels.tree import build_tree, find_leaves, sort_by_leaf
+from polars_ml.threads import kept_threads
 
 R = TypeVar("R")
 
@@ -46,6 +47,7 @@ class Index:
     one point, named by its first row. Distances multiply each difference by its feature's factor.
     """
 
+    @kept_threads()
     def __init__(self, rows: Strided, factor: Vector, k: int) -> None:
         self.rows = rows
         firsts = first_equal_rows(rows.blocks)
@@ -67,6 +69,7 @@ class Index:
         groups = self.groups[rows]
         return np.where(groups > 0, self._first_rows[groups], rows)
 
+    @kept_threads()
     def search(
         self, queries: Strided, kept: Mask | None, k: int, use: Callable[[Neighbours], R]
     ) -> list[R]:
