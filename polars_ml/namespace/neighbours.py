@@ -160,7 +160,7 @@ class NeighbourVerbs(Verbs[FrameT]):
         """The frame with the columns that `apply` gives for the training data and its rows."""
         frame = self._frame
         schema = schema_of(frame)
-        planned = _planned(train, step)
+        planned: Plan = _planned(train, step)
         known = train.lazy().select(cs.by_name(unique([*planned.reads, *planned.suspects])))
 
         def compute(rows: pl.DataFrame) -> list[pl.Series]:

@@ -15,7 +15,8 @@ from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Vector
 
-CLASSIFICATION, REGRESSION = "classification", "regression"
+CLASSIFICATION = "classification"
+REGRESSION = "regression"
 MOST_WHOLE_CLASSES = 20  # With more distinct values, whole numbers and times are quantities.
 _MOST_CODES = 100
 _CODE = r"(?i)^(-?\d+|true|false)$"
@@ -60,7 +61,8 @@ def task_of(name: str, target: pl.Series, asked: str | None) -> str:
 
 def _has_few_values(target: pl.Series) -> bool:
     if target.dtype.is_integer():  # Their range often tells, at a tenth of the cost.
-        least, most = cast(int | None, target.min()), cast(int | None, target.max())
+        least = cast(int | None, target.min())
+        most = cast(int | None, target.max())
         if (most or 0) - (least or 0) < MOST_WHOLE_CLASSES:
             return True
     return all(

@@ -1,5 +1,6 @@
 """The training rows of a KNN: read from a frame, kept in tables, and used to predict."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -157,7 +158,7 @@ def _ranked_classes(codes: Labels, rows: Strided, spread: Spread) -> Indices:
     if len(np.unique(counts)) < len(counts):
         # An arbitrary smooth function of a class's z-scores tells equally large classes apart.
         d = len(spread.count)
-        mix = reciprocal(spread.std()) * np.log(np.arange(2, d + 2) + np.e)
+        mix = reciprocal(spread.std()) * np.log(np.arange(2, d + 2) + math.e)
         step = max(_BATCH_VALUES // d, len(rows.blocks))
         for part in (slice(start, start + step) for start in range(0, rows.n, step)):
             values = np.concatenate([block[:, part] for block in rows.blocks]).T

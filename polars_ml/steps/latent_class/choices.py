@@ -129,9 +129,11 @@ def marks(frame: pl.DataFrame, name: str) -> tuple[Mask, Mask]:
     column = as_labels(frame[name])
     refuse_numbers_as_text(frame, [name])
     if is_number(column.dtype):
-        marks, odd = column, column.clear()
+        marks = column
+        odd = column.clear()
         if column.dtype != pl.Boolean:
-            marks, odd = column == 1, column.filter((column != 0) & (column != 1))
+            marks = column == 1
+            odd = column.filter((column != 0) & (column != 1))
         if odd.is_empty():
             return marks.fill_null(False).to_numpy(), marks.is_null().to_numpy()
         found = f"holds {odd[0]!r}"
@@ -158,7 +160,8 @@ def _by_occasion(frame: pl.DataFrame, roles: Roles) -> tuple[Indices, Indices, C
     rows: Codes = np.arange(len(frame), dtype=width)
     if len(strays):
         rows, person, occasion = (x[~lacks_id] for x in (rows, person, occasion))
-    before, after = slice(None, -1), slice(1, None)
+    before = slice(None, -1)
+    after = slice(1, None)
     falls = (person[after] == person[before]) & (occasion[after] < occasion[before])
     if falls.any() or (person[after] < person[before]).any():
         order = (person * np.int64(occasion.max() + 1) + occasion).argsort(kind="stable")
@@ -167,7 +170,8 @@ def _by_occasion(frame: pl.DataFrame, roles: Roles) -> tuple[Indices, Indices, C
         occasion = occasion[order]
         del order
     starts = _starts([person, occasion])
-    numbers, lost = occasion[starts[:-1]], np.zeros(len(starts) - 1, dtype=bool)
+    numbers = occasion[starts[:-1]]
+    lost = np.zeros(len(starts) - 1, dtype=bool)
     # Only if occasions are numbered through the whole frame does a stray row tell its own.
     if len(strays) and len(np.unique(numbers)) == len(numbers):
         lost = np.isin(numbers, strays)

@@ -43,7 +43,7 @@ class Coding:
         # A row for choosing nothing is null in several attributes. The first gets its constant.
         is_null = np.array([level == "(missing)" for level in levels])
         seen: set[bytes] = set()
-        for j in np.flatnonzero(is_null & estimated):
+        for j in np.flatnonzero(is_null & estimated).tolist():
             pattern = np.packbits(sets.columns[j][sets.rows] > 0).tobytes()
             estimated[j] = pattern not in seen
             seen.add(pattern)

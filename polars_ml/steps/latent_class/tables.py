@@ -104,10 +104,10 @@ def of_coefficients(best: Solution, coding: Coding, ranges: Vector) -> Tables:
 def _utility_range(coef: Matrix, places: list[int], coding: Coding, ranges: Vector) -> Vector:
     """By class. The null level is left out, since it is no value that a product can have."""
     if coding.levels[places[0]] is None:
-        return np.abs(coef[:, places[0]]) * ranges[places[0]]
+        spans: Vector = np.abs(coef[:, places[0]]) * ranges[places[0]]
+        return spans
     real = [j for j in places if coding.occurs[j] and not coding.is_null[j]]
-    spans: Vector = np.ptp(coef[:, real], axis=1) if real else np.zeros(len(coef))
-    return spans
+    return np.ptp(coef[:, real], axis=1) if real else np.zeros(len(coef))
 
 
 def of_classes(solutions: list[Solution], best: Solution) -> Tables:

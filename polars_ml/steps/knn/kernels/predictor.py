@@ -1,8 +1,10 @@
 """Predict from training rows: for new rows, or for each of them from the others."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from polars_ml.numerics.arrays import Indices, Labels, Mask, Matrix, Places, Vector
 from polars_ml.numerics.repeats import originals
@@ -16,7 +18,7 @@ class Predictor(ABC):
 
     WIDTH: int
 
-    def __init__(self, index: Index, targets: Vector | Labels) -> None:
+    def __init__(self, index: Index, targets: NDArray[Any]) -> None:
         self._index = index
         self._targets = targets.view()
         self._targets.flags.writeable = False  # As in a loaded model, so kernels compile once.

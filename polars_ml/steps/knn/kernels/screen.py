@@ -100,7 +100,7 @@ def _walk(
             count = 0
             depth = 1
             if seeded < last:  # Each query first scans its own leaf, which gives a tight bound.
-                node = np.int64(leaves[seeded])
+                node = tree.child[leaves[seeded]]  # Itself, as the type of the other nodes.
                 while seeded < last and leaves[seeded] == node:
                     active[depth, count] = seeded
                     count += 1
@@ -110,7 +110,7 @@ def _walk(
                 node = stack[height, 0]
                 depth += stack[height, 1]
                 for i in range(stack[height, 2]):
-                    q = np.uint64(active[depth - 1, i])
+                    q = active[depth - 1, i]
                     active[depth, count] = q
                     distance = _from_box(tree.boxes, node, queries, q)
                     count += (leaves[q] != node) & (not distance > bounds[q])
@@ -159,7 +159,7 @@ def _localize(
         for stage in range(len(limits)):
             limit = -np.inf  # Queries go in sixes, and those past the end must pass nothing.
             if i < count:
-                q = np.uint64(which[i])
+                q = which[i]
                 norm = 0.0
                 for f in range(np.uint64(stages[stage]), np.uint64(stages[stage + 1])):
                     u = (queries[q, f] - tree.centre[leaf, f]) * scale
@@ -226,7 +226,7 @@ def _scan(
                     # As |y|² ≤ 2|u|² + 2|u - y|², the error can be bounded without knowing y.
                     upper = (lower + 7 * margin * norms[j] + 2 * _UNDERFLOW) * (1 + 8 * margin)
                     point = tree.rows[tree.starts[leaf] + first - begin + lane]
-                    _admit(candidates, np.uint64(q), point, lower * unit, upper * unit)
+                    _admit(candidates, q, point, lower * unit, upper * unit)
                     limits[-1, j] = candidates.bounds[q] * squared_scale - norms[j] + _UNDERFLOW
                     lanes &= (lanes - 1) & not_above(row, repeat(limits, final + j))
                 j += 1

@@ -108,7 +108,7 @@ class Index:
             yield found
             return
         if fits.any():
-            yield Neighbours(*(part[fits] for part in found))
+            yield Neighbours._make(part[fits] for part in found)
         again = np.flatnonzero(~fits)
         step = max(_TASK_VALUES // needed, 1)
         for start in range(0, len(again), step):
@@ -132,7 +132,7 @@ class Index:
                 f"on {d:,} features, and the limit on that product is {MAX_WORK:.0e}",
                 "train on a sample of the rows, or reduce the features first with `pca`.",
             )
-        size = int(max(min(_TASK_WORK / (pairs * d), _TASK_VALUES / (room + d)), 32))
+        size = max(min(int(_TASK_WORK / (pairs * d)), _TASK_VALUES // (room + d)), 12)
         return min(size, max(256, -(-m // 8)))  # Enough tasks to keep the threads level.
 
 

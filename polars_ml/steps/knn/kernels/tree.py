@@ -84,7 +84,9 @@ def build_tree(layout: Indices, points: Places, coordinates: Coordinates, k: int
         margin=rounding_margin(d),
     )
     tracked_share_out(
-        lambda span: _fill_leaves(tree, *span, layout, coordinates), list(pairwise(cuts)), "KNN"
+        lambda span: _fill_leaves(tree, *span, layout, coordinates),
+        list(pairwise(cuts.tolist())),
+        "KNN",
     )
     _merge_boxes(tree)
     return tree
@@ -95,7 +97,7 @@ def _split(sample: Matrix) -> tuple[Indices, Vector, Indices, Indices]:
 
     Unlike the median, the mean separates the values of a discrete feature, and cuts off tails.
     """
-    levels = []
+    levels: list[tuple[Indices, Vector, Indices]] = []
     leaves = np.zeros(sample.shape[1], np.int64)
     members = np.arange(len(leaves))  # Of this level's nodes, in their order.
     sizes = np.array([len(leaves)])

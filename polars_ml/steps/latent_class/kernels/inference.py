@@ -37,7 +37,8 @@ def whiten(sets: Sets) -> Basis:
     typical = np.array(
         list(parallel_map(lambda span: _typical(sets.of_span(span).gaps()), sets.spans))
     )
-    scale, d = _typical(typical.T), len(sets.columns)
+    scale = _typical(typical.T)
+    d = len(sets.columns)
 
     def products(span: tuple[int, int]) -> Matrix:
         gaps = sets.of_span(span).gaps()
@@ -77,7 +78,8 @@ class Errors(NamedTuple):
 
 def standard_errors(point: Point, basis: Basis, meat: Matrix | None) -> Errors:
     """The errors at a maximum. With `meat`, they are a sandwich estimate (White 1982)."""
-    (n_classes, width), shares = point.parameters.shape, point.shares
+    n_classes, width = point.parameters.shape
+    shares = point.shares
     to_features = np.eye(width)
     to_features[:-1, :-1] = basis.turn
     values, vectors = np.linalg.eigh(block_diagonal(point.complete) - point.missing)

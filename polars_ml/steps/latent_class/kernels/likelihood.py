@@ -91,7 +91,8 @@ def score_products(panel: Panel, point: Point) -> Matrix:
         gradients = span.scores[0] * span.posterior[0, ..., None]
         gradients[..., -1] -= span.weights[:, None] * point.shares
         flat = gradients.reshape(len(gradients), -1)
-        return flat.T @ flat
+        summed: Matrix = flat.T @ flat
+        return summed
 
     return reduce(np.add, _by_span(panel, point.parameters[None], None, products))
 

@@ -26,8 +26,10 @@ def explore(
     steps: int = _ROUGH_STEPS,
 ) -> list[Point]:
     """A point near the maximum above each of a stack of starts."""
-    points, reached = evaluate(panel, starts, tilt), dict[int, Point]()
-    active, dampings = np.arange(len(starts)), np.full(len(starts), damping)
+    points = evaluate(panel, starts, tilt)
+    reached = dict[int, Point]()
+    active = np.arange(len(starts))
+    dampings = np.full(len(starts), damping)
     for left in reversed(range(steps)):
         gain = _advance(panel, points, dampings, None if tilt is None else tilt[active])
         done = (gain < _ROUGH) | (left == 0)
@@ -35,13 +37,16 @@ def explore(
         if done.all():
             break
         if done.any():
-            points, active, dampings = points.pick(~done), active[~done], dampings[~done]
+            points = points.pick(~done)
+            active = active[~done]
+            dampings = dampings[~done]
     return [reached[i] for i in range(len(starts))]
 
 
 def finish(panel: Panel, start: Matrix, damping: float, progress: Progress) -> tuple[Point, bool]:
     """The highest point above one start, and whether the steps converged."""
-    points, dampings = evaluate(panel, start[None]), np.array([damping])
+    points = evaluate(panel, start[None])
+    dampings = np.array([damping])
     for _ in range(_EXACT_STEPS):
         gain = _advance(panel, points, dampings, None)
         progress.advance()
@@ -58,7 +63,8 @@ def _advance(panel: Panel, points: Point, dampings: Vector, tilt: Matrix | None)
     crawl near one. Success lowers the damping and failure raises it.
     """
     axes, observed = _curvature(points, dampings)
-    curvature, damping = np.clip(np.abs(observed), 1e-6, 1.0), dampings[:, None]
+    curvature = np.clip(np.abs(observed), 1e-6, 1.0)
+    damping = dampings[:, None]
     slope = (points.gradient.reshape(len(axes), 1, -1) @ axes)[:, 0]
     step = axes @ (slope / np.maximum(curvature + damping * (1 - curvature), damping))[..., None]
     trials = evaluate(panel, points.parameters + step.reshape(points.parameters.shape), tilt)

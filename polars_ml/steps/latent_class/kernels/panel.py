@@ -50,10 +50,12 @@ def _blank(sets: Sets, d: int) -> tuple[Tiles, Sets, Indices]:
 
 
 def _filled(tiles: Tiles, sets: Sets, order: Indices, turn: Matrix) -> Tiles:
-    sizes, (tile, lane) = sets.sizes - 1, np.divmod(np.argsort(order), DOUBLES)
+    sizes = sets.sizes - 1
+    tile, lane = np.divmod(np.argsort(order), DOUBLES)
     slots = np.arange(sets.n_others) + (tiles.starts[tile] + sizes - sizes.cumsum()).repeat(sizes)
     tiles.gaps[:] = 0.0
-    gaps, lanes = sets.gaps().T, lane.repeat(sizes)
+    gaps = sets.gaps().T
+    lanes = lane.repeat(sizes)
     for start in range(0, len(slots), _TURNED_ROWS):
         part = slice(start, start + _TURNED_ROWS)
         tiles.gaps[slots[part], :, lanes[part]] = gaps[part] @ turn

@@ -67,7 +67,8 @@ class Sets:
     def gaps(self) -> Matrix:
         """The features (d, rows) of the other alternatives, less the chosen one's."""
         places = self.occasions[:-1] + self.chosen
-        others, chosen = np.delete(self.rows, places), self.rows[places].repeat(self.sizes - 1)
+        others = np.delete(self.rows, places)
+        chosen = self.rows[places].repeat(self.sizes - 1)
         gaps = np.empty((len(self.columns), len(others)))
         for column, out in zip(self.columns, gaps, strict=True):
             np.subtract(column[others], column[chosen], out=out, dtype=np.float64)
@@ -75,8 +76,10 @@ class Sets:
 
     def log_probabilities(self, coefficients: Matrix) -> Matrix:
         """The log of each row's probability (classes, rows) under coefficients (classes, d)."""
-        starts, sizes = self.occasions[:-1], self.sizes
-        first, logs = self.rows[starts].repeat(sizes), np.zeros((len(coefficients), len(self.rows)))
+        starts = self.occasions[:-1]
+        sizes = self.sizes
+        first = self.rows[starts].repeat(sizes)
+        logs = np.zeros((len(coefficients), len(self.rows)))
         for column, by_class in zip(self.columns, coefficients.T, strict=True):
             # From the first alternative, or a large offset would cost digits.
             gaps = np.subtract(column[self.rows], column[first], dtype=np.float64)

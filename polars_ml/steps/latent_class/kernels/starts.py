@@ -17,7 +17,8 @@ from polars_ml.steps.latent_class.kernels.newton import explore, finish
 from polars_ml.steps.latent_class.kernels.panel import Panel
 from polars_ml.threads import parallel_map
 
-_SAMPLE_ROWS, _SAMPLE_PERSONS = 60_000, 1_000
+_SAMPLE_ROWS = 60_000
+_SAMPLE_PERSONS = 1_000
 _FINALISTS = 3
 _BORDERLINE = 12
 _MOST_ROUNDS = 10
@@ -101,8 +102,10 @@ def _split_merge_starts(point: Point, rng: np.random.Generator) -> Matrix:
     pairs = [(a, b) for a in range(n_classes) for b in range(n_classes) if a != b]
     starts = []
     for dropped, split in rng.permutation(pairs)[: 4 * n_classes]:
-        start, push = point.parameters.copy(), rng.normal(scale=width**-0.5, size=width)
-        push[-1], start[split, -1] = 0.0, start[split, -1] - np.log(2)
+        start = point.parameters.copy()
+        push = rng.normal(scale=width**-0.5, size=width)
+        push[-1] = 0.0
+        start[split, -1] = start[split, -1] - np.log(2)
         start[dropped], start[split] = start[split] + push, start[split] - push
         starts.append(start)
     return np.array(starts)
@@ -114,7 +117,8 @@ def _borderline(panel: Panel, point: Point) -> Indices:
     A person pulls their class toward them, which then holds them there, so some maxima differ
     by a single person. What the pull gains grows with the square of their occasions.
     """
-    logs, occasions = np.concatenate([*log_posteriors(panel, point)]), np.diff(panel.sets.persons)
+    logs = np.concatenate([*log_posteriors(panel, point)])
+    occasions = np.diff(panel.sets.persons)
     second = np.argsort(logs, axis=1)[:, -2]
     nearness = logs[np.arange(len(logs)), second] / occasions**2
     persons = np.argsort(-nearness, kind="stable")[:_BORDERLINE]

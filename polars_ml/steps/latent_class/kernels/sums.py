@@ -52,10 +52,14 @@ def _expect(
     Until the end, posterior multiplies up each person's denominators, so that
     one logarithm serves many occasions.
     """
-    (n_classes, width), (slots, d, _) = parameters.shape, tiles.gaps.shape
-    zero, lowest = splat(0.0), splat(-300.0)  # Any lower, and products would turn subnormal.
+    n_classes, width = parameters.shape
+    slots, d, _ = tiles.gaps.shape
+    zero = splat(0.0)
+    lowest = splat(-300.0)  # Any lower, and products would turn subnormal.
     for t in range(len(tiles.starts) - 1):
-        first, last, owners = tiles.starts[t], tiles.starts[t + 1], tiles.owners[t * DOUBLES :]
+        first = tiles.starts[t]
+        last = tiles.starts[t + 1]
+        owners = tiles.owners[t * DOUBLES :]
         for c in range(n_classes):
             top = zero
             for s in range(first, last):
@@ -85,7 +89,10 @@ def _expect(
                     posterior[p, c] = 1.0
     loglik = 0.0
     for person in range(len(logs)):
-        log, weights, most, summed = logs[person], posterior[person], -np.inf, 0.0
+        log = logs[person]
+        weights = posterior[person]
+        most = -np.inf
+        summed = 0.0
         for c in range(n_classes):
             log[c] -= np.log(weights[c])
             most = max(most, log[c])
@@ -109,11 +116,17 @@ def _differentiate(
 
     room is (the most slots + 2, d, DOUBLES): posteriors, mean gaps, then weighted gaps.
     """
-    n_classes, (slots, d, _) = len(complete), tiles.gaps.shape
-    means, rest = d * DOUBLES, 2 * d * DOUBLES
+    n_classes = len(complete)
+    slots, d, _ = tiles.gaps.shape
+    means = d * DOUBLES
+    rest = 2 * d * DOUBLES
     for t in range(len(tiles.starts) - 1):
-        first, last, owners = tiles.starts[t], tiles.starts[t + 1], tiles.owners[t * DOUBLES :]
-        base, size, used = first * d * DOUBLES, (last - first) * d, min(DOUBLES, len(owners))
+        first = tiles.starts[t]
+        last = tiles.starts[t + 1]
+        owners = tiles.owners[t * DOUBLES :]
+        base = first * d * DOUBLES
+        size = (last - first) * d
+        used = min(DOUBLES, len(owners))
         for c in range(n_classes):
             for lane in range(DOUBLES):
                 room[0, 0, lane] = posterior[np.uint64(owners[lane]), c] if lane < used else 0.0
@@ -123,7 +136,8 @@ def _differentiate(
             for f in range(d):
                 mean = splat(0.0)
                 for s in range(last - first):
-                    at, chance = (s * d + f) * DOUBLES, (c * slots + first + s) * DOUBLES
+                    at = (s * d + f) * DOUBLES
+                    chance = (c * slots + first + s) * DOUBLES
                     part = load(chances, chance) * load(tiles.gaps, base + at)
                     store(room, rest + at, part * weight)
                     mean = mean + part
