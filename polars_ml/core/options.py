@@ -6,7 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from polars_ml.errors import InputError
+from polars_ml.errors import InputError, quoted
+
+_MOST_CHARACTERS = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,10 +48,12 @@ class Options:
 
 
 def _brief(value: Any) -> str:
-    """The value's repr, with a long run of whole numbers as a range."""
+    """The value's repr, with a long run of whole numbers as a range, and a long dict cut short."""
     is_long = isinstance(value, list) and len(value) > 4 and isinstance(value[0], int)
     if is_long and value == list(run := range(value[0], value[0] + len(value))):
         return repr(run)
+    if isinstance(value, dict) and len(repr(value)) > _MOST_CHARACTERS:
+        return f"<dict of {quoted(value, 3)}>"
     return repr(value)
 
 
