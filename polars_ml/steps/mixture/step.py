@@ -35,6 +35,7 @@ from polars_ml.numerics.arrays import Indices, Matrix
 from polars_ml.numerics.moments import Moments
 from polars_ml.steps.kmeans.match import Earlier, HasSteps, MatchingClusterer
 from polars_ml.steps.kmeans.results import CLUSTER_CENTROIDS
+from polars_ml.steps.mixture import charts
 from polars_ml.steps.mixture.fitting import MixtureProblem
 from polars_ml.steps.mixture.kernels.density import Density
 from polars_ml.steps.mixture.tables import (
@@ -76,6 +77,7 @@ class Mixture(MatchingClusterer, FormulaStep, SavesColumns):
         MIXTURE_SELECTION,
     )
     ROLES: ClassVar = ("weights",)
+    CHARTS: ClassVar = charts.CHARTS
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -18,6 +18,7 @@ from polars_ml.data.intake import Doubt, Intake
 from polars_ml.errors import InputError
 from polars_ml.numerics.moments import reciprocal
 from polars_ml.numerics.significance import holm
+from polars_ml.steps.profile import charts
 from polars_ml.steps.profile.contrasts import against_the_rest
 from polars_ml.steps.profile.groups import measure_groups
 from polars_ml.steps.profile.tables import GROUP_PROFILES
@@ -34,6 +35,7 @@ class Profile(Analysis):
 
     TABLES: ClassVar = (GROUP_PROFILES,)
     ROLES: ClassVar = ("by", "weights")
+    CHARTS: ClassVar = charts.CHARTS
 
     def __post_init__(self) -> None:
         super().__post_init__()
