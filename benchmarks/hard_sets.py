@@ -91,7 +91,10 @@ def _search_long(frame, k, seed):
     import polars_ml as pml
 
     rows = frame.to_numpy()
-    yield "polars_ml", pml.ml(frame).kmeans(k, n_init=60, seed=100 + seed)["cluster"]
+    yield (
+        "polars_ml",
+        pml.ml(frame).kmeans(k, effort="thorough", n_init=60, seed=100 + seed)["cluster"],
+    )
     yield "bkmeans", BKMeans(n_clusters=k, random_state=seed).fit(rows).predict(rows)
     yield "scikit-learn", KMeans(k, n_init=20, random_state=seed).fit_predict(rows)
 

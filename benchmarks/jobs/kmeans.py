@@ -108,10 +108,11 @@ def fit_embeddings(n, d, k):
     return Contest(ours, {"scikit-learn n_init=10": peer}, check, frame.estimated_size())
 
 
-def quality():
+def quality(effort, most_excess):
+    from bkmeans import BKMeans
     from sklearn.cluster import KMeans
 
-    warnings.filterwarnings("ignore", "the standard deviation of")
+    warnings.filterwarnings("ignore", category=pml.PolarsMLWarning)
     cases = [(*problem, seed) for problem in problems() for seed in range(3)]
 
     def excess(results):
@@ -119,24 +120,29 @@ def quality():
         return np.array([inertia(case[1], x) / BEST_KNOWN[case[0]] - 1 for case, x in pairs])
 
     def check(ours, peers):
-        mine, theirs = excess(ours), excess(peers["scikit-learn n_init=10"])
-        assert mine.mean() <= 0.0015, mine.mean()
-        assert mine.max() <= 0.015, mine.max()
-        return (
-            f"above the best known inertia by {mine.mean():.3%} on average and {mine.max():.2%} "
-            f"at worst; the peer by {theirs.mean():.2%} and {theirs.max():.1%}"
+        assert excess(ours).max() <= 0.015, excess(ours).max()
+        return "above the best known inertia, on average and at worst: " + ", ".join(
+            f"{name} {excess(results).mean():.3%} and {excess(results).max():.2%}"
+            for name, results in {"ours": ours, **peers}.items()
         )
 
-    def peer():
+    def ours():
         return [
-            KMeans(k, n_init=10, random_state=seed).fit_predict(as_rows(frame))
+            frame.ml.kmeans(k, frame.columns, effort=effort, seed=seed)["cluster"]
             for _, frame, k, seed in cases
         ]
 
+    def peer(estimator):
+        return [
+            estimator(n_clusters=k, random_state=seed).fit(as_rows(frame)).predict(as_rows(frame))
+            for _, frame, k, seed in cases
+        ]
+
+    peers = {"scikit-learn n_init=10": partial(peer, partial(KMeans, n_init=10))}
+    if effort == "thorough":
+        peers = {"bkmeans": partial(peer, BKMeans)}
     return Contest(
-        lambda: [frame.ml.kmeans(k, seed=seed)["cluster"] for _, frame, k, seed in cases],
-        {"scikit-learn n_init=10": peer},
-        check,
+        ours, peers, check, quality=lambda ours, _: (excess(ours).mean() <= most_excess, "")
     )
 
 
@@ -181,6 +187,7 @@ def described(n, d, k, form=None):
     return f"{label(n, d)}, k={k}" + (f", {form}" if form else "")
 
 
+HARD_SETS = f"{len(BEST_KNOWN)} small hard sets × 3 seeds"
 WIDE = [
     *((n, 10, 8) for n in (300, 10_000, 100_000, 10**7)),
     *((100_000, 10, 8, form) for form in (*AWKWARD, "weights", "lazy", "expression", "fit")),
@@ -192,7 +199,8 @@ WIDE = [
 JOBS = [
     *(Job("20 Lloyd iterations", described(*x), partial(lloyd, *x), 2, 5) for x in SHAPES),
     *(Job("kmeans, defaults", described(*x), partial(defaults, *x), 10, 30) for x in SHAPES),
-    Job("kmeans, quality", f"{len(BEST_KNOWN)} small hard sets × 3 seeds", quality),
+    Job("kmeans, quality", HARD_SETS, partial(quality, "normal", 0.0005)),
+    Job("kmeans, thorough quality", HARD_SETS, partial(quality, "thorough", 0.00015), must=0),
     *(Job("kmeans, defaults", described(*x), partial(defaults, *x), suite="wide") for x in WIDE),
     *(
         Job("KMeans fit", described(*x, "Float32 Array"), partial(fit_embeddings, *x), suite="wide")

@@ -42,6 +42,8 @@ if TYPE_CHECKING:
 
 MAX_CLUSTERS = 20_000
 MAX_RESTARTS = 10_000
+_MAX_RESTART_VALUES = 1 << 26  # The centres of all the restarts are held at once.
+_RESTARTS_HINT = 'leave it out: `effort="thorough"` finds better clusters than more restarts do.'
 
 Init: TypeAlias = Literal["k-means++", "random"] | NDArray[Any] | Sequence[Sequence[float]]
 
@@ -84,8 +86,7 @@ class KMeans(MatchingClusterer, FormulaStep, SavesColumns):
         check_cluster_count("k", self.k)
         one_of("effort", self.effort, BUDGETS)
         if self.n_init is not None:
-            hint = 'leave it out: `effort="thorough"` finds better clusters than more restarts do.'
-            at_most("n_init", whole_number("n_init", self.n_init), MAX_RESTARTS, hint)
+            at_most("n_init", whole_number("n_init", self.n_init), MAX_RESTARTS, _RESTARTS_HINT)
         whole_number("max_iter", self.max_iter)
         whole_number("seed", self.seed, 0)
         tol: object = self.tol
@@ -133,6 +134,8 @@ class KMeans(MatchingClusterer, FormulaStep, SavesColumns):
         matcher = self.matcher(data)
         self.expected_outputs(data.features, data.schema)
         k = int(self.k)
+        most = max(_MAX_RESTART_VALUES // (k * len(data.features.names)), 100)
+        at_most("n_init", self.n_init or 1, most, _RESTARTS_HINT)
         start = self.init.copy() if isinstance(self.init, np.ndarray) else None
         pairing = None
         with kept_threads():

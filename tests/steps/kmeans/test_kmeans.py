@@ -167,6 +167,22 @@ def test_labels_are_exact_where_float32_cannot_tell(gap, far):
     assert (model.transform(frame)["cluster"].to_numpy() == 1 + sides).all()
 
 
+@pytest.mark.parametrize("d", [2, 7, 64])
+@pytest.mark.parametrize("along", [1.0, 300.0])
+def test_labels_are_exact_beside_an_oblique_boundary(d, along):
+    # Along an axis, rounding treats both centres alike. Here it favours either, at random.
+    rng = np.random.default_rng(d)
+    centres = rng.normal(size=(2, d))
+    normal = (centres[1] - centres[0]) / np.linalg.norm(centres[1] - centres[0])
+    offsets = rng.normal(size=(40_000, d)) * along
+    offsets -= np.outer(offsets @ normal, normal)
+    sides = rng.integers(2, size=len(offsets))
+    rows = centres.mean(axis=0) + offsets + np.outer(1e-8 * (2 * sides - 1), normal)
+    model = pl.DataFrame({"x": centres}).ml.fit(pml.KMeans(2, init=centres))
+
+    assert (model.transform(pl.DataFrame({"x": rows}))["cluster"].to_numpy() == sides).all()
+
+
 @pytest.mark.parametrize("n", [400, 40_000])
 @pytest.mark.parametrize(("shift", "unit"), [(1.7e9, 1.0), (0.0, 1e-100), (0.0, 1e100)])
 def test_offsets_and_units_change_nothing(n, shift, unit):
@@ -297,6 +313,8 @@ def test_numbers_read_as_text_are_named(penguins_csv):
         ({"k": 7}, "at least 7 complete rows"),
         ({"k": 10**6}, "at most 20,000 clusters"),
         ({"n_init": 0}, "`n_init`"),
+        ({"n_init": 10**9}, "`n_init` is at most 10,000"),
+        ({"effort": "fast"}, "`effort` must be one of 'quick', 'normal', 'thorough'"),
         ({"max_iter": 0}, "`max_iter`"),
         ({"tol": -1}, "`tol`"),
         ({"seed": -1}, "`seed`"),

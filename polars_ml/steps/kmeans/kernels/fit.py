@@ -20,6 +20,7 @@ _WHOLE = 1.5  # With up to this multiple of the coreset's size, all rows are sea
 _LARGER = 8  # The second coreset, as a multiple of the first.
 _ROUGH_CENTRES = 64  # More would hardly change which rows count as far.
 _SWAPS_MIN_WORK = 1500  # For one row and all centres. Below it, a full sweep is as cheap as a list.
+_SWAPS_MIN_CLUSTERS = 8  # With fewer, a list would hold them all.
 _SAMPLE_TOL = 1e-5
 _WIDE = 48  # From this many features, lists of near centres are small beside the rows.
 
@@ -56,7 +57,7 @@ def most_searched_whole(d: int, k: int) -> int:
 
 def suits_swaps(n: int, d: int, k: int, settings: Settings) -> bool:
     """Whether to make the swap search. It does best unless a small job can afford long breeding."""
-    if k * (d + 4) < _SWAPS_MIN_WORK or k < 4 or n < 3 * k:
+    if k * (d + 4) < _SWAPS_MIN_WORK or k < _SWAPS_MIN_CLUSTERS:
         return False
     modest = settings._replace(effort="normal") if settings.effort == "thorough" else settings
     return not _affords_breeding(n, d, k, modest)

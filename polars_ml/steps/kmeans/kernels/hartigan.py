@@ -39,12 +39,17 @@ class Leading(NamedTuple):
         if d < _LEADING_MIN_FEATURES or k < d / 3 or m < 8 * d:
             return None
         r = d // _LEADING_SHARE // 16 * 16
-        few = rows[np.linspace(0, m - 1, min(m, 12 * r)).astype(np.int64)]
+        few = rows[np.linspace(0, m - 1, min(m, 9 * r)).astype(np.int64)]
         few -= few.mean(axis=0)
+        few /= np.abs(few).max() or 1.0
         fitted = few[np.arange(len(few)) % 6 > 0]
         judged = few[::6]
         probe = np.random.default_rng(0).standard_normal((len(fitted), r), np.float32)
-        axes = np.linalg.qr(fitted.T @ (fitted @ (fitted.T @ probe)))[0]
+        spanning = (fitted.T @ (fitted @ (fitted.T @ probe))).astype(np.float64)
+        # Orthonormal by way of the small Gram matrix, which is several times quicker than QR.
+        lengths, turn = np.linalg.eigh(spanning.T @ spanning)
+        lengths = np.maximum(lengths, lengths[-1] * 1e-14 + 1e-300)
+        axes = (spanning @ (turn / np.sqrt(lengths))).astype(np.float32)
         if not np.linalg.norm(judged @ axes) ** 2 > _LEADING_VARIANCE * np.linalg.norm(judged) ** 2:
             return None
         scores = np.empty((m, r), np.float32)
@@ -78,7 +83,7 @@ def descend(points: Points, centres: Singles, listed: int, sweeps: int, tol: flo
     lists, squares = nearest_centres(points, centres, min(listed, len(centres)))
     masses = np.bincount(lists[:, 0], weights, len(centres))
     shifts = np.zeros_like(centres)
-    _add_deviations(rows, weights, lists, centres, shifts)
+    _add_deviations(rows, weights, lists, squares, centres, shifts)
     shifts /= np.maximum(masses, 1e-30).astype(np.float32)[:, None]
     steps = np.vecdot(shifts, shifts)
     inertia = float(weights @ squares[:, 0] - masses @ steps)
@@ -175,15 +180,20 @@ def _measure_listed(rows: Singles, centres: Singles, lists: Labels, squares: Sin
                 lists[i, 0] = c
 
 
-@kernel(fastmath={"contract"}, _nrt=False)
+@kernel(fastmath={"reassoc", "contract"}, _nrt=False)
 def _add_deviations(
-    rows: Singles, weights: Vector, lists: Labels, centres: Singles, sums: Singles
+    rows: Singles, weights: Vector, lists: Labels, squares: Singles, centres: Singles, sums: Singles
 ) -> None:
+    """Sum the rows' deviations from their own centres, and measure those from the differences."""
     for i in range(len(rows)):
         c = np.uint32(lists[i, 0])
         w = np.float32(weights[i])
+        square = np.float32(0.0)
         for j in range(rows.shape[1]):
-            sums[c, j] += w * (rows[i, j] - centres[c, j])
+            gap = rows[i, j] - centres[c, j]
+            sums[c, j] += w * gap
+            square += gap * gap
+        squares[i, 0] = square
 
 
 @kernel(fastmath={"reassoc", "contract"}, _nrt=False)

@@ -27,6 +27,7 @@ _THREAD_MIN_WORK = 1 << 21
 _SPAN_MIN_WORK = 1 << 26
 _SPAN_MAX_WORK = 1 << 32
 _SPAN_MAX_ROWS = 1 << 18
+_SPAN_ROWS_PER_CLUSTER = 12  # Each span has sums of its own, a row of them to a cluster.
 _SPANS = 16
 
 
@@ -66,7 +67,9 @@ class Span:
         """Spans to share out. Size alone decides, so that sums do not depend on the threads."""
         row_work = _row_work(len(self.layout), k)
         work = min(max(self.n * row_work // _SPANS, _SPAN_MIN_WORK), _SPAN_MAX_WORK)
-        count = -(-self.n // min(max(work // row_work, 4 * k) + 64, _SPAN_MAX_ROWS))
+        count = -(
+            -self.n // min(max(work // row_work, _SPAN_ROWS_PER_CLUSTER * k) + 64, _SPAN_MAX_ROWS)
+        )
         if self.n * row_work < 8 * _THREAD_MIN_WORK:
             return [self]
         if count <= _SPANS:

@@ -10,24 +10,31 @@ from operator import attrgetter
 
 import numpy as np
 
-from polars_ml.numerics.arrays import Indices, Matrix, Singles, Vector
+from polars_ml.numerics.arrays import Indices, Labels, Matrix, Singles, Vector
 from polars_ml.progress import Progress
 from polars_ml.steps.kmeans.kernels.effort import Settings
-from polars_ml.steps.kmeans.kernels.hartigan import Leading, Optimum, Points, blocks, descend
+from polars_ml.steps.kmeans.kernels.hartigan import (
+    Leading,
+    Optimum,
+    Points,
+    blocks,
+    descend,
+    nearest_centres,
+)
 from polars_ml.steps.kmeans.kernels.rows import Span
 from polars_ml.steps.kmeans.kernels.tiles import rounded
 from polars_ml.threads import share_out
 
-_LISTED = 6  # The centres that a row tries.
+_SEEDING_DRAWS = 4
 _SHORT_SWEEPS = 3  # For a descent with extra centres.
 _TOL = 1e-4
 _DEPTH = 0.8  # The centres that the second round adds, as a share of k.
 _SHRINK = 0.7  # What becomes of that share after a round that gained little.
-_MOST_SHARE = 0.5  # Of the rows, at most these are centres at one time.
 
-# A matrix product in float32 is off by about 1e-7 of the rows' squared lengths. If the inertia is
-# a smaller share of them than this, the lists of near centres cannot be trusted.
+# A matrix product in float32 is off by about 1e-7 of the rows' squared lengths. Where a typical
+# squared distance is a smaller share of a row's than this, its list cannot be trusted.
 _BLURRED = 1e-5
+_BLURRED_ROWS = 0.01  # So many such rows are only outliers.
 
 
 def pass_work(m: int, d: int, k: int) -> float:
@@ -52,9 +59,11 @@ class SwapSearch:
         settings = self._settings
         m, d = self._points.rows.shape
         rng = np.random.default_rng([settings.seed, 6])
-        starts = (self._start(k, rng) for _ in range(settings.n_init or 1))
+        starts = (self._merged_down(self._seeded(k, rng), k) for _ in range(settings.n_init or 1))
         best = min(starts, key=attrgetter("inertia"))
-        if not best.inertia > _BLURRED * float(self._points.weights @ self._points.norms):
+        weights = self._points.weights
+        is_blurred = self._points.norms * _BLURRED > best.inertia / weights.sum()
+        if np.average(is_blurred, weights=weights) > _BLURRED_ROWS:
             return None
         work = settings.work(pass_work(self._n, d, k))
         work -= pass_work(m, d, int(k * settings.budget.growth)) + 2 * pass_work(m, d, k)
@@ -64,7 +73,8 @@ class SwapSearch:
                 work -= pass_work(m, d, k + int(added)) + pass_work(m, d, k)
                 if work < 0:
                     break
-                found = self._swapped(best, max(int(added), 1), k, rng)
+                new = self._drawn(best.labels, best.squares, self._at_most(added, k), rng)
+                found = self._merged_down(np.concatenate([best.centres, new]), k)
                 if found.inertia > best.inertia * (1 - _TOL):
                     added *= _SHRINK ** (1 / settings.budget.patience**2)
                 best = min(best, found, key=attrgetter("inertia"))
@@ -82,44 +92,63 @@ class SwapSearch:
         settings = self._settings
         tol = settings.tol_for(self._n, len(centres)) / 3
         points = self._points._replace(leading=None) if settings.budget.is_exact else self._points
-        return descend(points, centres, _LISTED, settings.max_iter, tol).centres
+        return descend(points, centres, settings.budget.listed, settings.max_iter, tol).centres
 
     def _to_rows(self, centres: Singles) -> Matrix:
         unscaled: Matrix = centres / np.where(self._scale > 0, self._scale, 1.0) + self._origin
         return unscaled
 
-    def _start(self, k: int, rng: np.random.Generator) -> Optimum:
+    def _seeded(self, k: int, rng: np.random.Generator) -> Singles:
+        """More than k rows: k of them in a few draws, each by distance from those before."""
         rows = self._points.rows
-        weights = self._points.weights
-        first = rows[_draw(weights, -(-k // 2), rng)]
-        rough = descend(self._points, first, 2, 1, _TOL)
-        return self._swapped(rough, int(k * self._settings.budget.growth) - len(first), k, rng)
+        labels = np.zeros(len(rows), np.int32)
+        squares = np.ones(len(rows), np.float32)
+        centres = rows[:0]
+        for part in np.array_split(np.arange(k, dtype=np.int32), _SEEDING_DRAWS):
+            new = self._drawn(labels, squares, len(part), rng)
+            nearest, near = nearest_centres(self._points, new, 1)
+            is_nearer = (near[:, 0] < squares) | (not len(centres))
+            labels = np.where(is_nearer, part[nearest[:, 0]], labels)
+            squares = np.where(is_nearer, near[:, 0], squares)
+            centres = np.concatenate([centres, new])
+        added = self._at_most(k * (self._settings.budget.growth - 1), k)
+        return np.concatenate([centres, self._drawn(labels, squares, added, rng)])
 
-    def _swapped(self, start: Optimum, added: int, k: int, rng: np.random.Generator) -> Optimum:
-        """The optimum after adding so many centres, and merging down to k."""
-        rows = self._points.rows
+    def _merged_down(self, centres: Singles, k: int) -> Optimum:
+        """The local optimum that more than k centres lead to."""
+        points = self._points
+        budget = self._settings.budget
+        grown = descend(points, centres, budget.listed, _SHORT_SWEEPS, _TOL)
+        centres = merged(grown.centres, grown.masses, k, points.leading)
+        tol = _TOL if budget.is_exact else 10 * _TOL
+        return descend(points, centres, budget.listed, self._settings.max_iter, tol)
+
+    def _at_most(self, added: float, k: int) -> int:
+        """How many centres to add. With nearly as many as rows, more would only be merged again."""
+        return max(int(min(added, max(len(self._points.rows) / 2 - k, k / 4))), 1)
+
+    def _drawn(
+        self, labels: Labels, squares: Singles, count: int, rng: np.random.Generator
+    ) -> Singles:
+        """Rows for new centres, in order of their clusters so that each gets its due part."""
         weights = self._points.weights
-        added = min(added, max(int(len(rows) * _MOST_SHARE), k + 1) - len(start.centres))
-        # In order of their clusters, so that each gets its due part of the new centres.
-        order = start.labels.argsort(kind="stable")
-        chances = (weights * start.squares if self._settings.greedy else weights)[order]
-        centres = np.concatenate([start.centres, rows[order[_draw(chances, added, rng)]]])
-        grown = descend(self._points, centres, _LISTED, _SHORT_SWEEPS, _TOL)
-        centres = merged(grown.centres, grown.masses, k, self._points.leading)
-        return descend(
-            self._points,
-            centres,
-            _LISTED,
-            self._settings.max_iter,
-            _TOL if self._settings.budget.is_exact else 10 * _TOL,
-        )
+        chances = weights * (squares if self._settings.greedy else squares > 0)
+        order = labels.astype(np.uint16).argsort(kind="stable")
+        return self._points.rows[order[_draw(chances[order], count, rng)]]
 
 
 def _draw(chances: Vector, count: int, rng: np.random.Generator) -> Indices:
-    """One row from each of `count` equal parts of the total chance. A row may come twice."""
+    """Draw rows systematically: the surest for sure, and one from each equal part of the rest."""
+    chances = chances.copy()
+    sure = [np.empty(0, np.int64)]
+    while count and len(top := np.flatnonzero(chances * count > chances.sum())):
+        sure.append(top[:count])
+        chances[top] = 0.0
+        count -= len(sure[-1])
     reached = chances.cumsum()
-    targets = (np.arange(count) + rng.random(count)) * (reached[-1] / count)
-    return np.minimum(reached.searchsorted(targets, side="right"), len(chances) - 1)
+    targets = (np.arange(count) + rng.random(count)) * (reached[-1] / max(count, 1))
+    rest = np.minimum(reached.searchsorted(targets, side="right"), len(chances) - 1)
+    return np.concatenate([*sure, rest])
 
 
 def merged(centres: Singles, masses: Vector, k: int, leading: Leading | None) -> Singles:

@@ -109,12 +109,15 @@ class Tiles:
         tiles, rows, _ = self._data
         room = np.empty((lines, len(rows))), np.empty((lines, len(tiles) + 1))
         step = max(8, _CALL_MAX_WORK // (4 * TRIALS * self._work_per_centre))
-        for start in range(given, k, step):
+        while given < k:
             stop_if_cancelled()
+            # Each call measures the centres so far anew, so the calls grow with them.
+            wanted = min(given + max(step, given // 8), k)
             add_centres(
-                *self._data, self._extents[some.sets], some.centres, start, min(start + step, k),
+                *self._data, self._extents[some.sets], some.centres, given, wanted,
                 draws, greedy, *room, np.zeros((1, lines, d)), *_room_to_screen(),
             )  # fmt: skip
+            given = wanted
 
     def descend(self, some: Population, sweeps: int, *, fully: bool = False) -> Labels:
         """Descend in place, `fully` until no row can move. Returns each set's last labels."""
