@@ -12,6 +12,7 @@ from polars_ml.core.step import Transformer
 from polars_ml.data.choice import Columns, check_same_shape, typed_blanks
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import present, schema_of, unique
+from polars_ml.data.foreign import as_frame
 from polars_ml.data.sources import FrameSource
 from polars_ml.errors import InputError
 from polars_ml.model import FrameT
@@ -99,16 +100,13 @@ class NeighbourVerbs(Verbs[FrameT]):
         """
         step = KNN(target, k, columns, standardize=standardize, task=task, prefix=prefix)
         frame = self._frame
+        train = _as_train(train)
         if isinstance(frame, pl.LazyFrame):
-            if isinstance(
-                train, pl.DataFrame
-            ):  # The model can be fitted now, so the rows can stream.
-                return fit(train, [step]).transform(frame)
-            if (
-                task is None
-                and _planned(frame if train is None else train, step).schema[target].is_float()
-            ):
+            dtype = _planned(frame if train is None else train, step).schema[target]
+            if task is None and dtype.is_float():
                 step = replace(step, task="regression")
+            if isinstance(train, pl.DataFrame):  # The model can be fitted now, so rows can stream.
+                return fit(train, [step]).transform(frame)
         if train is None:
             return self._apply(step)
         return self._against(train, step, lambda data, rows: step.fit_to(data).compute(rows))
@@ -147,6 +145,7 @@ class NeighbourVerbs(Verbs[FrameT]):
         ('a', 0, ['b', 'c'], [3.0, 4.0])
         """
         step = Neighbors(k, columns, key=key, standardize=standardize, prefix=prefix)
+        train = _as_train(train)
         if train is None:
             return self._apply(step)
         return self._against(train, step, step.among)
@@ -188,8 +187,13 @@ class NeighbourVerbs(Verbs[FrameT]):
         )
 
 
-def _planned(train: object, step: Transformer) -> Plan:
-    if not isinstance(train, pl.DataFrame | pl.LazyFrame):
-        raise InputError(f"`train` must be a Polars frame, got {type(train).__name__}")
+def _as_train(train: object) -> pl.DataFrame | pl.LazyFrame | None:
+    try:
+        return None if train is None else as_frame(train)
+    except InputError as error:
+        raise InputError(f"`train` must be a Polars frame, or a table like one: {error}") from None
+
+
+def _planned(train: pl.DataFrame | pl.LazyFrame, step: Transformer) -> Plan:
     source = FrameSource(train) if isinstance(train, pl.DataFrame) else None
     return plan(step, schema_of(train), source=source)

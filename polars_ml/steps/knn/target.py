@@ -79,9 +79,11 @@ def _may_number_classes(target: pl.Series) -> bool:
     counts = np.bincount(target.drop_nulls().cast(pl.UInt8).to_numpy())[least:]
     if counts.mean() < 3 or (counts > 0).mean() < 0.9:
         return False
-    # Next to a common value of a quantity lies another common one: the autocorrelation is high.
-    logs = np.log1p(counts) - np.median(np.log1p(counts))
-    return bool(logs[1:] @ logs[:-1] <= 0.5 * (logs @ logs))
+    # Near a common value of a quantity lie other common ones. Among codes the autocorrelations
+    # at lags 1 and 2 are about 0, each with a variance of one over their number.
+    ranks = pl.Series(counts).rank().to_numpy() - (len(counts) + 1) / 2
+    products = ranks[1:] @ ranks[:-1] + ranks[2:] @ ranks[:-2]
+    return bool(products <= 2.5 * (ranks @ ranks) * (2 / len(counts)) ** 0.5)
 
 
 def _is_flag(target: pl.Series) -> bool:

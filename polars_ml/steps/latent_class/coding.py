@@ -21,7 +21,7 @@ class Coding:
     names: list[str]
     attributes: dict[str, list[int]]  # The places of a text column's levels, or of one number.
     levels: list[str | None]  # None for a number.
-    is_null: Mask  # The levels that stand for null.
+    is_none: Mask  # The levels of a row for choosing nothing.
     occurs: Mask  # All but the levels that no usable row has.
     estimated: Mask  # The others that occur have a coefficient of 0.
 
@@ -29,28 +29,34 @@ class Coding:
     def of(cls, sets: Sets, features: Features) -> Self:
         """An attribute's base is the first of its levels that occurs."""
         names = features.names
+        groups = features.one_hot_groups
         owners = list(names)
         levels: list[str | None] = [None] * len(names)
         occurs = np.ones(len(names), dtype=bool)
-        estimated = occurs.copy()
-        for attribute, places in features.one_hot_groups.items():
+        alike: dict[tuple[str | None, bytes], list[int]] = {}
+        for attribute, places in groups.items():
             for j in places:
+                has_level = sets.columns[j][sets.rows] > 0
                 owners[j] = attribute
                 levels[j] = names[j].removeprefix(f"{attribute}=")
-                occurs[j] = estimated[j] = sets.columns[j][sets.rows].any()
-            if len(found := [j for j in places if occurs[j]]) > 1:
-                estimated[found[0]] = False
-        # A row for choosing nothing is null in several attributes. The first gets its constant.
-        is_null = np.array([level == "(missing)" for level in levels])
-        seen: set[bytes] = set()
-        for j in np.flatnonzero(is_null & estimated).tolist():
-            pattern = np.packbits(sets.columns[j][sets.rows] > 0).tobytes()
-            estimated[j] = pattern not in seen
-            seen.add(pattern)
+                occurs[j] = has_level.any()
+                alike.setdefault((levels[j], np.packbits(has_level).tobytes()), []).append(j)
+        # A row for choosing nothing is null, or has one label, in several attributes. The first
+        # of them gets its constant.
+        estimated = occurs.copy()
+        is_none = np.zeros(len(names), dtype=bool)
+        for (level, _), places in alike.items():
+            is_extra = all(occurs[groups[owners[j]]].sum() > 2 for j in places)
+            if level == "(missing)" or (len(places) > 1 and is_extra):
+                is_none[places] = True
+                estimated[places[1:]] = False
+        for places in groups.values():
+            if occurs[places].sum() > 1:
+                estimated[min(places, key=lambda j: (not occurs[j], is_none[j]))] = False
         attributes: dict[str, list[int]] = {}
         for place, owner in enumerate(owners):
             attributes.setdefault(owner, []).append(place)
-        return cls(names, attributes, levels, is_null, occurs, estimated)
+        return cls(names, attributes, levels, is_none, occurs, estimated)
 
     @property
     def estimated_names(self) -> list[str]:

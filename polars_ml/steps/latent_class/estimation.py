@@ -150,5 +150,5 @@ def _refuse_unidentified(basis: "Basis", names: list[str]) -> None:
             f"columns {quoted(compress(names, basis.collinear))} are collinear within occasions, "
             "so their effects cannot be told apart",
             "leave one out. Of a full set of dummies, the one left out is the base. In the row for "
-            "choosing nothing, make the text attributes null.",
+            "choosing nothing, give the text attributes one label, or null.",
         )

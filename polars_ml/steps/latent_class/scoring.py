@@ -74,8 +74,12 @@ class Scorer:
             values = as_text(frame[name])[sets.rows]
             new = values.filter(~np.array(known[name])[levels.codes(values).to_numpy()])
             _refuse_unknown([f"{name}={level}" for level in new.unique(maintain_order=True)])
-        unknown = np.flatnonzero(~self._is_known)
-        _refuse_unknown([features.names[j] for j in unknown if sets.columns[j][sets.rows].any()])
+        # After an `Encode` step, only the 0/1 columns are left to tell of a new level.
+        table = fitted.tables["class_coefficients"].filter(cluster=0).with_row_index()
+        for (name,), part in table.drop_nulls("level").group_by("attribute", maintain_order=True):
+            has_level = [sets.columns[j][sets.rows] > 0 for j in part.drop_nulls("coef")["index"]]
+            if not np.any(has_level, axis=0).all():
+                _refuse_unknown([f"{name}=(other)"])
         # Earlier releases kept neither the largest set nor the number of ids.
         n_occasions = fitted.metric("n_occasions") or 1
         largest = fitted.metric("largest_set") or -(-(fitted.metric("n_rows") or 0) // n_occasions)

@@ -15,7 +15,7 @@ from polars_ml.core.saving import PoolsRows
 from polars_ml.core.step import Applier, Fitted
 from polars_ml.core.tables import INDEX, REAL, Tables, metrics_table
 from polars_ml.data.arguments import at_most, whole_number, whole_numbers
-from polars_ml.data.checks import refuse_too_few_rows
+from polars_ml.data.checks import refuse_no_rows, refuse_too_few_rows
 from polars_ml.data.choice import Columns, check_same_shape, typed_blanks
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.doubts import check_lost_rows
@@ -134,7 +134,9 @@ class LatentClass(Clusterer, PoolsRows):
     def _checked_moments(self, data: Dataset, frame: pl.DataFrame, sets: Sets) -> Moments:
         """The unweighted moments of the rows in use."""
         if not len(sets.rows):
-            refuse_too_few_rows(data.measure(), data.features.names, 1, "a choice model")
+            moments = data.measure()
+            refuse_no_rows(moments, self.weights)
+            refuse_too_few_rows(moments, data.features.names, 1, "a choice model")
             raise TooFewRowsError(
                 "every occasion misses a value, in an id, a mark or its chosen alternative",
                 "fill the gaps.",

@@ -102,12 +102,12 @@ def of_coefficients(best: Solution, coding: Coding, ranges: Vector) -> Tables:
 
 
 def _utility_range(coef: Matrix, places: list[int], coding: Coding, ranges: Vector) -> Vector:
-    """By class. The null level is left out, since it is no value that a product can have."""
+    """By class. The level for choosing nothing is left out, since no product has it."""
     if coding.levels[places[0]] is None:
         spans: Vector = np.abs(coef[:, places[0]]) * ranges[places[0]]
         return spans
-    real = [j for j in places if coding.occurs[j] and not coding.is_null[j]]
-    return np.ptp(coef[:, real], axis=1) if real else np.zeros(len(coef))
+    real = [j for j in places if coding.occurs[j] and not coding.is_none[j]]
+    return np.ptp(coef[:, real] * ranges[real], axis=1) if real else np.zeros(len(coef))
 
 
 def of_classes(solutions: list[Solution], best: Solution) -> Tables:

@@ -458,12 +458,19 @@ def test_whole_quantities_need_no_task(draw):
     assert "knn_probability" not in result
 
 
+@pytest.mark.skipif(not reference.FOLDER.is_dir(), reason=reference.REASON)
+def test_months_of_tenure_need_no_task():
+    customers = pl.read_csv(reference.FOLDER / "telco.csv")
+
+    assert "knn_probability" not in customers.ml.knn("tenure", 5, "MonthlyCharges")
+
+
 def test_a_flag_held_as_floats_is_classes_unless_the_verb_is_lazy():
     frame = pl.DataFrame({"x": [0, 1, 2, 8, 9], "y": [0.0, 1.0, 0.0, None, 1.0]})
 
     assert frame.ml.knn("y", 3).row(1) == (1, 1.0, 0.0, pytest.approx(2 / 3))
     assert frame.ml.knn("y", 3, train=frame).columns[-1] == "knn_probability"
-    for train in (None, frame.lazy()):
+    for train in (None, frame, frame.lazy()):
         assert_frame_equal(
             frame.lazy().ml.knn("y", 3, train=train).collect(),
             frame.ml.knn("y", 3, train=train, task="regression"),

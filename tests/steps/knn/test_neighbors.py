@@ -46,6 +46,18 @@ def test_new_rows_need_no_key_and_are_scaled_by_the_training_rows(wine, lazy_row
     np.testing.assert_allclose(result["neighbor_distances"].to_list(), distances)
 
 
+def test_after_normalizing_the_neighbours_are_by_cosine():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(2500, 8)) @ rng.normal(size=(8, 130)) * rng.lognormal(size=(2500, 1))
+    distances, places = NearestNeighbors(n_neighbors=3, metric="cosine").fit(points).kneighbors()
+    frame = pl.DataFrame({"vector": points}).with_row_index("id")
+
+    result = frame.ml.normalize("vector").ml.neighbors(3, key="id")
+
+    assert result["neighbors"].to_list() == places.tolist()
+    np.testing.assert_allclose(np.square(result["neighbor_distances"].to_list()) / 2, distances)
+
+
 @given(
     xs=st.lists(st.integers(0, 6), min_size=6, max_size=30),
     k=st.integers(1, 5),

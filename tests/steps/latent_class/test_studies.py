@@ -99,6 +99,21 @@ def test_importance_is_each_range_of_utility_as_a_share(conjoint):
     np.testing.assert_allclose(table["importance"], (ranges.T / ranges.sum(axis=1)).T.ravel())
 
 
+@pytest.mark.parametrize("scaling", [[], [pml.Standardize()]], ids=["plain", "standardized"])
+def test_an_encode_step_gives_the_same_attributes(study, conjoint, scaling):
+    latent = pml.LatentClass("chosen", 2, person="person")
+
+    model = study.ml.fit(pml.Encode(["brand", "size"]), *scaling, latent)
+
+    for table_of in (
+        lambda m: m.tables["attribute_importance"].drop("step"),
+        lambda m: m.willingness_to_pay("price"),
+    ):
+        assert_frame_equal(table_of(model), table_of(conjoint), check_row_order=False)
+    with pytest.raises(pml.InputError, match="no part-worth for 'brand="):
+        model.transform(study.with_columns(pl.col("brand").replace("Cove", "Dune")))
+
+
 def test_the_default_choice_passes_over_text_that_adds_nothing(study, conjoint):
     region = pl.format("region {}", pl.col("person") % 4)
     frame = with_dummies(study).with_columns(region=region)
@@ -111,10 +126,11 @@ def test_the_default_choice_passes_over_text_that_adds_nothing(study, conjoint):
         fit(frame, columns=["brand", "region"])
 
 
-def test_a_row_for_choosing_nothing_is_null_in_the_text_attributes(study):
+@pytest.mark.parametrize("label", [None, "(none)"])
+def test_a_row_for_choosing_nothing_gets_one_constant(study, label):
     is_none = pl.int_range(pl.len()) % 3 == 2
     frame = study.with_columns(
-        pl.when(~is_none).then(pl.col("brand", "size")),
+        pl.when(~is_none).then(pl.col("brand", "size")).otherwise(pl.lit(label)),
         price=pl.when(~is_none).then("price").otherwise(0),
     )
     by_hand = with_dummies(frame).fill_null(False).with_columns(none=is_none)
@@ -122,7 +138,11 @@ def test_a_row_for_choosing_nothing_is_null_in_the_text_attributes(study):
     model = fit(frame, 1)
 
     wanted = fit(by_hand, 1, columns=["bolt", "cove", "none", "small", "price"])
-    assert_frame_equal(estimated(model), estimated(wanted))
+    assert_frame_equal(estimated(model).sort("coef"), estimated(wanted).sort("coef"))
+    coef = by_class(wanted, "coef")[0]
+    assert model.tables["attribute_importance"]["utility_range"][0] == pytest.approx(
+        np.ptp([0, *coef[:2]])
+    )
     assert_frame_equal(model.transform(frame)[OUTPUTS], wanted.transform(by_hand)[OUTPUTS])
 
 
