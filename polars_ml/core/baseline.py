@@ -1,7 +1,6 @@
 """What a model keeps of its training rows, so that `drift` can compare new ones with them."""
 
 from collections import Counter
-from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
@@ -10,10 +9,11 @@ from polars_ml.core.tables import COUNT, FLAG, REAL, TEXT, Table, table
 from polars_ml.data.blocks import read_weights
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features
+from polars_ml.data.labels import as_labels
 from polars_ml.data.levels import MAX_LEVELS, as_text
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.numerics.distribution import SortedColumn, WeightSums, cuts_around
-from polars_ml.numerics.moments import Spread, reciprocal
+from polars_ml.numerics.moments import Moments, Spread, reciprocal
 
 _FEATURE = (TEXT, "An input column, or one element of an Array column, as in embedding[3].")
 INPUT_SUMMARY = Table(
@@ -57,7 +57,6 @@ PROBABILITIES = np.arange(1, 20) / 20
 _SAMPLE_VALUES = 1 << 19
 _MOST_ROWS = 1 << 14
 _LEAST_ROWS = 1 << 9
-_LEVEL_MIN_ROWS = 10
 
 
 def split_inputs(inputs: Features) -> tuple[Features, list[str]]:
@@ -66,7 +65,7 @@ def split_inputs(inputs: Features) -> tuple[Features, list[str]]:
     return inputs.subset(name for name in inputs.numeric if name not in inputs.levels), labels
 
 
-def level_weights(series: pl.Series, weights: Vector | None) -> Counter[str | None]:
+def _level_weights(series: pl.Series, weights: Vector | None) -> Counter[str | None]:
     """The weight of each level of a column, and that of None for its missing values."""
     if weights is None:
         totals = series.alias("label").value_counts()
@@ -85,7 +84,7 @@ def baseline_tables(data: Dataset) -> dict[str, pl.DataFrame]:
     width = len(numbers.names) + len(labels)
     if not width and data.weights is None:
         return {}
-    moments = data.moments()
+    moments = _of_all_rows(data)
     size = min(max(_SAMPLE_VALUES // max(width, 1), _LEAST_ROWS), _MOST_ROWS)
     rows, weights = _sample(data, size * moments.n_seen // moments.n_weighted)
     values = np.array(numbers.read(rows))
@@ -93,7 +92,7 @@ def baseline_tables(data: Dataset) -> dict[str, pl.DataFrame]:
     place_of = {name: place for place, name in enumerate(data.features.names)}
     spread = moments.by_column.columns(np.array([place_of[n] for n in numbers.names], dtype=int))
     std = np.where(spread.count > 0, spread.std(), np.nan)
-    counts = {name: level_weights(rows.get_column(name), None) for name in labels}
+    levels = [_levels_table(rows.get_column(name), weights) for name in labels]
     blank = np.full(len(labels), np.nan)
     summary = table(
         INPUT_SUMMARY,
@@ -103,12 +102,11 @@ def baseline_tables(data: Dataset) -> dict[str, pl.DataFrame]:
         kurtosis=[*_kurtosis(values, weights, spread), *blank],
         missing_share=[
             *(1 - spread.count / moments.n_weighted),
-            *(counts[name][None] / max(len(rows), 1) for name in labels),
+            *(as_labels(rows.get_column(name)).null_count() / max(len(rows), 1) for name in labels),
         ],
         n_rows=[moments.n_weighted] * width,
-        n_sampled=[len(rows)] * width,
+        n_sampled=[len(rows)] * len(std) + [n_rows for _, n_rows in levels],
     )
-    levels = [_levels_table(rows.get_column(name), weights, counts[name]) for name in labels]
     weighting = table(
         INPUT_WEIGHTS,
         column_name=[data.weights],
@@ -118,8 +116,15 @@ def baseline_tables(data: Dataset) -> dict[str, pl.DataFrame]:
         INPUT_WEIGHTS.name: weighting.clear() if weights is None else weighting,
         INPUT_SUMMARY.name: summary,
         INPUT_QUANTILES.name: _quantiles_table(numbers.names, values, weights),
-        INPUT_LEVELS.name: pl.concat([table(INPUT_LEVELS), *levels]),
+        INPUT_LEVELS.name: pl.concat([table(INPUT_LEVELS), *(each for each, _ in levels)]),
     }
+
+
+def _of_all_rows(data: Dataset) -> Moments:
+    """A step with a target may have measured just the rows that it used, or without weights."""
+    moments = data.moments()
+    may_differ = moments.n_weighted < moments.n_seen or (data.in_memory and data.weights)
+    return data.measure() if may_differ and set(data.roles) - {data.weights} else moments
 
 
 def _sample(data: Dataset, size: int) -> tuple[pl.DataFrame, Vector | None]:
@@ -157,23 +162,27 @@ def _quantiles_table(names: list[str], values: Matrix, weights: Vector | None) -
     )
 
 
-def _levels_table(
-    series: pl.Series, weights: Vector | None, counts: Mapping[str | None, int]
-) -> pl.DataFrame:
-    totals = counts if weights is None else level_weights(series, weights)
-    levels = sorted(level for level in counts if level is not None)
-    total = sum(totals[level] for level in levels)
-    kept = levels
-    if len(levels) > MAX_LEVELS:
-        # Among many levels, those with a few rows lead by chance, and would be rarer next time.
-        common = [level for level in levels if counts[level] >= _LEVEL_MIN_ROWS]
-        kept = sorted(sorted(common, key=lambda level: -counts[level])[:MAX_LEVELS])
-    shares = [totals[level] / total for level in kept]
-    pooled = sum(totals[level] for level in set(levels).difference(kept))
-    return table(
+def _levels_table(series: pl.Series, weights: Vector | None) -> tuple[pl.DataFrame, int]:
+    """The rows of `input_levels` for one column, and the number of rows that its shares are from."""
+    totals = _level_weights(series, weights)
+    kept = sorted(level for level in totals if level is not None)
+    n_rows = len(series)
+    if len(kept) > MAX_LEVELS:
+        # Some of the commonest lead by chance, so other rows than chose them must measure them.
+        chooses = np.random.default_rng(0).random(len(series)) < 0.5
+        counts = _level_weights(series.filter(chooses), None)
+        kept = sorted(sorted(kept, key=lambda level: -counts[level])[:MAX_LEVELS])
+        totals = _level_weights(
+            series.filter(~chooses), None if weights is None else weights[~chooses]
+        )
+        n_rows -= int(chooses.sum())
+    pooled = sum(weight for level, weight in totals.items() if level not in (None, *kept))
+    shares = np.array([*(totals[level] for level in kept), pooled], dtype=np.float64)
+    rows = table(
         INPUT_LEVELS,
-        feature=[series.name] * (len(kept) + 1),
+        feature=[series.name] * len(shares),
         level=[*kept, None],
         is_pooled=[False] * len(kept) + [True],
-        share=[*shares, pooled / total if total else np.nan],
+        share=shares / (shares.sum() or np.nan),
     )
+    return rows, n_rows

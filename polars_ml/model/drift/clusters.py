@@ -78,10 +78,7 @@ class ClusterMonitor(Monitor[_Assigned, _ClusterSums]):
         n = np.array([summary.n_rows * self.efficiency(weights)])
         before = self.fitted.vector("cluster_summary", "share")
         now = summary.weights[:-1] / summary.weights.sum()
-        # Where clusters overlap, a fit's parameters each draw about a row of its own to a cluster
-        # that would not get it if it were new. Only what lies beyond that is tested.
-        unsure = 1 - (self.fitted.metric("mean_probability") or 1.0)
-        drawn = min((self.fitted.metric("n_params") or 0.0) / m[0], 4 * unsure)
+        drawn = self._overfit(m[0])
         p_values = share_test(np.clip(now, before - drawn, before + drawn), m, now, n)
         figures = [
             Figures("share", before, now, now - before, p_values, cluster=self._clusters.tolist())
@@ -93,6 +90,20 @@ class ClusterMonitor(Monitor[_Assigned, _ClusterSums]):
                 self._distance(np.array([training]), spread.mean, spread.variance(), m, n)
             )
         return figures
+
+    def _overfit(self, m: float) -> float:
+        """How far a share in m training rows may be from that in new ones, without any drift."""
+        # Where clusters overlap, each parameter draws about one row to a cluster it is not of.
+        unsure = 1 - (self.fitted.metric("mean_probability") or 1.0)
+        drawn = min((self.fitted.metric("n_params") or 0.0) / m, 4 * unsure)
+        # Where rare levels were pooled, those that just escaped it are rarer in new rows.
+        for fitted in (*self._before.steps, self.fitted):
+            for column, levels in fitted.features.levels.items():
+                if levels.pooled:
+                    rows = fitted.tables["model_features"].filter(column_name=column)
+                    shares = as_floats(rows["mean"])[:-1]
+                    drawn += 2 * np.sqrt(shares[shares <= 2 * shares.min(initial=1)] / m).sum()
+        return drawn
 
     def _distance(
         self, before: Vector, now: Vector, variance: Vector, m: Vector, n: Vector

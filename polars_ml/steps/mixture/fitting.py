@@ -89,7 +89,7 @@ class MixtureProblem:
         kept, warm = self._warm(search, matcher, k)
         # The gain in BIC when the inertia of round clusters falls by as much as k-means asks.
         margin = -self.n * (self.layout.d + len(self.layout.groups)) * np.log(KEEP_WITHIN)
-        has_left = self._best([best, warm]).cost(self.n) < kept.cost(self.n) - margin
+        has_left = min(best.cost(self.n), warm.cost(self.n)) < kept.cost(self.n) - margin
         if best.cost(self.n) < warm.cost(self.n) - margin:
             return Choice(fresh, best, has_left)
         chosen = warm if has_left else kept
@@ -124,7 +124,16 @@ class MixtureProblem:
         return Candidate(family, path[-1], float(mean), False), warm
 
     def _best(self, candidates: Sequence[Candidate]) -> Candidate:
-        return min(candidates, key=lambda each: each.cost(self.n))
+        """The lowest BIC, but for a mixture that a tied one shows to have collapsed.
+
+        The people who give everything the top rating have next to no variance. Components with
+        their own variances win on that, and then cut by rating level as k-means does.
+        """
+        sound = {
+            c.k for c in candidates if c.family.covariance == "tied" and not c.sits_on_a_rating
+        }
+        eligible = [each for each in candidates if not (each.k in sound and each.sits_on_a_rating)]
+        return min(eligible, key=lambda each: each.cost(self.n))
 
     def _check_width(self, d: int) -> None:
         if d > (most := MOST_FEATURES.get(self.covariance, d)):

@@ -99,13 +99,57 @@ def test_the_sample_keeps_a_cluster_of_three_rows():
     assert marked(selection, "is_best_silhouette") == marked(selection, "is_elbow") == 2
 
 
-def test_counts_may_reach_the_distinct_rows_but_not_pass_them():
+def test_counts_beyond_the_distinct_rows_are_left_out():
     frame = pl.DataFrame({"x": [1, 1, 1, 5, 5, 9]})
 
     assert marked(frame.ml.choose_k([1, 2, 3]), "is_elbow") == 3
     assert pl.DataFrame({"x": [1, 5]}).ml.choose_k([1, 2])["inertia"].to_list() == [8, 0]
+    assert frame.ml.choose_k([2, 4, 9], resamples=5)["k"].to_list() == [2]
     with pytest.raises(pml.TooFewRowsError, match="only 3"):
-        frame.ml.choose_k([2, 4])
+        frame.ml.choose_k([4, 5])
+
+
+@pytest.mark.parametrize("ks", [range(1, 11), range(1, 9), range(2, 8)])
+@pytest.mark.parametrize(("seed", "noise"), [(0, 0.05), (1, 0.1), (2, 0.2)])
+def test_three_yes_or_no_items_in_two_camps_have_their_elbow_at_two(ks, seed, noise):
+    rng = np.random.default_rng(seed)
+    frame = frame_of((rng.random(600) < 0.5) ^ (rng.random((3, 600)) < noise))
+
+    selection = frame.ml.choose_k(ks)
+
+    assert selection["k"].to_list() == [k for k in ks if k <= 8]
+    assert marked(selection, "is_elbow") == 2
+
+
+def test_stability_is_high_only_for_the_true_count():
+    corners = [[0, 0], [12, 0], [0, 12], [12, 12]]
+    frame = separated(corners, 100)
+
+    selection = frame.lazy().ml.choose_k(range(1, 7), resamples=12).collect()
+
+    assert selection["stability"][0] is None
+    assert selection["stability"][3] == 1
+    assert selection.filter(pl.col("k") != 4)["stability"].max() < 0.9
+    assert "stability" not in frame.ml.choose_k(2).columns
+
+
+def test_stability_is_the_mean_adjusted_rand_index():
+    # Each resample cuts a square one way or the other, and the two cuts are unrelated.
+    frame = separated([[0, 0], [50, 0], [0, 50], [50, 50]], 25)
+    cuts = [frame[name] > 25 for name in frame.columns]
+    unrelated = adjusted_rand_score(*cuts)
+
+    found = {frame.ml.choose_k(2, resamples=2, seed=seed)["stability"].item() for seed in range(12)}
+
+    assert sorted(found) == pytest.approx([unrelated, 1])
+
+
+@pytest.mark.parametrize(
+    "options", [{"ks": range(2, 20001)}, {"ks": range(2, 900)}, {"ks": 2, "resamples": 10**9}]
+)
+def test_days_of_work_are_refused_at_once(options):
+    with pytest.raises(pml.LimitError):
+        pl.DataFrame({"x": [1, 2, 3]}).ml.choose_k(**options)
 
 
 def test_weights_count_as_repeated_rows():

@@ -168,8 +168,9 @@ def variance_floor(rows: Matrix) -> Vector:
     """The least variance (d) that a component may have in each of the z-scores (d, n).
 
     On a scale with steps of h, a component could sit on one value and gain likelihood without
-    bound. At a variance of h² / 2π its density is 1 / h: a probability of 1 for that value, and
-    no more. The step is the gap beside the values that hold most of the ties.
+    bound. With a standard deviation of h / 2 or more, its densities at the steps times h add up
+    to 1, within 1.5%, as probabilities would. The step is the gap beside the values that hold
+    most of the ties.
     """
     floor = np.full(len(rows), 1e-8)
     for j, column in enumerate(rows):
@@ -181,5 +182,5 @@ def variance_floor(rows: Matrix) -> Vector:
             order = steps.argsort()
             ties = np.cumsum((counts * (counts - 1.0))[order])
             step = steps[order[np.searchsorted(ties, ties[-1] / 2)]]
-            floor[j] = max(floor[j], step**2 / (2 * np.pi))
+            floor[j] = max(floor[j], step**2 / 4)
     return floor

@@ -21,6 +21,7 @@ _MOST_STARTS = 32
 _STARTS_WORK = 1 << 25  # In products of a statistic and a coefficient, for one E step of them all.
 _SPHERE_MAX_FEATURES = 512
 _EXACT_MAX_ROWS = 500
+_SHORT_SCALE = 0.02  # The variance floor of z-scores with a step of over a quarter.
 
 # Gains in log-likelihood, per row: those at which EM stops, and one that a start will not make up.
 _ROUGH_TOL = 3e-4
@@ -41,6 +42,15 @@ class Candidate(NamedTuple):
     def k(self) -> int:
         """The number of components."""
         return len(self.components.proportions)
+
+    @property
+    def sits_on_a_rating(self) -> bool:
+        """Whether a component is as narrow as it may be on a short scale, such as 1 to 5."""
+        covariances = self.components.covariances
+        is_diagonal = self.family.covariance == "diag"
+        variances = covariances if is_diagonal else np.diagonal(covariances, axis1=-2, axis2=-1)
+        floor = self.family.floor
+        return bool(((variances < 1.1 * floor) & (floor > _SHORT_SCALE)).any())
 
     def bic(self, n: int) -> float:
         """Schwarz's (1978) criterion on n rows. Lower is better."""
