@@ -36,15 +36,36 @@ def survey(rng, n=1500):
     )
 
 
+def waves(rng):
+    """The survey twice over. By the second wave, trust and the app have traded places."""
+    second = survey(rng).rename({"trust": "mobile app", "mobile app": "trust"})
+    return pl.concat(
+        [
+            survey(rng).with_columns(wave=pl.lit("spring")),
+            second.with_columns(wave=pl.lit("autumn")),
+        ],
+        how="diagonal",
+    )
+
+
 def choices(rng, people=150, occasions=8):
-    tastes = np.array([[-1.6, 1.0, 0.0], [-0.3, 0.2, 1.8]])[rng.integers(3, size=people) // 2]
-    shelf = rng.normal(size=(people, occasions, 3, 3))
-    utility = np.einsum("poaf,pf->poa", shelf, tastes) + rng.gumbel(size=shelf.shape[:3])
-    frame = pl.DataFrame(shelf.reshape(-1, 3), ["price", "display", "brand"], orient="row")
-    return frame.with_columns(
-        person=np.arange(people).repeat(3 * occasions),
-        occasion=np.arange(people * occasions).repeat(3),
-        chosen=(utility == utility.max(axis=2, keepdims=True)).ravel(),
+    tastes = np.array([[-1.6, 0.8, 0.3, 0.0], [-0.3, 0.2, 1.0, 2.2]])[
+        rng.integers(3, size=people) // 2
+    ]
+    price, display, brand = rng.integers([5, 2, 3], size=(people, occasions, 3, 3)).transpose(
+        3, 0, 1, 2
+    )
+    shelf = np.stack([price / 2, display, brand == 1, brand == 2], axis=-1)
+    utility = np.einsum("poaf,pf->poa", shelf, tastes) + rng.gumbel(size=price.shape)
+    return pl.DataFrame(
+        {
+            "price": 1 + price.ravel() / 2,
+            "display": display.ravel() == 1,
+            "brand": np.array(["Basic", "Classic", "Deluxe"])[brand.ravel()],
+            "person": np.arange(people).repeat(3 * occasions),
+            "occasion": np.arange(people * occasions).repeat(3),
+            "chosen": (utility == utility.max(axis=2, keepdims=True)).ravel(),
+        }
     )
 
 
@@ -77,14 +98,33 @@ def main():
     save(left | right, "overview", 1.6)
     save(full.clusters(penguins) | full.profiles(), "clusters")
     save(full.silhouette(penguins), "silhouette")
-    save(penguins.ml.fit(pml.ChooseK(range(2, 8), PAIR, standardize=True)).plot.elbow(), "elbow")
+    save(
+        penguins.ml.fit(
+            pml.ChooseK(range(2, 8), PAIR, standardize=True, resamples=10)
+        ).plot.elbow(),
+        "elbow",
+    )
     save(steps.convergence(penguins, max_panels=3), "convergence")
     steps.animate(penguins, HERE / "animate.gif")
     save(full.biplot(penguins) | (full.scree().properties(height=150) & full.loadings()), "pca")
     save(drivers.driver_table(), "driver_table")
     save(drivers.drivers() | drivers.importance_performance(), "drivers")
     save(knn.boundary(penguins) | knn.k_scores(), "knn")
-    save(classes.coefficients(), "coefficients")
+    save(classes.coefficients() | classes.attribute_importance(), "coefficients")
+
+    mixture = penguins.ml.fit(pml.Mixture(range(1, 6), PAIR)).plot
+    save(mixture.ellipses(penguins) | mixture.mixture_scores(), "mixture")
+    model = penguins.ml.fit(
+        pml.KMeans(3, PAIR, standardize=True),
+        pml.Profile("cluster", ["body_mass_g", "species", "sex"]),
+    )
+    named = model.name_clusters({0: "Short bills", 1: "Long flippers", 2: "Long bills"}).plot
+    save(named.group_profiles(), "profile")
+    save(named.drift(penguins.filter(island="Biscoe"), top=4), "drift")
+    study = waves(rng)
+    step = pml.KeyDrivers("satisfaction", methods="linear", by="wave", bootstrap=1000)
+    tracked = study.ml.fit(step).plot
+    save(tracked.driver_differences() | tracked.contributions(study), "differences")
 
 
 if __name__ == "__main__":

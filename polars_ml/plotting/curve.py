@@ -1,5 +1,6 @@
 """A score against a count, for choosing a number of clusters, neighbours or classes."""
 
+import numpy as np
 import polars as pl
 
 from polars_ml.plotting.canvas import limits_of, number_format
@@ -29,7 +30,7 @@ def curve(
     """A line chart with a ring on the flagged rows. Each axis is a column and its title.
 
     `series` is a colour channel that parts the rows into several lines. A `baseline` is drawn
-    as a dashed rule.
+    as a dashed rule, unless it is so far off that it would flatten the line.
     """
     counts = table[x[0]].unique().sort()
     known = table.drop_nulls(y[0])
@@ -51,7 +52,7 @@ def curve(
         layer("circle", known, coloured, size=46, opacity=1),
         {**ring, "transform": [{"filter": f"datum.{flag}"}]},
     ]
-    if baseline is not None:
+    if baseline is not None and abs(baseline - size.mean()) < 4 * np.ptp(size):
         level = pl.DataFrame({y[0]: [baseline]})
         layers.append(layer("rule", level, {"y": at["y"]}, color=MUTED, strokeDash=[5, 4]))
     return panel(layers, width, 250)

@@ -30,13 +30,13 @@ from polars_ml.plotting.text import common_style, cut_note, distinct, folded, fo
 # Each metric's caption, the title and format of its shift, and the least reach of that axis,
 # which keeps the noise in an unchanged batch looking small.
 _METRICS = {
-    "share": ("Clusters' shares", "Change in share", "+%", 0.1),
-    "mean_distance": ("Distance to the nearest centroid", "Relative change", "+%", 0.5),
-    "distribution": ("Distributions", "Largest gap in cumulative share", "+%", 0.1),
-    "level_share": ("Levels' shares", "Change in share", "+%", 0.1),
-    "mean": ("Means", "Change, in training standard deviations", "+~g", 0.5),
-    "std": ("Standard deviations", "Relative change", "+%", 0.5),
-    "missing_share": ("Missing values", "Change in share", "+%", 0.1),
+    "share": ("Clusters' shares", "Change in share", "%", 0.1),
+    "mean_distance": ("Distance to the nearest centroid", "Relative change", "%", 0.5),
+    "distribution": ("Distributions", "Largest gap in cumulative share", "%", 0.1),
+    "level_share": ("Levels' shares", "Change in share", "%", 0.1),
+    "mean": ("Means", "Change, in training standard deviations", "~g", 0.5),
+    "std": ("Standard deviations", "Relative change", "%", 0.5),
+    "missing_share": ("Missing values", "Change in share", "%", 0.1),
 }
 _VERDICTS = {True: "Drifted", False: "Small, or could be chance"}
 _WIDTH = 220
@@ -56,8 +56,9 @@ def drift(stage: Stage, frame: Frame, *, top: int = 8) -> Figure:
     ranked = table.sort(
         "drifted", pl.col("shift").abs(), descending=True, nulls_last=True, maintain_order=True
     )
-    has_gaps = (pl.col("training") > 0) | (pl.col("current") > 0)
-    ranked = ranked.filter((pl.col("metric") != "missing_share") | has_gaps)
+    is_absent = (pl.col("training") == 0) & (pl.col("current") == 0)
+    is_share = pl.col("metric").is_in(["missing_share", "level_share"])
+    ranked = ranked.remove(is_share & is_absent)
     panels = [
         _panel(rows, metric, top, legend)
         for metric in _METRICS

@@ -3,9 +3,9 @@
 import polars as pl
 
 from polars_ml.data.features import unique
-from polars_ml.plotting.spec import Spec, field, layer, panel, row_axis, row_height
+from polars_ml.plotting.spec import LABEL_LINES, Spec, field, layer, panel, row_axis, row_height
 from polars_ml.plotting.style import LINE_HEIGHT
-from polars_ml.plotting.text import most_lines, widest
+from polars_ml.plotting.text import widest
 
 # Light enough for dark text on them.
 _RED = "#e8843c"
@@ -37,10 +37,10 @@ def shaded_table(
         "orient": "top",
         "labelAngle": 0,
         "labelBaseline": "bottom",
-        "labelExpr": "split(datum.label, '\\n')",
+        "labelExpr": LABEL_LINES,
         "labelLimit": 0,
         "labelLineHeight": LINE_HEIGHT,
-        "labelPadding": LINE_HEIGHT * most_lines(columns) - 8,
+        "labelPadding": {"expr": f"length({LABEL_LINES}) * {LINE_HEIGHT} - 8"},
         "ticks": False,
         "domain": False,
     }

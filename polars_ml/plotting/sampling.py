@@ -74,7 +74,7 @@ def sample_rows(
 
     rows = strata.draw(most)
     values = np.array(stage.fitted.features.read(stage.given(rows)), order="C")
-    whole = ~np.isnan(values).any(axis=0)  # A clusterer may assign a row that has gaps.
+    whole = ~np.isnan(values.sum(axis=0))  # A clusterer may assign a row that has gaps.
     if not whole.any():
         raise TooFewRowsError(
             f"none of the frame's {seen:,} rows has all of {quoted(columns)}, so there is "

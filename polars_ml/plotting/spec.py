@@ -16,6 +16,7 @@ Figure: TypeAlias = "Layers | Panels"
 
 TOP = 30  # The features, drivers or components that a chart shows by default.
 
+LABEL_LINES = "split(datum.label, '\\n')"  # An axis label's lines, as a Vega expression.
 _TYPES = {"Q": "quantitative", "N": "nominal", "O": "ordinal"}
 
 
@@ -108,10 +109,9 @@ def row_axis(name: str, labels: Sequence[str], *, shown: bool = True) -> Spec:
     """A y axis of labels, in this order and at their full length. A newline breaks one."""
     axis: Spec = {"labelLimit": 0, "ticks": False, "domain": False, "labelPadding": 8}
     if most_lines(labels) > 1:
-        lines = "split(datum.label, '\\n')"
         # Vega centres a label's first line on its row.
-        axis["labelOffset"] = {"expr": f"(1 - length({lines})) * {LINE_HEIGHT / 2}"}
-        axis |= {"labelExpr": lines, "labelLineHeight": LINE_HEIGHT}
+        axis["labelOffset"] = {"expr": f"(1 - length({LABEL_LINES})) * {LINE_HEIGHT / 2}"}
+        axis |= {"labelExpr": LABEL_LINES, "labelLineHeight": LINE_HEIGHT}
     scale = {"domain": list(labels)}
     return field(f"{name}:N", scale=scale, axis=axis if shown else None, title=None)
 

@@ -157,11 +157,12 @@ def k_scores(stage: Stage) -> Figure:
         line = curve(table, x, ("score", f"Leave-one-out {name}"), "is_best", percent="%" in style)
     else:
         y = ("brier", "Leave-one-out Brier score")
-        line = curve(table, x, y, "is_best", baseline=stage.fitted.metric("majority_brier"))
+        baseline = stage.fitted.metric("majority_brier")
+        majority = formatted(stage.fitted.metric("majority_accuracy"), style)
+        line = curve(table, x, y, "is_best", baseline=baseline)
         notes += [
-            "Lower is better.",
-            "The dashed line ignores the features, for an accuracy of "
-            f"{formatted(stage.fitted.metric('majority_accuracy'), style)}.",
+            "A lower Brier score is better.",
+            f"Ignoring the features scores {formatted(baseline, '.3f')}, with accuracy {majority}.",
         ]
     target = stage.table("knn_target")["column_name"][0]
     return finished(line, heading(f"How many neighbours for {target}?", *notes, width=440))

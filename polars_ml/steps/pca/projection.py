@@ -45,7 +45,7 @@ class Projection:
 
         They equal the weights, unless the components are rotated.
         """
-        return np.linalg.solve(self.weights @ self.weights.T, self.weights)
+        return np.asarray(np.linalg.solve(self.weights @ self.weights.T, self.weights))
 
     def columns(self, frame: pl.DataFrame, names: list[str]) -> list[pl.Series]:
         """The scores, and then the reconstruction error if there is one more name."""

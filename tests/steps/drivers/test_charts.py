@@ -188,7 +188,7 @@ def test_long_wording_is_wrapped_and_never_cut(segmented):
         assert set(wording.values()) < set(texts(chart, "axis-label"))
         assert max(len(line) for item in labels for line in np.atleast_1d(item["text"])) < 70
     assert any(text.endswith(wording["a"]) for text in texts(plot.importance_performance(), "mark"))
-    assert f"{wording['a']}: 1" in texts(plot.contributions(segmented), "axis-label")
+    assert f"{wording['a']} = 1" in texts(plot.contributions(segmented), "axis-label")
 
 
 @pytest.mark.filterwarnings("ignore:.*a small base")
@@ -216,7 +216,7 @@ def test_a_driver_that_a_segment_was_not_asked_is_marked(segmented):
     assert texts(plot.drivers(), "mark").count("no data") == 1
     assert [points.height for points in layers(plot.importance_performance(), "point")] == [3, 2]
     assert set(layers(plot.driver_differences(), "circle")[0]["driver"]) == {"a", "b"}
-    assert "c: missing" in texts(plot.contributions(frame, 200), "axis-label")
+    assert "c (missing)" in texts(plot.contributions(frame, 200), "axis-label")
 
 
 @pytest.mark.filterwarnings("ignore:.*a small base")
@@ -226,6 +226,11 @@ def test_segments_of_several_columns_are_chosen_by_a_tuple_or_by_one_value(segme
 
     assert plot.drivers().title.text == "Key drivers of y, by wave and area"
     assert subtitle(plot.drivers(segment=(2, "south"))).count("wave = 2, area = south:") == 1
+    binary = frame.with_columns(
+        y=pl.when(pl.col("y") > 15).then(pl.lit("yes")).otherwise(pl.lit("no"))
+    )
+    plot = fit_drivers(binary, list("abc"), by=["wave", "area"]).plot
+    assert plot.drivers(segment=(2, "south")).title.text == "Key drivers of y = yes"
     assert [p.title.text for p in plot.drivers(segment="south").concat] == ["1, south", "2, south"]
 
 
@@ -251,7 +256,8 @@ def test_differences_mark_the_drivers_that_traded_places(segmented):
     chart = fit_drivers(segmented, by="wave", bootstrap=200).plot.driver_differences()
 
     marks = layers(chart, "circle")[0].sort("driver")
-    assert chart.concat[0].title.text == "1 less 2"
+    assert chart.concat[0].title.text == "1"
+    assert chart.concat[0].title.subtitle == "less 2"
     assert marks["difference"].to_list() == pytest.approx([-8 / 14, 8 / 14, 0], abs=1e-9)
     assert marks["verdict"].str.starts_with("Significant").to_list() == [True, True, False]
 
@@ -272,7 +278,7 @@ def test_contributions_step_from_the_mean_to_the_prediction(factorial):
     chart = model.plot.contributions(scored.lazy(), 0, top=2)
 
     steps = layers(chart, "bar")[0]
-    assert steps["label"].to_list() == ["b: 4", "c: 0", "1 other driver"]
+    assert steps["label"].to_list() == ["b = 4", "c = 0", "1 other driver"]
     assert steps["contribution"].to_list() == pytest.approx([-3, 2, -1])
     assert layers(chart, "circle")[0]["end"].to_list() == pytest.approx([15, 13])
     with pytest.raises(pml.InputError, match="no row 120"):

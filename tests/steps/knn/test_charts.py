@@ -93,7 +93,7 @@ def test_k_scores_hold_leave_one_out_accuracy():
     best = layers(chart, "line")[0]["brier"].arg_min()
     assert f"k = {(1, 7)[best]}, with accuracy {expected[best]:.1%}" in subtitle(chart)
     assert texts(chart, "axis-title")[1] == "Leave-one-out Brier score"
-    assert layers(chart, "rule")[0].item() > layers(chart, "line")[0]["brier"].min()
+    assert f"scores {layers(chart, 'rule')[0].item():.3f}, with accuracy 75.0%" in subtitle(chart)
 
 
 def test_a_boundary_holds_a_category_at_its_most_common_level():

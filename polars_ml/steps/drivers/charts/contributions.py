@@ -97,8 +97,8 @@ def _with_answer(label: str, answers: dict[str, Any], name: str) -> str:
     if isinstance(value, list):
         return label
     if value is None or value != value:
-        return f"{label}: missing"
-    return f"{label}: {value:,.6g}" if isinstance(value, float) else f"{label}: {value}"
+        return f"{label} (missing)"
+    return f"{label} = {value:,.6g}" if isinstance(value, float) else f"{label} = {value}"
 
 
 def _waterfall(baseline: float, amounts: list[float], labels: list[str], unit: str) -> Spec:

@@ -19,7 +19,7 @@ from polars_ml.plotting.spec import (
 )
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import BLUE, GREY, SIGNIFICANCE
-from polars_ml.plotting.text import cut_note, formatted, inert_column, widest
+from polars_ml.plotting.text import cut_note, folded, formatted, inert_column, widest
 from polars_ml.steps.drivers.charts.rankings import driver_labels
 from polars_ml.steps.drivers.charts.segments import MOST_PANELS, Segments
 
@@ -69,7 +69,7 @@ def driver_differences(stage: Stage, *, segment: object = None, top: int = TOP) 
         verdict=(pl.col("p_value").fill_null(1) < SIGNIFICANCE).replace_strict(_VERDICTS),
     )
 
-    x, cut = interval_axis(table, "difference", "Difference in share", format="+%")
+    x, cut = interval_axis(table, "difference", "Difference in share", format="%")
     scale = {"domain": list(_VERDICTS.values()), "range": [BLUE, GREY]}
     percents = fields("difference:Q", "low:Q", "high:Q", format="+.2%")
     channels = {
@@ -83,7 +83,7 @@ def driver_differences(stage: Stage, *, segment: object = None, top: int = TOP) 
         part = interval_panel(
             rows, x, list(labels.values()), channels, has_labels=place % columns == 0
         )
-        panels.append(captioned(part, f"{first} less {second}", ""))
+        panels.append(captioned(part, first, folded(f"less {second}", WIDTH)))
     title = heading(
         f"How the drivers differ for {known.subject(list(known.values))}",
         "Lines are 95% intervals, each on its own.",

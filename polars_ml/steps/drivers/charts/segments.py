@@ -47,11 +47,14 @@ class Segments:
         if names == [None]:
             raise InputError("`segment` was given, but the model has none", "fit it with `by=`.")
         is_many = isinstance(asked, list | tuple | set | range | pl.Series)
-        if isinstance(asked, tuple) and len(asked) == len(self.values[names[0]]) > 1:
-            is_many = False
+        if isinstance(asked, tuple) and len(self._by()) > 1:
+            is_many = all(isinstance(each, tuple) for each in asked)
         wanted = list(cast(list[object], asked)) if is_many else [asked]
         found = {name for each in wanted or [asked] for name in self._matches(each)}
         return [name for name in names if name in found]
+
+    def _by(self) -> list[str]:
+        return [name for name in next(iter(self.values.values())) if name != self.step.target]
 
     def _matches(self, asked: object) -> list[str | None]:
         """The segment with this name or these values, or else all that have this value."""
@@ -63,10 +66,11 @@ class Segments:
         found = [
             segment
             for segment, values in self.values.items()
-            if texts == list(values.values()) or (len(texts) == 1 and name in values.values())
+            if texts == list(values.values())[: len(texts)]
+            or (len(texts) == 1 and name in values.values())
         ]
         if not found:
-            one_of("segment", name or asked, list(self.values))
+            one_of("segment", name or asked, map(str, self.values))
         return found
 
     def described(self, segment: str | None) -> str:
@@ -86,5 +90,5 @@ class Segments:
 
     def subject(self, shown: list[str | None]) -> str:
         """The outcome, and the `by` columns if they part these segments, for a title."""
-        by = [name for name in self.values[shown[0]] if name != self.step.target]
+        by = self._by()
         return self.outcome(shown) + f", by {listed(by)}" * (bool(by) and len(shown) > 1)

@@ -23,7 +23,7 @@ def elbow(stage: Stage) -> Figure:
     ]
     if table["stability"].is_not_null().any():
         measures.append(
-            ("stability", "Stability", "is_elbow", "Adjusted Rand index between resamples")
+            ("stability", "Stability", "is_elbow", "Adjusted Rand index. The ring is the elbow")
         )
     x = ("k", "Number of clusters, k")
     panels = [
