@@ -83,11 +83,13 @@ class Config(ContextDecorator):
 
     def __enter__(self) -> Self:
         self._leave_process()
-        _thread.blocks.append(self)
+        self._blocks = _thread.blocks
+        self._blocks.append(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        blocks = _thread.blocks
+        # A generator may enter its block on one thread and leave it on another.
+        blocks = _thread.blocks if self in _thread.blocks else self._blocks
         del blocks[max(place for place, block in enumerate(blocks) if block is self)]
 
     def __call__(self, function: Any) -> Any:

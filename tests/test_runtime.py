@@ -110,6 +110,18 @@ def test_blocks_in_two_threads_do_not_leak():
     assert (inside, during, streams()) == (True, False, False)
 
 
+def test_a_block_may_end_on_another_thread():
+    def starving():
+        with pml.Config(memory_limit=0):
+            yield
+
+    block = starving()
+    next(block)
+    ThreadPoolExecutor(1).submit(block.close).result()
+
+    assert not streams()
+
+
 def test_a_plain_call_holds_for_every_thread():
     code = """
 import polars as pl, polars_ml as pml

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import polars as pl
 
@@ -84,6 +84,7 @@ class ExprNamespace:
         n: int | None = None,
         *,
         standardize: bool = False,
+        rotate: Literal["varimax"] | None = None,
         weights: str | None = None,
         reconstruction_error: bool = False,
     ) -> pl.Expr:
@@ -96,7 +97,11 @@ class ExprNamespace:
         [-5.0, 0.0, 5.0]
         """
         step = PCA(
-            n, standardize=standardize, weights=weights, reconstruction_error=reconstruction_error
+            n,
+            standardize=standardize,
+            rotate=rotate,
+            weights=weights,
+            reconstruction_error=reconstruction_error,
         )
         step.expected_outputs(Features((), {}), {})  # A share is refused at once.
         return self._fit(step, packed=True).alias("pca")

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from polars_ml.numerics import simd
 from polars_ml.numerics.arrays import ColumnViews, Indices, Labels, Matrix, Vector
-from polars_ml.numerics.emitter import intrinsic, types
 from polars_ml.numerics.jit import kernel
 from polars_ml.numerics.simd import (
     DOUBLES,
@@ -30,25 +29,6 @@ from polars_ml.numerics.strided import column_of, doubles, layout_of, value_at
 _TILE = 2048
 _AHEAD = 256  # Rows to prefetch beyond those being read.
 _PRODUCTS_MAX_COLUMNS = 64  # From here on BLAS is faster than `_add_products`.
-
-
-def addresses_of(columns: ColumnViews) -> Indices:
-    """Where each column starts. The caller keeps the columns alive while a kernel runs."""
-    if isinstance(columns, np.ndarray):
-        return columns.ctypes.data + columns.strides[0] * np.arange(len(columns), dtype=np.int64)
-    return np.array([column.ctypes.data for column in columns], dtype=np.int64)
-
-
-def _pointer_at(_: Any, address: Any) -> Any:
-    pointer = types.CPointer(types.float64)
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(pointer))
-
-    return pointer(address), generate
-
-
-pointer_at = intrinsic(_pointer_at)
 
 
 def deviation_sums(
@@ -271,14 +251,6 @@ def _add_grouped(
                 weighted = weight * row[j]
                 for other in range(j + 1):
                     products[group, j, other] += weighted * row[other]
-
-
-def project(
-    addresses: Indices, n: int, centre: Vector, axes: Matrix, base: Vector, outputs: Indices
-) -> None:
-    _project(
-        addresses.repeat(3).reshape(-1, 3), n, centre, axes, base, outputs.repeat(3).reshape(-1, 3)
-    )
 
 
 def project_into(

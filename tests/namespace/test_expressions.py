@@ -27,6 +27,14 @@ TWINS = {
         BOTH.ml.pca(2, standardize=True),
         lambda f: f.ml.pca(2, ["x", "y"], standardize=True).select(pca=pl.struct("pc1", "pc2")),
     ),
+    "rotated pca": (
+        BOTH.ml.pca(2, rotate="varimax"),
+        lambda f: (
+            f.ml.fit(pml.PCA(2, ["x", "y"], rotate="varimax"))
+            .transform(f)
+            .select(pca=pl.struct("pc1", "pc2"))
+        ),
+    ),
     "pca of an array": (
         pl.concat_arr("x", "y").ml.pca(1),
         lambda f: f.ml.pca(1, ["x", "y"]).select(pca=pl.struct("pc1")),
@@ -46,6 +54,42 @@ TWINS = {
     "pca with a category": (
         pl.struct("x", SIZE).ml.pca(1),
         lambda f: f.select("x", SIZE).ml.pca(1, pl.all()).select(pca=pl.struct("pc1")),
+    ),
+    "quick kmeans": (
+        BOTH.ml.kmeans(3, effort="quick"),
+        lambda f: f.ml.kmeans(3, ["x", "y"], effort="quick").select("cluster"),
+    ),
+    "recode": (
+        SIZE.ml.recode(scale=["small", "big"]),
+        lambda f: f.select(SIZE).ml.recode("size", scale=["small", "big"]),
+    ),
+    "impute": (pl.col("x").ml.impute(), lambda f: f.select("x").ml.impute()),
+    "weighted impute": (
+        pl.struct("x", "y", "w").ml.impute(method="mean", weights="w").struct.field("x"),
+        lambda f: f.ml.impute(["x", "y"], method="mean", weights="w").select("x"),
+    ),
+    "clip": (
+        BOTH.ml.clip(quantiles=(0.1, 0.8)),
+        lambda f: f.ml.clip(["x", "y"], quantiles=(0.1, 0.8)).select(BOTH),
+    ),
+    "log": (pl.col("x").ml.log(), lambda f: f.select("x").ml.log()),
+    "encode": (
+        SIZE.cast(pl.Enum(["small", "big"])).ml.encode(),
+        lambda f: (
+            f.select(SIZE.cast(pl.Enum(["small", "big"])))
+            .ml.encode("size")
+            .select(size=pl.struct(pl.all()))
+        ),
+    ),
+    "normalize": (
+        pl.concat_arr("x", "y").ml.normalize(),
+        lambda f: f.ml.normalize(["x", "y"]).select(pl.concat_arr("x", "y")),
+    ),
+    "prepared kmeans": (
+        BOTH.ml.impute().ml.log().ml.standardize().ml.kmeans(2),
+        lambda f: (
+            f.select("x", "y").ml.impute().ml.log().ml.standardize().ml.kmeans(2)[["cluster"]]
+        ),
     ),
     "weighted kmeans": (
         pl.struct("x", "y", "w").ml.kmeans(3, weights="w", seed=4),
@@ -297,10 +341,16 @@ def test_anything_may_follow_a_z_score_on_every_engine(engine, then):
 @pytest.mark.parametrize(
     "dtype", [pl.Int64, pl.UInt64, pl.Int128, pl.Decimal(30, 0), pl.Duration("ns")]
 )
-def test_close_epoch_nanoseconds_keep_their_z_scores(dtype):
-    frame = pl.DataFrame({"x": [1_700_000_000_000_000_000 + i for i in range(3)]}).cast(dtype)
+def test_close_epoch_nanoseconds_are_refused_as_by_the_verb(dtype):
+    def z_scores(step):
+        times = [1_700_000_000_000_000_000 + step * i for i in range(3)]
+        return pl.DataFrame({"x": times}).cast(dtype).select(Z)["x"].to_list()
 
-    assert frame.select(Z)["x"].to_list() == pytest.approx([-1, 0, 1])
+    assert z_scores(10**9) == pytest.approx([-1, 0, 1], abs=1e-6)
+    assert z_scores(0) == [0, 0, 0]
+    for step in (1, 1000):
+        with pytest.raises(pl.exceptions.InvalidOperationError, match="so large and so close"):
+            z_scores(step)
 
 
 def test_integers_that_span_their_whole_type_do_not_overflow():

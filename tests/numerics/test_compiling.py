@@ -106,9 +106,9 @@ def test_the_vector_width_can_be_set():
 
 
 def test_first_calls_from_three_threads_all_succeed():
-    # Switching threads often, as a busy machine does, lets their imports cross.
+    # A pause in each import, as on a busy machine, lets the threads' imports cross.
     code = """
-import sys, numpy as np, polars as pl, polars_ml
+import sys, time, polars as pl, polars_ml
 from concurrent.futures import ThreadPoolExecutor
 frame = pl.select(x=pl.int_range(60) ** 2, y=pl.int_range(60) % 7, label=pl.int_range(60) % 2 > 0)
 calls = [
@@ -116,8 +116,7 @@ calls = [
     lambda: frame.ml.knn("label", 3, "x"),
     lambda: frame.ml.silhouette("y", "x"),
 ]
-sys.setswitchinterval(1e-5)
+sys.addaudithook(lambda event, _: event == "import" and time.sleep(0.001))
 print(*(len(result) for result in ThreadPoolExecutor(3).map(lambda call: call(), calls)))
 """
-    for _ in range(3):
-        assert run_python(code).split() == ["60"] * 3
+    assert run_python(code).split() == ["60"] * 3
