@@ -29,7 +29,8 @@ def blame(counts: Matrix, weights: Matrix, means: Matrix, overall: Spread) -> Ma
     z = (means - overall.mean[..., None, :]) * reciprocal(overall.std(0))[..., None, :]
     shares = are_tiny(counts) * weights / weights.sum(axis=-1, keepdims=True)
     held: Matrix = shares[..., None] * z * z * (np.abs(z) >= _FAR)
-    return held * (held.sum(axis=-2, keepdims=True) >= _VARIANCE_SHARE)
+    held *= held.sum(axis=-2, keepdims=True) >= _VARIANCE_SHARE
+    return held
 
 
 def warn_of_outliers(solution: "Solution") -> None:
@@ -51,7 +52,7 @@ def warn_of_outliers(solution: "Solution") -> None:
     clusters = held.any(axis=1)
     count = int(clusters.sum())
     warn(
-        f"{count} of the {len(clusters)} clusters {'holds' if count == 1 else 'hold'} only "
+        f"{count} of the {len(held)} clusters {'holds' if count == 1 else 'hold'} only "
         f"{sums.counts[clusters].sum():,.0f} of the {sums.counts.sum():,.0f} rows, with extreme "
         f"values of {column!r}. If it is skewed, as money is, take `.ml.log({column!r})` first; if "
         f"those are outliers, `.ml.clip({column!r})`. As steps, they are `pml.Log` and `pml.Clip`."

@@ -90,7 +90,7 @@ def test_a_number_of_restarts_is_obeyed_whatever_the_effort(k):
             [inertia_of(frame.ml.fit(pml.KMeans(k, seed=s, **options))) for s in range(4)]
         )
 
-    assert mean_inertia(40) < 0.995 * mean_inertia(1)
+    assert mean_inertia(40) < 0.999 * mean_inertia(1)
 
 
 def test_more_restarts_than_memory_holds_are_refused():

@@ -81,7 +81,7 @@ def descend(points: Points, centres: Singles, listed: int, sweeps: int, tol: flo
     rows = points.rows
     weights = points.weights
     lists, squares = nearest_centres(points, centres, min(listed, len(centres)))
-    masses = np.bincount(lists[:, 0], weights, len(centres))
+    masses = np.bincount(lists[:, 0], weights, len(centres)).astype(np.float64)
     shifts = np.zeros_like(centres)
     _add_deviations(rows, weights, lists, squares, centres, shifts)
     shifts /= np.maximum(masses, 1e-30).astype(np.float32)[:, None]

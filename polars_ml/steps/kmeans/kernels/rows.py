@@ -92,7 +92,7 @@ class Span:
         if not self.source.is_by_row:
             return self.source.take(rows + self.start)
         parts = [block.T[rows + self.start] for block in self.source.blocks]
-        return (parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)).T
+        return cast(Matrix, parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)).T
 
     def weights_of(self, rows: Indices | Places) -> Vector:
         """The weights of the listed rows."""

@@ -30,6 +30,8 @@ _SHORT_SWEEPS = 3  # For a descent with extra centres.
 _TOL = 1e-4
 _DEPTH = 0.8  # The centres that the second round adds, as a share of k.
 _SHRINK = 0.7  # What becomes of that share after a round that gained little.
+_SHRINK_IF_SAME = 0.05  # And after one that came back to where it was: the clusters are distinct.
+_SAME = 1e-6
 
 # A matrix product in float32 is off by about 1e-7 of the rows' squared lengths. Where a typical
 # squared distance is a smaller share of a row's than this, its list cannot be trusted.
@@ -75,7 +77,9 @@ class SwapSearch:
                     break
                 new = self._drawn(best.labels, best.squares, self._at_most(added, k), rng)
                 found = self._merged_down(np.concatenate([best.centres, new]), k)
-                if found.inertia > best.inertia * (1 - _TOL):
+                if abs(found.inertia - best.inertia) <= _SAME * best.inertia:
+                    added *= _SHRINK_IF_SAME ** (1 / settings.budget.patience**2)
+                elif found.inertia > best.inertia * (1 - _TOL):
                     added *= _SHRINK ** (1 / settings.budget.patience**2)
                 best = min(best, found, key=attrgetter("inertia"))
                 progress.advance()

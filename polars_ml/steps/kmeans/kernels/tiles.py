@@ -43,11 +43,11 @@ class Population(NamedTuple):
 
     def pick(self, which: Indices | slice) -> "Population":
         """Some of the solutions. A slice shares their memory."""
-        return Population(*(array[which] for array in self))
+        return Population._make(array[which] for array in self)
 
     def joined(self, other: "Population") -> "Population":
         """The solutions of both."""
-        return Population(*map(np.concatenate, zip(self, other, strict=True)))
+        return Population._make(map(np.concatenate, zip(self, other, strict=True)))
 
     def fittest(self, count: int) -> "Population":
         """The best distinct solutions, best first."""
