@@ -22,7 +22,7 @@ MAX_CLASSES = 50
 
 
 @dataclass(frozen=True)
-class Solution:
+class ClassFit:
     """A fit of one number of classes, the largest share first."""
 
     loglik: float
@@ -71,7 +71,7 @@ class Solution:
 
 def solve(
     sets: Sets, names: list[str], counts: list[int], n_init: int, seed: int, weighted: bool
-) -> list[Solution]:
+) -> list[ClassFit]:
     """The best solution found for each count of classes. Weights make the errors robust."""
     from polars_ml.steps.latent_class.kernels.inference import whiten
     from polars_ml.steps.latent_class.kernels.newton import finish
@@ -107,7 +107,7 @@ def solve(
 
 def _solution(
     panel: "Panel", basis: "Basis", weighted: bool, point: "Point", finished: bool
-) -> Solution:
+) -> ClassFit:
     from polars_ml.steps.latent_class.kernels.inference import standard_errors
     from polars_ml.steps.latent_class.kernels.likelihood import log_posteriors, score_products
 
@@ -119,7 +119,7 @@ def _solution(
         members += np.bincount(logs.argmax(axis=1), minlength=len(order))
     errors = standard_errors(point, basis, score_products(panel, point) if weighted else None)
     loglik = float(point.loglik)
-    return Solution(loglik, point.shares, coefficients[order], errors, members, finished)
+    return ClassFit(loglik, point.shares, coefficients[order], errors, members, finished)
 
 
 def _refuse_too_many(n_classes: int, d: int, n_persons: int) -> None:

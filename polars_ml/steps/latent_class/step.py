@@ -28,7 +28,7 @@ from polars_ml.numerics.moments import Moments
 from polars_ml.steps.latent_class import charts, tables
 from polars_ml.steps.latent_class.choices import Roles, marks, read_choices
 from polars_ml.steps.latent_class.coding import Coding, idle_attributes, needed_attributes
-from polars_ml.steps.latent_class.estimation import Solution, solve
+from polars_ml.steps.latent_class.estimation import ClassFit, solve
 from polars_ml.steps.latent_class.kernels.sets import Sets
 from polars_ml.steps.latent_class.scoring import Scorer
 from polars_ml.steps.latent_class.willingness import willingness_to_pay
@@ -215,7 +215,7 @@ class LatentClass(Clusterer, PoolsRows):
         )
 
 
-def _caution(best: Solution, names: list[str], counts: list[int], sets: Sets) -> None:
+def _caution(best: ClassFit, names: list[str], counts: list[int], sets: Sets) -> None:
     """Warn of what makes a solution less sure than it looks."""
     n_classes = len(best.shares)
     if not best.converged:

@@ -9,7 +9,7 @@ from polars_ml.core.tables import FLAG, INDEX, REAL, TEXT, Table, Tables, table
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.numerics.moments import reciprocal
 from polars_ml.steps.latent_class.coding import Coding
-from polars_ml.steps.latent_class.estimation import Solution
+from polars_ml.steps.latent_class.estimation import ClassFit
 
 CLASS_COEFFICIENTS = Table(
     "class_coefficients",
@@ -61,7 +61,7 @@ CLASS_COVARIANCE = Table(
 TABLES = (CLASS_COEFFICIENTS, ATTRIBUTE_IMPORTANCE, CLASS_COVARIANCE, CLASS_SHARES, CLASS_SELECTION)
 
 
-def of_coefficients(best: Solution, coding: Coding, ranges: Vector) -> Tables:
+def of_coefficients(best: ClassFit, coding: Coding, ranges: Vector) -> Tables:
     """The tables of the part-worths. `ranges` are those of the features' values."""
     n_classes = len(best.shares)
     clusters = np.arange(n_classes)
@@ -110,7 +110,7 @@ def _utility_range(coef: Matrix, places: list[int], coding: Coding, ranges: Vect
     return np.ptp(coef[:, real] * ranges[real], axis=1) if real else np.zeros(len(coef))
 
 
-def of_classes(solutions: list[Solution], best: Solution) -> Tables:
+def of_classes(solutions: list[ClassFit], best: ClassFit) -> Tables:
     """The selection table of all the solutions, and the shares of the best."""
     clusters = np.arange(len(best.shares))
     return {

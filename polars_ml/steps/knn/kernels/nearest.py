@@ -4,7 +4,7 @@ import numpy as np
 
 from polars_ml.numerics.arrays import Indices, Mask, Matrix, Places
 from polars_ml.numerics.strided import Strided
-from polars_ml.steps.knn.kernels.search import Index, Neighbours
+from polars_ml.steps.knn.kernels.search import Index, SortedLists
 
 
 def nearest_rows(
@@ -23,7 +23,7 @@ def nearest_rows(
     places = np.empty((len(rows), k), np.uint32)
     distances = np.empty((len(rows), k))
 
-    def record(found: Neighbours) -> None:
+    def record(found: SortedLists) -> None:
         m = len(found.queries)
         width = int(found.counts.max())
         is_found = np.arange(width) < found.counts[:, None]

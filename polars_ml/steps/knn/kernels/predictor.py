@@ -10,7 +10,7 @@ from polars_ml.numerics.arrays import Indices, Labels, Mask, Matrix, Places, Vec
 from polars_ml.numerics.repeats import originals
 from polars_ml.numerics.strided import Strided
 from polars_ml.steps.knn.kernels import votes
-from polars_ml.steps.knn.kernels.search import Index, Neighbours
+from polars_ml.steps.knn.kernels.search import Index, SortedLists
 
 
 class Predictor(ABC):
@@ -24,7 +24,7 @@ class Predictor(ABC):
         self._targets.flags.writeable = False  # As in a loaded model, so kernels compile once.
 
     @abstractmethod
-    def _predictions(self, found: Neighbours, ks: Indices, held_out: Indices | None) -> Matrix:
+    def _predictions(self, found: SortedLists, ks: Indices, held_out: Indices | None) -> Matrix:
         """The results (WIDTH or more, ks, m). With `held_out`, the queries are training rows."""
 
     @abstractmethod
@@ -35,7 +35,7 @@ class Predictor(ABC):
         """The results for the kept queries, and NaN for the others."""
         out = np.full((self.WIDTH, queries.n), np.nan)
 
-        def record(found: Neighbours) -> None:
+        def record(found: SortedLists) -> None:
             out[:, found.queries] = self._predictions(found, np.array([k]), None)[: self.WIDTH, 0]
 
         self._index.search(queries, kept, k, record)
@@ -47,7 +47,7 @@ class Predictor(ABC):
         out = np.empty((self.WIDTH, rows.n))
         copies = self._copies
 
-        def record(found: Neighbours) -> None:
+        def record(found: SortedLists) -> None:
             predictions = self._predictions(found, np.array([k]), copies[found.queries])
             out[:, found.queries] = predictions[: self.WIDTH, 0]
 
@@ -59,7 +59,7 @@ class Predictor(ABC):
         rows = self._index.rows
         copies = self._copies
 
-        def score(found: Neighbours) -> Matrix:
+        def score(found: SortedLists) -> Matrix:
             predictions = self._predictions(found, np.array(ks), copies[found.queries])
             return self._losses(predictions, found.queries)
 
@@ -77,7 +77,7 @@ class Predictor(ABC):
         copied = originals(index.rows.blocks, self._targets, points)
         return np.bincount(copied)[copied]
 
-    def _own_points(self, found: Neighbours, held_out: Indices | None) -> tuple[Indices, Indices]:
+    def _own_points(self, found: SortedLists, held_out: Indices | None) -> tuple[Indices, Indices]:
         """Each query's own point, -1 for a new row, and how many of its rows are held out."""
         if held_out is None:
             return np.full(len(found.queries), -1), np.zeros(len(found.queries), np.int64)
@@ -99,7 +99,7 @@ class Classifier(Predictor):
         self._classes = (pairs % n_classes).astype(np.int32)
         self._starts = pairs.searchsorted(np.arange(len(index.sizes) + 1) * n_classes)
 
-    def _predictions(self, found: Neighbours, ks: Indices, held_out: Indices | None) -> Matrix:
+    def _predictions(self, found: SortedLists, ks: Indices, held_out: Indices | None) -> Matrix:
         m = len(found.queries)
         truth = np.full(m, -1, np.int32) if held_out is None else self._targets[found.queries]
         out = np.empty((3, len(ks), m))
@@ -141,7 +141,7 @@ class Regressor(Predictor):
         rest = np.bincount(groups, values * ~dwarfs)[groups]
         self._others = np.where(dwarfs, rest, self._sums[groups] - values)
 
-    def _predictions(self, found: Neighbours, ks: Indices, held_out: Indices | None) -> Matrix:
+    def _predictions(self, found: SortedLists, ks: Indices, held_out: Indices | None) -> Matrix:
         index = self._index
         own, held_out = self._own_points(found, held_out)
         own_sums = np.zeros(len(own))

@@ -31,7 +31,7 @@ _PROBES = 24
 _SPARE_ROOM = 54
 
 
-class Neighbours(NamedTuple):
+class SortedLists(NamedTuple):
     """For each of m queries a list of points, nearest first, and equally near ones by row."""
 
     queries: Places  # (m), their rows.
@@ -71,7 +71,7 @@ class Index:
 
     @kept_threads()
     def search(
-        self, queries: Strided, kept: Mask | None, k: int, use: Callable[[Neighbours], R]
+        self, queries: Strided, kept: Mask | None, k: int, use: Callable[[SortedLists], R]
     ) -> list[R]:
         """Pass the kept queries' neighbours to `use`, some at a time and on several threads."""
         rows = np.arange(queries.n, dtype=np.uint32)
@@ -95,7 +95,7 @@ class Index:
 
     def _nearest(
         self, layout: Indices, rows: Places, leaves: Places, k: int, room: int
-    ) -> Iterator[Neighbours]:
+    ) -> Iterator[SortedLists]:
         values = gather(layout, rows)
         candidates, _ = screen(self._tree, self._coordinates, values, leaves, k, room)
         needed = int(candidates.counts.max())
@@ -103,12 +103,12 @@ class Index:
         candidates.counts[~fits] = 0
         step = rows_at_a_time(self.rows.layout)
         _measure(self.rows.layout, self._coordinates.factor, values, step, candidates, k)
-        found = Neighbours(rows, candidates.counts, candidates.rows, candidates.lowers)
+        found = SortedLists(rows, candidates.counts, candidates.rows, candidates.lowers)
         if needed <= room:
             yield found
             return
         if fits.any():
-            yield Neighbours._make(part[fits] for part in found)
+            yield SortedLists._make(part[fits] for part in found)
         again = np.flatnonzero(~fits)
         step = max(_TASK_VALUES // needed, 1)
         for start in range(0, len(again), step):

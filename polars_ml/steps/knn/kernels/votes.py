@@ -8,7 +8,7 @@ import numpy as np
 
 from polars_ml.numerics.arrays import Indices, Labels, Matrix, Places, Vector
 from polars_ml.numerics.jit import kernel
-from polars_ml.steps.knn.kernels.search import TIE, Neighbours
+from polars_ml.steps.knn.kernels.search import TIE, SortedLists
 
 # A class's rows before and in the current tie, its first place, and its summed distance.
 _INSIDE, _TIED, _FIRST, _DISTANCE = range(4)
@@ -16,7 +16,7 @@ _INSIDE, _TIED, _FIRST, _DISTANCE = range(4)
 
 @kernel(_nrt=False)
 def average(
-    found: Neighbours,
+    found: SortedLists,
     groups: Places,
     values: Vector,
     sizes: Indices,
@@ -58,7 +58,7 @@ def average(
 
 @kernel(_nrt=False)
 def vote(
-    found: Neighbours,
+    found: SortedLists,
     groups: Places,
     codes: Labels,
     starts: Indices,

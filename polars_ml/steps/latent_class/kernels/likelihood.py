@@ -12,7 +12,7 @@ import numpy as np
 
 from polars_ml.numerics.arrays import Indices, Mask, Matrix, Vector
 from polars_ml.numerics.simd import DOUBLES
-from polars_ml.steps.latent_class.kernels.panel import Panel, Tiles
+from polars_ml.steps.latent_class.kernels.panel import ChoiceTiles, Panel
 from polars_ml.steps.latent_class.kernels.sums import add_sums
 from polars_ml.threads import parallel_map, stop_if_cancelled
 
@@ -114,7 +114,7 @@ def _by_span(
     log_shares = _log_shares(parameters)
     count, n_classes, width = parameters.shape
 
-    def part(tiles: Tiles, span: tuple[int, int]) -> S:
+    def part(tiles: ChoiceTiles, span: tuple[int, int]) -> S:
         stop_if_cancelled()
         weights = panel.sets.weights[slice(*span)].copy()
         logs = log_shares[:, None].repeat(len(weights), axis=1)

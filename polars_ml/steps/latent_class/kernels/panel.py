@@ -13,7 +13,7 @@ from polars_ml.threads import parallel_map
 _TURNED_ROWS = 4096
 
 
-class Tiles(NamedTuple):
+class ChoiceTiles(NamedTuple):
     """The occasions of a span of persons, in tiles of DOUBLES occasions of about one size."""
 
     gaps: Matrix  # (slots, d, DOUBLES): an alternative's features, less the chosen one's.
@@ -28,7 +28,7 @@ class Panel:
 
     sets: Sets
     turn: Matrix  # (d, d): a row of gaps times this gives its coordinates.
-    tiles: list[Tiles]  # One for each span. They are the fit's one copy of the features.
+    tiles: list[ChoiceTiles]  # One for each span. They are the fit's one copy of the features.
 
     @classmethod
     def of(cls, sets: Sets, turn: Matrix) -> Self:
@@ -38,7 +38,7 @@ class Panel:
         return cls(sets, turn, list(parallel_map(lambda blank: _filled(*blank, turn), blanks)))
 
 
-def _blank(sets: Sets, d: int) -> tuple[Tiles, Sets, Indices]:
+def _blank(sets: Sets, d: int) -> tuple[ChoiceTiles, Sets, Indices]:
     """Tiles that still lack their gaps, the sets, and the order of their occasions in the lanes."""
     sizes = sets.sizes - 1
     order = np.argsort(-sizes, kind="stable")
@@ -46,10 +46,14 @@ def _blank(sets: Sets, d: int) -> tuple[Tiles, Sets, Indices]:
     owners = np.arange(sets.n_persons, dtype=np.int32).repeat(np.diff(sets.persons))
     filled = np.zeros((len(starts) - 1) * DOUBLES)
     filled[: len(order)] = sizes[order]
-    return Tiles(np.empty((starts[-1], d, DOUBLES)), starts, owners[order], filled), sets, order
+    return (
+        ChoiceTiles(np.empty((starts[-1], d, DOUBLES)), starts, owners[order], filled),
+        sets,
+        order,
+    )
 
 
-def _filled(tiles: Tiles, sets: Sets, order: Indices, turn: Matrix) -> Tiles:
+def _filled(tiles: ChoiceTiles, sets: Sets, order: Indices, turn: Matrix) -> ChoiceTiles:
     sizes = sets.sizes - 1
     tile, lane = np.divmod(np.argsort(order), DOUBLES)
     slots = np.arange(sets.n_others) + (tiles.starts[tile] + sizes - sizes.cumsum()).repeat(sizes)

@@ -5,7 +5,7 @@ import numpy as np
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.numerics.jit import kernel
 from polars_ml.numerics.simd import DOUBLES, exp, fma, larger, load, repeat, splat, store, total
-from polars_ml.steps.latent_class.kernels.panel import Tiles
+from polars_ml.steps.latent_class.kernels.panel import ChoiceTiles
 
 _ABSENT = -1e290  # A utility that rules out an empty slot.
 _NEGLIGIBLE = 1e-15  # A posterior below this adds nothing to the derivatives.
@@ -13,7 +13,7 @@ _NEGLIGIBLE = 1e-15  # A posterior below this adds nothing to the derivatives.
 
 @kernel(_nrt=False)
 def add_sums(
-    tiles: Tiles,
+    tiles: ChoiceTiles,
     person_weights: Vector,
     parameters: Matrix,
     logs: Matrix,
@@ -39,7 +39,7 @@ def add_sums(
 
 @kernel(_nrt=False)
 def _expect(
-    tiles: Tiles,
+    tiles: ChoiceTiles,
     person_weights: Vector,
     parameters: Matrix,
     logs: Matrix,
@@ -110,7 +110,12 @@ def _expect(
 
 @kernel(_nrt=False)
 def _differentiate(
-    tiles: Tiles, chances: Matrix, posterior: Matrix, room: Matrix, scores: Matrix, complete: Matrix
+    tiles: ChoiceTiles,
+    chances: Matrix,
+    posterior: Matrix,
+    room: Matrix,
+    scores: Matrix,
+    complete: Matrix,
 ) -> None:
     """Add to scores (persons, classes, d + 1), and to each class's weighted information.
 
