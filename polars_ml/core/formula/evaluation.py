@@ -138,7 +138,6 @@ _OPERATIONS: dict[str, Callable[..., pl.Expr]] = {
     "sign": pl.Expr.sign,
     "sqrt": pl.Expr.sqrt,
     "log": pl.Expr.log,
-    "log1p": pl.Expr.log1p,
     "exp": pl.Expr.exp,
     "least": pl.min_horizontal,
     "greatest": pl.max_horizontal,

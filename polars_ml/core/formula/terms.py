@@ -131,7 +131,10 @@ class Term:
 
     def log1p(self) -> "Term":
         """ln(1 + x), accurate for a small x too; missing at -1 and below."""
-        return Term("log1p", (self if self.op == "abs" else when(self > -1, real(self)),))
+        # SQL has no log1p, and Polars' is slow. The quotient undoes the rounding of 1 + x
+        # (Goldberg 1991, theorem 4).
+        rounded = 1 + self
+        return when(rounded.eq(1), self, rounded.log() * (self / (rounded - 1)))
 
     def exp(self) -> "Term":
         """The exponential, of a value that is first limited to ±708."""

@@ -49,7 +49,6 @@ class Writer:
             )
         rules: Rules = {
             "clip": _clip,
-            "log1p": _log1p,
             "parse": self._as_snippet,
             "label": self._as_snippet,
             "lookup": self._lookup,
@@ -170,13 +169,6 @@ def _products(results: Sequence[Term]) -> int:
 def _clip(term: Term) -> Term:
     x, low, high = term.args
     return first_of([(x < low, low), (x > high, high)], x)
-
-
-def _log1p(term: Term) -> Term:
-    """SQL has no log1p. The quotient undoes the rounding of 1 + x (Goldberg 1991, theorem 4)."""
-    [x] = term.args
-    rounded = x + 1
-    return when(rounded.eq(1), x, Term("log", (rounded,)) * Term("divide", (x, rounded - 1)))
 
 
 def _case(subject: str, tests: Sequence[str], values: Sequence[str], otherwise: str) -> str:
