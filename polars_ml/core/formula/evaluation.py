@@ -2,10 +2,9 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 
-import numpy as np
 import polars as pl
 
 from polars_ml.core.formula.functions import SPELLED_OUT
@@ -16,6 +15,7 @@ from polars_ml.data.blocks import refuse_infinity, slices
 from polars_ml.data.features import Features, Schema, in_days
 from polars_ml.data.levels import as_text
 from polars_ml.errors import InputError, quoted
+from polars_ml.numerics.arrays import ColumnViews
 
 DTYPES: dict[Kind, pl.DataType] = {
     "real": pl.Float64(),
@@ -23,7 +23,7 @@ DTYPES: dict[Kind, pl.DataType] = {
     "flag": pl.Boolean(),
     "text": pl.String(),
 }
-_BATCH_VALUES = 1 << 22  # Bounds the memory of the working columns.
+_BATCH_VALUES = 1 << 24  # Bounds the memory of the working columns.
 _BATCH_MIN_ROWS = 4096
 _INPUTS = ("number", "text", "absent")
 
@@ -56,9 +56,7 @@ class Evaluator:
         return [pl.concat(parts) for parts in zip(*map(self._evaluate, batches), strict=True)]
 
     def _evaluate(self, frame: pl.DataFrame) -> list[pl.Series]:
-        arrays: dict[str, pl.Series] = {}
-        read = {name: _read(frame, term, arrays) for term, name in self._inputs.items()}
-        work = pl.DataFrame(read) if read else pl.DataFrame(height=frame.height)
+        work = _inputs(frame, self._inputs)
         for layer in self._layers:
             work = work.with_columns(**layer)
         columns = work.with_columns(**self._results).get_columns()[work.width :]
@@ -70,6 +68,8 @@ class Evaluator:
         return [column.alias(name) for name, column in zip(self._names, columns, strict=False)]
 
     def _write(self, term: Term, args: list[pl.Expr]) -> pl.Expr:
+        if term.op == "number":  # Cast here, so that the arithmetic can reuse the copy's memory.
+            return pl.col(self._inputs[term]).cast(pl.Float64)
         if term.op in _INPUTS:
             return pl.col(self._inputs[term])
         if term.op == "constant":
@@ -80,32 +80,32 @@ class Evaluator:
         return _OPERATIONS[term.op](*args)
 
 
-def _read(frame: pl.DataFrame, term: Term, arrays: dict[str, pl.Series]) -> pl.Series:
-    """One input. `arrays` keeps each Array column's elements, one after another."""
-    what: Input = term.value
-    series = frame.get_column(what.column)
-    if term.op == "absent":
-        return series.is_null()
-    if term.op == "text":
-        return as_text(series)
-    if what.element is None or what.width is None:
-        return _finite(series, what.column)
-    if what.column not in arrays:
-        elements = Features((what.column,), {what.column: what.width}).read(frame)
-        values = pl.Series(np.ravel(elements), nan_to_null=True)
-        arrays[what.column] = _finite(values, what.column)
-    return arrays[what.column].slice(what.element * frame.height, frame.height)
-
-
-def _finite(series: pl.Series, name: str) -> pl.Series:
-    """The numbers as Float64, with null for NaN. Infinity is an error."""
-    if isinstance(series.dtype, pl.Duration):
-        return in_days(series)
-    values = series.cast(pl.Float64)
-    if not series.dtype.is_float() or math.isfinite(values.sum()):
-        return values
-    refuse_infinity([values.to_numpy()], [name])
-    return values.alias("").fill_nan(None)
+def _inputs(frame: pl.DataFrame, names: Mapping[Term, str]) -> pl.DataFrame:
+    """The inputs under these names. NaN becomes null, and infinity is an error."""
+    arrays: dict[str, ColumnViews] = {}
+    columns = {}
+    for term, name in names.items():
+        what: Input = term.value
+        series = frame.get_column(what.column)
+        if term.op != "number":
+            series = series.is_null() if term.op == "absent" else as_text(series)
+        elif what.element is not None and what.width is not None:
+            if what.column not in arrays:
+                arrays[what.column] = Features((what.column,), {what.column: what.width}).read(frame)
+            series = pl.Series(arrays[what.column][what.element])
+        elif isinstance(series.dtype, pl.Duration):
+            series = in_days(series)
+        elif isinstance(series.dtype, pl.Boolean):
+            series = series.cast(pl.UInt8)  # On to Float64, that way is six times as fast.
+        columns[name] = series
+    work = pl.DataFrame(columns) if columns else pl.DataFrame(height=frame.height)
+    numbers = {name: term.value.column for term, name in names.items() if term.op == "number"}
+    floats = [name for name in numbers if columns[name].dtype.is_float()]
+    if odd := [name for name in floats if not math.isfinite(work.get_column(name).sum())]:
+        for name in odd:
+            refuse_infinity([work.get_column(name).to_numpy()], [numbers[name]])
+        work = work.with_columns(pl.col(odd).fill_nan(None))
+    return work
 
 
 def _case(*args: pl.Expr) -> pl.Expr:
@@ -152,7 +152,6 @@ _OPERATIONS: dict[str, Callable[..., pl.Expr]] = {
     "case": _case,
     "as_whole": lambda x: x.cast(pl.Int64),
     "as_real": lambda x: x.cast(pl.Float64),
-    # By way of a byte, the cast is six times as fast.
     "flag_as_real": lambda x: x.cast(pl.UInt8).cast(pl.Float64),
     "as_text": lambda x: x.cast(pl.String),
     "label": lambda x: x.cast(pl.String).str.strip_suffix(".0"),
