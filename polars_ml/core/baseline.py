@@ -163,7 +163,7 @@ def _quantiles_table(names: list[str], values: Matrix, weights: Vector | None) -
 
 
 def _levels_table(series: pl.Series, weights: Vector | None) -> tuple[pl.DataFrame, int]:
-    """The rows of `input_levels` for one column, and the number of rows that its shares are from."""
+    """The rows of `input_levels` for one column, and how many rows its shares are from."""
     totals = _level_weights(series, weights)
     kept = sorted(level for level in totals if level is not None)
     n_rows = len(series)
