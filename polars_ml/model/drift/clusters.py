@@ -78,8 +78,9 @@ class ClusterMonitor(Monitor[_Assigned, _ClusterSums]):
         n = np.array([summary.n_rows * self.efficiency(weights)])
         before = self.fitted.vector("cluster_summary", "share")
         now = summary.weights[:-1] / summary.weights.sum()
-        drawn = self._overfit(m[0])
-        p_values = share_test(np.clip(now, before - drawn, before + drawn), m, now, n)
+        # A fit's shares in its own rows may be this far from those in new ones, without drift.
+        overfit = self._drawn_share(m[0]) + self._lucky_share(m[0])
+        p_values = share_test(np.clip(now, before - overfit, before + overfit), m, now, n)
         figures = [
             Figures("share", before, now, now - before, p_values, cluster=self._clusters.tolist())
         ]
@@ -91,19 +92,21 @@ class ClusterMonitor(Monitor[_Assigned, _ClusterSums]):
             )
         return figures
 
-    def _overfit(self, m: float) -> float:
-        """How far a share in m training rows may be from that in new ones, without any drift."""
-        # Where clusters overlap, each parameter draws about one row to a cluster it is not of.
+    def _drawn_share(self, m: float) -> float:
+        """Where clusters overlap, each parameter draws about one training row to its cluster."""
         unsure = 1 - (self.fitted.metric("mean_probability") or 1.0)
-        drawn = min((self.fitted.metric("n_params") or 0.0) / m, 4 * unsure)
-        # Where rare levels were pooled, those that just escaped it are rarer in new rows.
+        return min((self.fitted.metric("n_params") or 0.0) / m, 4 * unsure)
+
+    def _lucky_share(self, m: float) -> float:
+        """The share of m training rows by which rare levels may have escaped being pooled."""
+        share = 0.0
         for fitted in (*self._before.steps, self.fitted):
             for column, levels in fitted.features.levels.items():
                 if levels.pooled:
                     rows = fitted.tables["model_features"].filter(column_name=column)
-                    shares = as_floats(rows["mean"])[:-1]
-                    drawn += 2 * np.sqrt(shares[shares <= 2 * shares.min(initial=1)] / m).sum()
-        return drawn
+                    kept = as_floats(rows["mean"])[:-1]
+                    share += 2 * np.sqrt(kept[kept <= 2 * kept.min(initial=1)] / m).sum()
+        return share
 
     def _distance(
         self, before: Vector, now: Vector, variance: Vector, m: Vector, n: Vector
@@ -115,7 +118,9 @@ class ClusterMonitor(Monitor[_Assigned, _ClusterSums]):
         d = len(fitted.features.names)
         spent = (fitted.metric("n_params") or len(self._clusters) * d) / (m * d)
         expected = before * np.sqrt((1 + spent) / np.maximum(1 - spent, 0.0))
-        excess = now - np.clip(now, before, np.fmax(expected, before))
+        # And the rows of a rare level lie some three times as far out as the others.
+        least = before * (1 - 3 * self._lucky_share(m[0]))
+        excess = now - np.clip(now, least, np.fmax(expected, before))
         p_value = cautious_t_test(excess, [variance_before, variance], m, n)
         grown = np.where(now == before, 0.0, now / before - 1)
         return Figures("mean_distance", before, now, grown, p_value)

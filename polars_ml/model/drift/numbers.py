@@ -15,7 +15,7 @@ from polars_ml.model.drift.monitor import Monitor, cautious_t_test
 from polars_ml.model.drift.table import Figures
 from polars_ml.numerics.arrays import ColumnViews, Matrix, Vector
 from polars_ml.numerics.distribution import SortedColumn, WeightSums, cuts_around
-from polars_ml.numerics.moments import Moments
+from polars_ml.numerics.moments import FUSED_MIN_VALUES, Moments
 from polars_ml.numerics.significance import share_test
 
 _Columns: TypeAlias = tuple[ColumnViews, int]
@@ -69,16 +69,23 @@ class NumberMonitor(Monitor[_Columns, _NumberSums]):
         moments = checks.measured(self.features.names, False, (columns, n, weights))
         means = moments.by_column.mean
         fourth_powers = np.empty(len(columns))
-        at_most = np.empty(self._cuts.shape)
         for j, column in enumerate(columns):
             squares = column - means[j]
             np.square(squares, out=squares)
             if moments.by_column.count[j] < n:
                 np.fmax(squares, 0.0, out=squares)
             fourth_powers[j] = squares @ (squares if weights is None else squares * weights)
-            if at_most.size:
-                at_most[j] = SortedColumn(column, weights).weight_at_most(self._cuts[j])
-        return _NumberSums(moments, fourth_powers, at_most)
+        return _NumberSums(moments, fourth_powers, self._at_most(columns, n, weights))
+
+    def _at_most(self, columns: ColumnViews, n: int, weights: Vector | None) -> Matrix:
+        if not self._cuts.size:
+            return self._cuts
+        if n * len(columns) >= FUSED_MIN_VALUES:
+            from polars_ml.numerics.counting import weights_at_most
+
+            return weights_at_most(columns, n, weights, self._cuts)
+        pairs = zip(columns, self._cuts, strict=True)
+        return np.array([SortedColumn(x, weights).weight_at_most(cuts) for x, cuts in pairs])
 
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
     def compare(self, weights: WeightSums, summary: _NumberSums) -> list[Figures]:

@@ -16,7 +16,7 @@ from polars_ml.progress import track
 from polars_ml.steps.kmeans.kernels.effort import Settings
 from polars_ml.steps.kmeans.match import KEEP_WITHIN, Matcher
 from polars_ml.steps.kmeans.usable_sample import usable_sample
-from polars_ml.steps.mixture.kernels.em import expect_rows
+from polars_ml.steps.mixture.kernels.em import expect_rows, run_em
 from polars_ml.steps.mixture.kernels.family import Components, Family, Totals, variance_floor
 from polars_ml.steps.mixture.kernels.sample import WeightedRows
 from polars_ml.steps.mixture.kernels.search import Candidate, MultiStart
@@ -28,7 +28,9 @@ _AUTO_MOST_FEATURES = {"full": 50, "tied": 512}
 
 _SAMPLE_ROWS = 1 << 15
 _SAMPLE_ROWS_PER_COMPONENT = 200
-_TOL = 1e-4  # The gain in log-likelihood, per row, below which passes over all rows stop.
+# The gain in log-likelihood, per row, below which passes over all rows stop.
+_TOL = 5e-5
+_STREAMED_TOL = 2e-4
 _MOST_PASSES = 100
 
 
@@ -119,9 +121,8 @@ class MixtureProblem:
         steps = islice(labelled.iterates(family, start.labels, k), _MOST_PASSES)
         if not (path := list(takewhile(keeps, steps))):
             return warm, warm
-        [(_, loglik)] = self._expect([(family, path[-1].coefficients)])
-        mean = loglik[0] / self.n + path[-1].shared_loglik(self._totals(family))
-        return Candidate(family, path[-1], float(mean), False), warm
+        [(_, loglik)] = self._expect([(family, path[-1].coefficients[None])])
+        return self._measured(family, path[-1], loglik), warm
 
     def _best(self, candidates: Sequence[Candidate]) -> Candidate:
         """The lowest BIC, but for a mixture that a tied one shows to have collapsed.
@@ -193,33 +194,37 @@ class MixtureProblem:
             return rows[:, :k].T
 
     def _on_all_rows(self, candidates: list[Candidate]) -> list[Candidate]:
-        """Go on with EM, if the sample was not all rows. The candidates share each pass."""
+        """If the sample was not all rows: one pass measures them all, and the contenders go on."""
         if self.sample.n == self.n:
             return candidates
-        candidates = [each._replace(loglik=-np.inf, converged=False) for each in candidates]
-        proposals = {place: each.components for place, each in enumerate(candidates)}
-        for _ in range(_MOST_PASSES):
-            work = [(candidates[p].family, each.coefficients) for p, each in proposals.items()]
-            gains = {}
-            for place, (sums, loglik) in zip(list(proposals), self._expect(work), strict=True):
-                family = candidates[place].family
-                totals = self._totals(family)
-                current = proposals[place]
-                mean = float(loglik[0] / self.n + current.shared_loglik(totals))
-                gains[place] = mean - candidates[place].loglik
-                candidates[place] = Candidate(family, current, mean, gains[place] < _TOL)
-                proposals[place] = family.maximize(sums[0] / self.n, totals)
-            least = self._best(candidates).cost(self.n)
-            # One that would not catch up in 20 passes at its present rate is not pursued.
-            proposals = {
-                place: each
-                for place, each in proposals.items()
-                if gains[place] >= _TOL
-                and candidates[place].cost(self.n) - 40 * self.n * gains[place] <= least
-            }
-            if not proposals:
-                break
-        return candidates
+        found = self._expect(
+            [(each.family, each.components.coefficients[None]) for each in candidates]
+        )
+        measured = [
+            self._measured(each.family, each.components, loglik)
+            for each, (_, loglik) in zip(candidates, found, strict=True)
+        ]
+        least = self._best(measured).cost(self.n)
+        for place, (candidate, (sums, _)) in enumerate(zip(measured, found, strict=True)):
+            # A fit to m rows falls short by about n_params / 2m a row. Allow three times that.
+            shortfall = 1.5 * candidate.family.n_params(candidate.k) / self.sample.n
+            if candidate.cost(self.n) - 2 * self.n * shortfall <= least:
+                measured[place] = self._converged(candidate.family, sums / self.n)
+        return measured
+
+    def _measured(self, family: Family, components: Components, loglik: Vector) -> Candidate:
+        mean = loglik[0] / self.n + components.shared_loglik(self._totals(family))
+        return Candidate(family, components, float(mean), False)
+
+    def _converged(self, family: Family, sums: Matrix) -> Candidate:
+        def e_step(coefficients: Matrix) -> tuple[Matrix, Vector]:
+            return self._expect([(family, coefficients)])[0]
+
+        totals = self._totals(family)
+        tol = _TOL if self.data.in_memory else _STREAMED_TOL
+        fits = run_em(family, e_step, totals, sums, tol, _MOST_PASSES)
+        components = family.maximize(fits.sums[0], totals)
+        return Candidate(family, components, float(fits.loglik[0]), bool(fits.converged[0]))
 
     def _totals(self, family: Family) -> Totals:
         if family.covariance != "tied":
@@ -230,12 +235,12 @@ class MixtureProblem:
         return Totals(self.n, covariance / np.outer(std, std))
 
     def _expect(self, work: list[tuple[Family, Matrix]]) -> list[tuple[Matrix, Vector]]:
-        """One pass: the E step of each mixture, given by its coefficients."""
+        """One pass: the E step of each mixture, given by its coefficients (1, k, width)."""
         layout = self.layout
 
         def summarize(block: Block) -> list[tuple[Matrix, Vector]]:
             rows = layout.working(block.values)
-            return [expect_rows(family, rows, block.weights, each[None]) for family, each in work]
+            return [expect_rows(family, rows, block.weights, each) for family, each in work]
 
         return self.data.reduce(summarize, _added)
 

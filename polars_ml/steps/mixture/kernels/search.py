@@ -117,8 +117,10 @@ class MultiStart:
     def _finish(self, family: Family, starts: Matrix, searched: WeightedRows) -> Candidate:
         sample = self.sample
         tol = min(_EXACT_TOL * max(self.n / _EXACT_MAX_ROWS, 1) ** 2, _SAMPLE_TOL)
+        if sample.n < self.n:  # Finer steps would only fit the sample's noise.
+            tol = _ROUGH_TOL
         if searched is not sample:
-            fits = searched.fit(family, starts, _SAMPLE_TOL, 300)
+            fits = searched.fit(family, starts, _ROUGH_TOL, 300)
             found = family.maximize(self._finalists(family, fits, 2), searched.totals(family))
             starts = sample.expect(family, found.coefficients)[0] / sample.n
         fits = sample.fit(family, starts, tol, 1500)
