@@ -86,12 +86,14 @@ def _inputs(frame: pl.DataFrame, names: Mapping[Term, str]) -> pl.DataFrame:
     columns = {}
     for term, name in names.items():
         what: Input = term.value
-        series = frame.get_column(what.column)
+        series = frame.get_column(what.column).alias(name)  # Its own name may read as a pattern.
         if term.op != "number":
             series = series.is_null() if term.op == "absent" else as_text(series)
         elif what.element is not None and what.width is not None:
             if what.column not in arrays:
-                arrays[what.column] = Features((what.column,), {what.column: what.width}).read(frame)
+                arrays[what.column] = Features((what.column,), {what.column: what.width}).read(
+                    frame
+                )
             series = pl.Series(arrays[what.column][what.element])
         elif isinstance(series.dtype, pl.Duration):
             series = in_days(series)
