@@ -228,7 +228,7 @@ class KeyDrivers(Analysis, FormulaStep, SavesColumns):
         return explanation.predicted_terms(self, fitted, row)
 
     def saved_columns(self, fitted: Fitted, frame: pl.DataFrame) -> list[pl.Series]:
-        return explanation.explained(self, fitted).compute(frame)
+        return explanation.explained(self, fitted).compute(frame) if fitted.outputs else []
 
     def explain(self, chain: Chain, frame: FrameT) -> FrameT:
         """Add `prediction`, `baseline` and the struct `contributions`, with a field per driver.

@@ -1,7 +1,10 @@
 """Key drivers against R (relaimpo, car, survey, domir) and a published table."""
 
+import json
+
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 import pytest
 from sklearn.ensemble import RandomForestRegressor
 
@@ -150,3 +153,83 @@ def test_a_copy_of_a_driver_shares_its_importance(survey):
         values = column(table, method)
         assert values["trust"] == pytest.approx(values["copy"], abs=1e-12)
     assert table["lmg"].sum() == pytest.approx(0.10901, abs=1e-5)
+
+
+def case_named(name):
+    cases = json.loads(reference.path("drivers_partial_controls.json").read_text())
+    return next(case for case in cases if case["id"] == name)
+
+
+def test_partial_rows_match_lavaans_full_information_likelihood():
+    case = case_named("bank_gaps")
+    expected = case["expected"]
+
+    model = fit(reference.read("bank_gaps.csv"), "Overall")
+
+    # Far closer than the case's tolerances, which leave room for multiple imputation.
+    coefs = model.tables["driver_coefficients"][1:]
+    assert column(model.tables["driver_rankings"], "share") == pytest.approx(expected["share"], abs=1e-3)
+    assert column(coefs, "coef") == pytest.approx(expected["coef"], abs=1e-3)
+    assert column(coefs, "se") == pytest.approx(expected["se"], rel=0.02)
+    for name in ("n_rows", "n_complete", "r2"):
+        assert metrics(model)[name] == pytest.approx(expected[name], abs=1e-3)
+
+
+def test_the_bank_survey_has_one_leader_with_and_without_gaps():
+    for name in ("bank_gaps.csv", "bank_complete.csv"):
+        table = reference.read(name).ml.key_drivers("Overall")
+
+        assert table.select("driver", "ranked_by").row(0) == ("Branch", "lmg")
+
+
+def test_controls_match_relaimpos_always():
+    case = case_named("swiss_controls")
+    params = case["params"]
+
+    model = fit(reference.read("swiss.csv"), params["y"], params["x"], controls=params["controls"])
+
+    table = model.tables["driver_rankings"]
+    found = {
+        "r2": table["r2"][0],
+        "r2_decomposed": table["lmg"].sum(),
+        "lmg": column(table, "lmg"),
+        "last": column(table, "usefulness"),
+    }
+    for name, expected in case["expected"].items():
+        assert found[name] == pytest.approx(expected, rel=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore:.*collinear")
+def test_telcos_text_columns_are_drivers():
+    telco = reference.read("telco.csv")
+
+    table = telco.ml.key_drivers("Churn", methods="linear")
+
+    assert len(table) == 19
+    assert table["n_rows"][0] == 7043
+    assert set(table["driver"][:2]) == {"tenure", "Contract"}
+    # TotalCharges is tenure times the monthly charge, and takes some of tenure's credit.
+    without = telco.drop("TotalCharges").ml.key_drivers("Churn", methods="linear")
+    assert without["driver"][:2].to_list() == ["tenure", "Contract"]
+
+
+def test_the_mobile_survey_needs_two_recodes():
+    mobile = pl.read_csv(reference.path("mobile.csv"))
+    satisfaction = ["Very dissatisfied", "Somewhat dissatisfied", "Neither satisfied nor dissatisfied"]
+    satisfaction += ["Somewhat satisfied", "Very satisfied"]
+    ease = ["Very difficult", "Difficult", "Neither easy nor difficult", "Easy", "Very easy"]
+
+    recoded = mobile.ml.recode(cs.starts_with("sat_"), scale=satisfaction).ml.recode(
+        cs.starts_with("easy_"), scale=ease, missing=["Don't know"]
+    )
+
+    for frame in (mobile, recoded):
+        table = frame.ml.key_drivers("recommend", methods="linear")
+        assert set(table["driver"][:3]) == {"sat_value", "sat_coverage", "sat_speed"}
+        assert column(table, "share")["seconds"] < 0.01
+    with pytest.warns(UserWarning, match="dropped for missing answers"):
+        table = recoded.ml.key_drivers("recommend", cs.contains("_"), methods="linear", missing="drop")
+    bill = table.filter(driver="easy_bill").row(0, named=True)
+    assert bill["pearson"] > 0.35
+    assert bill["std_coef"] < 0
+    assert bill["direction"] == 0
