@@ -250,7 +250,9 @@ def check_terms(fit: "LinearFit", notes: Cautions) -> None:
     vif = fit.regression.vif()[0]
     is_asked = design.columns.total(design.is_asked * 1.0) > 0
     # That a segment was never asked a question is routine, and its nulls speak for themselves.
-    is_routed = (design.columns.total(design.answered) == 0) & (design.segment is not None)
+    # Either no row answers a number, or every row is in a category's null level.
+    is_routed = design.columns.total(design.answered % design.n_rows) == 0
+    is_routed &= design.segment is not None
     if (unasked := ~is_asked & ~is_routed).any():
         names = quoted(compress(design.features, unasked))
         notes.add(f"driver {names} has too few answers, so its results are null.", design.segment)

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_ml.numerics.arrays import Vector
+from polars_ml.numerics.arrays import Indices, Vector
 from polars_ml.numerics.moments import reciprocal
 from polars_ml.numerics.repeats import originals
-from polars_ml.progress import Progress
+from polars_ml.progress import track
 from polars_ml.steps.drivers.design import Design
-from polars_ml.steps.drivers.kernels.training import Examples, folds_of
+from polars_ml.steps.drivers.kernels.training import SMALL_SAMPLE, Examples, folds_of
 from polars_ml.steps.drivers.methods import BASELINE, METHODS, MODELS, of_model
 from polars_ml.steps.drivers.models import Trained, train_built_in, train_estimator
 from polars_ml.steps.drivers.sampling import Sample
@@ -26,10 +26,12 @@ if TYPE_CHECKING:
 LEAST_UNITS = 15
 _FOLDS = 5
 _SCORED_ROWS = 10_000  # Folds are held out in turn until this many rows have been.
-# A small sample is dealt into folds again and again, until each model has scored this many rows.
-# Boosting needs the most: which of two correlated drivers it picks varies from fold to fold.
-_REPEATED_ROWS = {"forest": 750, "xgboost": 3000, "nn": 500, BASELINE: 750}
-_MOST_DEALS = 12
+# A small sample is dealt into folds again and again (repeated cross-validation), until the
+# shares' standard error between deals is small, or a model has scored its most rows.
+_SHARE_ERROR = 0.02
+_FIRST_DEALS = {"forest": 2, "xgboost": 3, "nn": 2, BASELINE: 2}
+_MOST_SCORED_ROWS = {"forest": 1500, "xgboost": 5000, "nn": 2000, BASELINE: 0}
+_MOST_DEALS = 20
 _REPEATED_STUDIES = 4  # With more segments than this, each gets fewer deals.
 _SHUFFLES = 500_000  # Rows × drivers × repeats.
 _MOST_REPEATS = 10
@@ -43,7 +45,7 @@ class Finding:
     sums: dict[str | None, Vector] = field(default_factory=dict)  # For each driver, by probe.
 
     def add(self, other: "Finding") -> None:
-        """Include another fold."""
+        """Include another fold, or deal."""
         self.error += other.error
         for probe, sums in other.sums.items():
             self.sums[probe] = self.sums.get(probe, 0) + sums
@@ -61,7 +63,6 @@ class Study:
         n_studies: int,
     ) -> None:
         self.sample = sample
-        self.findings: dict[str, Finding] = {}
         self._step = step
         self._design = design
         self._methods = methods
@@ -72,18 +73,12 @@ class Study:
         weights = sample.weights / sample.weights.mean()
         self._raw = Examples(values, target, weights, units, step.outcome)
         self._owners = np.append(design.runs.owners, design.column_owners[design.base_columns])
+        self._n_folds = min(_FOLDS, -(-_FOLDS * _SCORED_ROWS // len(target))) if step.holdout else 1
+        self._rng = np.random.default_rng([step.seed, 0])
+        self._folds: list[Indices] = []  # For each deal.
+        self._budget = min(1, _REPEATED_STUDIES / n_studies)
         models = [model for model in MODELS if of_model(model, methods)]
-        self._deals = dict.fromkeys(models, 1)
-        self._n_folds = 1
-        if step.holdout:
-            self._n_folds = min(_FOLDS, -(-_FOLDS * _SCORED_ROWS // len(target)))
-            for model in [*models, BASELINE]:
-                wanted = min(_REPEATED_ROWS[model] / len(target), _MOST_DEALS)
-                wanted *= min(1, _REPEATED_STUDIES / n_studies)
-                self._deals[model] = 1 if model in self._estimators else max(round(wanted), 1)
-        count = _FOLDS if step.holdout else 1
-        rng = np.random.default_rng([step.seed, 0])
-        self._folds = [folds_of(units, count, rng) for _ in range(max(self._deals.values()))]
+        self.findings: dict[str, list[Finding]] = {model: [] for model in [*models, *([BASELINE] if step.holdout else [])]}
 
     @cached_property
     def _scaled(self) -> Examples:
@@ -98,9 +93,32 @@ class Study:
         return self._raw if model in self._estimators else self._scaled
 
     def tasks(self) -> Iterator[tuple["Study", str, int]]:
-        """Each model and turn to run. A turn holds out one fold of one deal."""
-        for model, deals in self._deals.items():
-            yield from ((self, model, turn) for turn in range(deals * self._n_folds))
+        """The models and turns that are still to run. A turn holds out one fold of one deal."""
+        for model, deals in self.findings.items():
+            for deal in range(len(deals), self._deals_wanted(model)):
+                deals.append(Finding())
+                if deal == len(self._folds):
+                    count = _FOLDS if self._step.holdout else 1
+                    self._folds.append(folds_of(self._raw.units, count, self._rng))
+                yield from ((self, model, deal * self._n_folds + i) for i in range(self._n_folds))
+
+    def _deals_wanted(self, model: str) -> int:
+        n = len(self._raw.target)
+        if n >= SMALL_SAMPLE or not self._step.holdout or model in self._estimators:
+            return 1
+        deals = self.findings[model]
+        if not deals:
+            return max(round(_FIRST_DEALS[model] * self._budget), 1)
+        error = max(
+            (_spread_of_shares([each.sums.get(probe) for each in deals]) for probe in deals[0].sums),
+            default=0.0,
+        )
+        most = min(_MOST_SCORED_ROWS[model] / n, _MOST_DEALS) * self._budget
+        return int(min(np.ceil((error / _SHARE_ERROR) ** 2), most))
+
+    def add(self, model: str, turn: int, finding: Finding) -> None:
+        """Include a turn's result."""
+        self.findings[model][turn // self._n_folds].add(finding)
 
     def runs_alone(self, model: str) -> bool:
         """Whether a model gets the calling thread, and with it Ctrl-C and all the others."""
@@ -153,9 +171,11 @@ class Study:
     def results(self, model: str) -> tuple[float, dict[str, Vector | None]]:
         """A model's R² on the scored rows, and its methods' values."""
         scored = self._rows(model).where(self._folds[0] < self._n_folds)
-        finding = self.findings[model]
+        finding = Finding()
+        for deal in self.findings[model]:
+            finding.add(deal)
         total = scored.squared_error(scored.mean) if np.ptp(scored.target) else np.nan
-        total *= self._deals[model]
+        total *= len(self.findings[model])
         k = self._design.n_drivers
         values = {probe: sums[:k] / total for probe, sums in finding.sums.items()}
         names = of_model(model, self._methods)
@@ -169,17 +189,26 @@ def _at_quantiles(values: NDArray[Any], weights: Vector, quantiles: Vector) -> N
     return np.asarray(values.take(order[reached.searchsorted(quantiles * reached[-1])], axis=1))
 
 
+def _spread_of_shares(deals: Sequence[Vector | None]) -> float:
+    """The largest standard deviation of a driver's share between deals, by the delta method."""
+    sums = np.array([each for each in deals if each is not None])
+    mean = np.maximum(sums.mean(axis=0), 0)
+    if len(sums) < 2 or not mean.any():
+        return 0.0
+    deviations = sums - np.outer(sums @ (mean > 0), mean / mean.sum())
+    return float(deviations.std(axis=0, ddof=1).max() / mean.sum())
+
+
 def run_studies(studies: Sequence[Study]) -> None:
     """Fill in the findings."""
-    tasks = [task for study in studies for task in study.tasks()]
-    together = [task for task in tasks if not task[0].runs_alone(task[1])]
-    alone = [task for task in tasks if task[0].runs_alone(task[1])]
-    with Progress("Learned models", len(tasks)) as progress:
 
-        def run(task: tuple[Study, str, int]) -> Finding:
-            return task[0].run(task[1], task[2])
+    def run(task: tuple[Study, str, int]) -> Finding:
+        study, model, turn = task
+        return study.run(model, turn)
 
-        found = chain(parallel_map(run, together), map(run, alone))
-        for (study, model, _), finding in zip(together + alone, found, strict=True):
-            study.findings.setdefault(model, Finding()).add(finding)
-            progress.advance()
+    while tasks := [task for study in studies for task in study.tasks()]:
+        together = [task for task in tasks if not task[0].runs_alone(task[1])]
+        alone = [task for task in tasks if task[0].runs_alone(task[1])]
+        found = track(chain(parallel_map(run, together), map(run, alone)), "Learned models", len(tasks))
+        for (study, model, turn), finding in zip(together + alone, found, strict=True):
+            study.add(model, turn, finding)

@@ -1,4 +1,4 @@
-"""The linear methods for one segment, by logistic regression and McFadden's R²."""
+"""The linear methods for one segment, by logistic regression and McFadden's (1974) R²."""
 
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -31,6 +31,7 @@ _LEAST_ROWS = 256
 _EXACT_WORK = 1 << 28
 _SAMPLING_WORK = 1 << 26
 _RESAMPLE_EXACT_WORK = 1 << 19
+_MOST_EXCESS = 0.2
 _PIECE_ROWS = 1 << 16
 
 
@@ -134,8 +135,12 @@ class LogisticFit(LinearFit):
     def chance(self, method: Method) -> Vector:
         if method.signed or method.as_share:  # These are not in McFadden's R².
             return super().chance(method)
-        # A term of noise raises the log-likelihood by a half (Wilks 1938).
-        return self.extra_terms / (-2 * self.logit.loglik_null * self.design.n_effective)
+        # A term of noise raises the log-likelihood by a half (Wilks 1938), and by a little more
+        # if it has few rows (Williams 1976).
+        n = self.design.n_effective
+        excess = (1 / max(self.logit.information[0, 0], 1e-12) - 1) * (self.extra_terms + 2) / (6 * n)
+        gain = self.extra_terms / 2 * (1 + np.minimum(excess, _MOST_EXCESS))
+        return np.asarray(gain / (-self.logit.loglik_null * n))
 
     def metrics(self) -> dict[str, float]:
         null = self.logit.loglik_null * self.design.n_rows
@@ -235,7 +240,11 @@ class LogisticFit(LinearFit):
 
 
 class _Measures:
-    """The linear methods on a logistic fit. Coefficients refer to the latent score behind it."""
+    """The linear methods on a logistic fit.
+
+    Coefficients and relative weights refer to the latent score behind it (Tonidandel and
+    LeBreton 2010).
+    """
 
     def __init__(self, design: Design, logit: Logit, corr: Matrix) -> None:
         self._design = design

@@ -36,7 +36,9 @@ def true_shares(slopes=tuple(SLOPES)):
     def explained(own):
         return with_target[own] @ np.linalg.solve(sigma[np.ix_(own, own)], with_target[own])
 
-    values = shapley({f"x{j}": [j] for j in range(len(slopes))}, lambda own: own and explained(own) or 0)
+    values = shapley(
+        {f"x{j}": [j] for j in range(len(slopes))}, lambda own: own and explained(own) or 0
+    )
     return {name: value / sum(values.values()) for name, value in values.items()}
 
 
@@ -114,7 +116,9 @@ def false_directions(count, skipped=0.0):
     found = []
     for seed in range(count):
         table = survey(seed, skipped=skipped).ml.key_drivers("y", methods="pearson")
-        found.append(table.filter(driver="x4").select(pl.col("direction") * pl.col("pearson")).item() < 0)
+        found.append(
+            table.filter(driver="x4").select(pl.col("direction") * pl.col("pearson")).item() < 0
+        )
     return np.mean(found)
 
 

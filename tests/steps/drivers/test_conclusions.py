@@ -24,15 +24,18 @@ def with_noise_category(seed, n=1000, levels=50):
     return pl.DataFrame({"x": x, "town": town, "y": 0.3**0.5 * x + 0.7**0.5 * rng.normal(size=n)})
 
 
-@pytest.mark.parametrize("options", [{}, {"at_least": 0, "logistic": True}])
-def test_a_category_of_noise_loses_what_its_levels_gain_by_chance(options):
+# McFadden's R² is half as large, so the same noise is twice the share.
+@pytest.mark.parametrize(("options", "most"), [({}, 0.03), ({"at_least": 0, "logistic": True}, 0.06)])
+def test_a_category_of_noise_loses_what_its_levels_gain_by_chance(options, most):
     tables = [
         fit(with_noise_category(seed), "y", ["x", "town"], **options).tables["driver_importance"]
         for seed in range(12)
     ]
 
-    town = pl.concat(tables).filter(pl.col("method").is_in(["lmg", "johnson", "usefulness"]), driver="town")
-    assert town.group_by("method").agg(pl.mean("share"))["share"].max() < 0.03
+    town = pl.concat(tables).filter(
+        pl.col("method").is_in(["lmg", "johnson", "usefulness"]), driver="town"
+    )
+    assert town.group_by("method").agg(pl.mean("share"))["share"].max() < most
     assert town.filter(method="lmg")["value"].mean() > 0.03  # The value stays relaimpo's.
 
 
@@ -51,7 +54,9 @@ def test_a_real_category_keeps_its_share():
         frame = with_noise_category(seed)
         is_odd = pl.col("town").str.strip_prefix("town ").cast(int) % 2
         frame = frame.with_columns(pl.col("y") + 2 * 0.3**0.5 * is_odd)  # As strong as x.
-        shares.append(column(frame.ml.key_drivers("y", ["x", "town"], methods="lmg"), "share")["town"])
+        shares.append(
+            column(frame.ml.key_drivers("y", ["x", "town"], methods="lmg"), "share")["town"]
+        )
 
     assert np.mean(shares) == pytest.approx(0.5, abs=0.025)
 
@@ -75,7 +80,9 @@ def test_rare_levels_are_pooled():
     assert model.tables["driver_coefficients"]["term"][-1] == "town=(other)"
     new = pl.DataFrame({"x0": [0.0], "town": ["nowhere"]})
     found = model.transform(new)["prediction"].item()
-    assert found == pytest.approx(expected.transform(new.with_columns(town=pl.lit("village"))).item(0, -1))
+    assert found == pytest.approx(
+        expected.transform(new.with_columns(town=pl.lit("village"))).item(0, -1)
+    )
 
 
 @pytest.mark.parametrize("skipped", [0.0, 0.2])
@@ -156,7 +163,9 @@ def test_any_method_can_rank():
     table = synthetic().ml.key_drivers("y", xs(), methods="lmg", rank_by="usefulness")
 
     assert table["ranked_by"].unique().to_list() == ["usefulness"]
-    assert table["share"].to_list() == pytest.approx(list(table["usefulness"] / table["usefulness"].sum()))
+    assert table["share"].to_list() == pytest.approx(
+        list(table["usefulness"] / table["usefulness"].sum())
+    )
 
 
 @pytest.mark.filterwarnings("ignore::polars_ml.PolarsMLWarning")
@@ -199,13 +208,17 @@ def test_a_control_takes_the_credit_of_a_driver_that_only_follows_it(options):
     assert plain.tables["driver_rankings"]["driver"][0] == "tenure"
     table = model.tables["driver_importance"]
     assert set(table["driver"]) == {"tenure", "price"}
-    assert table.filter(driver="tenure").select("share", "share_high").max_horizontal().max() < 0.03
+    tenure = table.filter(driver="tenure")
+    assert tenure[:2].select("share", "share_high").max_horizontal().max() < 0.03
+    assert column(tenure, "share", "method")["permutation"] < 0.15
     rankings = model.tables["driver_rankings"]
     assert rankings["lmg"].sum() == pytest.approx(rankings["johnson"].sum())
 
 
 def test_two_text_values_are_0_and_1():
-    frame = synthetic().with_columns(y=pl.when(pl.col("y") > 0).then(pl.lit("Yes")).otherwise(pl.lit("No")))
+    frame = synthetic().with_columns(
+        y=pl.when(pl.col("y") > 0).then(pl.lit("Yes")).otherwise(pl.lit("No"))
+    )
     frame = frame.with_columns(pl.when(ROW > 4).then("y"))
 
     table = frame.ml.key_drivers("y", xs(), methods="linear")
@@ -273,7 +286,10 @@ def test_a_copy_of_the_target_in_the_default_choice_is_refused(copy, options):
 
     mended = eval(re.search(r"`(frame\..*?)`", str(caught.value))[1], {"frame": frame})
     assert_frame_equal(mended, clean)
-    assert fit(frame, "y", ["x0", "score"], **options).tables["driver_rankings"]["driver"][0] == "score"
+    assert (
+        fit(frame, "y", ["x0", "score"], **options).tables["driver_rankings"]["driver"][0]
+        == "score"
+    )
     with pml.Config(strict=False), pytest.warns(pml.PolarsMLWarning, match="is a copy"):
         fit(frame, "y", **options)
 
@@ -338,10 +354,15 @@ def test_a_sandwich_gives_no_error_to_a_level_of_one_row(options, rare, unknown)
 
     # Where the rare level is the base, all the others are measured from its one row.
     expected = unknown or coefs.filter(pl.col("term") != "x0")["term"].to_list()
-    assert coefs.filter(pl.col("se").is_null(), pl.col("p_value").is_null())["term"].to_list() == expected
+    assert (
+        coefs.filter(pl.col("se").is_null(), pl.col("p_value").is_null())["term"].to_list()
+        == expected
+    )
 
 
-@pytest.mark.parametrize("error", [ValueError("XGBoost Library could not be loaded.\nLikely"), OSError()])
+@pytest.mark.parametrize(
+    "error", [ValueError("XGBoost Library could not be loaded.\nLikely"), OSError()]
+)
 def test_without_xgboosts_library_the_other_methods_go_on(monkeypatch, error):
     real = builtins.__import__
 

@@ -25,25 +25,33 @@ def test_several_columns_make_a_segment_of_each_combination_that_occurs():
 
 
 def test_segments_whose_names_would_coincide_are_refused():
-    frame = synthetic().with_columns(a=pl.Series(["p, q", "p"] * 200), b=pl.Series(["r", "q, r"] * 200))
+    frame = synthetic().with_columns(
+        a=pl.Series(["p, q", "p"] * 200), b=pl.Series(["r", "q, r"] * 200)
+    )
 
     with pytest.raises(pml.InputError, match="two segments the same name"):
         fit(frame, "y", xs(), by=["a", "b"])
 
 
 def test_each_pair_of_segments_has_a_difference_an_interval_and_a_holm_p_value():
-    frame = synthetic(2400).with_columns(pl.col("y") + 2 * pl.col("x3") * (pl.col("region") == "west"))
+    frame = synthetic(2400).with_columns(
+        pl.col("y") + 2 * pl.col("x3") * (pl.col("region") == "west")
+    )
 
     model = fit(frame, "y", xs(), by="region", bootstrap=400)
 
     table = model.tables["driver_differences"]
     rankings = model.tables["driver_rankings"]
     pairs = list(combinations(["north", "south", "west"], 2))
-    assert table.select("segment", "other", "driver").rows() == [(*p, x) for p in pairs for x in xs()]
+    assert table.select("segment", "other", "driver").rows() == [
+        (*p, x) for p in pairs for x in xs()
+    ]
     share = {(s, d): x for s, d, x in rankings.select("segment", "driver", "share").rows()}
     error = {
         (s, d): (high - low) / 3.92
-        for s, d, low, high in rankings.select("segment", "driver", "share_low", "share_high").rows()
+        for s, d, low, high in rankings.select(
+            "segment", "driver", "share_low", "share_high"
+        ).rows()
     }
     errors = ((table["high"] - table["low"]) / 3.92).to_numpy()
     for row, found in zip(table.iter_rows(named=True), errors, strict=True):
@@ -63,11 +71,15 @@ def test_equal_segments_rarely_differ():
 
 def test_a_panels_waves_are_resampled_together():
     first = synthetic(500).with_columns(person=pl.int_range(500), wave=1)
-    second = first.with_columns(pl.col("y") + 0.2 * pl.col("x1"), wave=2).sample(fraction=1, shuffle=True, seed=0)
+    second = first.with_columns(pl.col("y") + 0.2 * pl.col("x1"), wave=2).sample(
+        fraction=1, shuffle=True, seed=0
+    )
     analyse = {"by": "wave", "bootstrap": 300}
 
     paired, unpaired = (
-        fit(pl.concat([first, second]), "y", xs(), respondent=name, **analyse).tables["driver_differences"]
+        fit(pl.concat([first, second]), "y", xs(), respondent=name, **analyse).tables[
+            "driver_differences"
+        ]
         for name in ("person", None)
     )
 

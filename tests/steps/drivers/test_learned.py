@@ -220,3 +220,34 @@ def test_answers_that_are_equal_by_chance_are_not_taken_for_copies():
     frame = pl.DataFrame({"a": a, "b": b, "y": rng.normal(size=(8, 8))[a, b]})
 
     assert metrics(fit(frame, "y", methods="permutation"))["holdout_r2_forest"] > 0.9
+
+
+def weak_signal(n, k, seed=0):
+    """Correlated ratings that explain about a seventh of the target."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, k)) + 0.7 * rng.normal(size=(n, 1))
+    y = x[:, :3] @ [0.25, 0.15, 0.1] + rng.normal(size=n)
+    return pl.DataFrame(x, schema=xs(k), orient="row").with_columns(y=y)
+
+
+def test_a_small_samples_shares_hardly_depend_on_the_seed():
+    frame = weak_signal(250, 6)
+
+    found = [frame.ml.key_drivers("y", methods="xgboost", seed=seed) for seed in range(4)]
+
+    share = pl.col("share")
+    assert pl.concat(found).group_by("driver").agg(share.max() - share.min())["share"].max() < 0.1
+
+
+def test_shrinkage_keeps_the_forest_from_fitting_noise():
+    model = fit(weak_signal(1500, 4), "y", methods="rf_gini")
+
+    assert metrics(model)["holdout_r2_forest"] > metrics(model)["holdout_r2_linear"] - 0.025
+
+
+def test_the_group_lasso_lets_the_network_find_a_curve_among_many_terms_of_noise():
+    frame = normal([*xs(40), "y"], 1000).with_columns(pl.col("y") + pl.col("x0") ** 2 / 2**0.5)
+
+    model = fit(frame, "y", methods="nn_permutation")
+
+    assert metrics(model)["holdout_r2_nn"] > 0.35  # Of a possible 0.5.

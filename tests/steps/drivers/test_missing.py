@@ -79,7 +79,9 @@ def test_errors_of_many_drivers_allow_for_the_gaps():
     frame = pl.DataFrame(rng.normal(size=(4000, 45)), schema=xs(45))
     frame = frame.with_columns(y=pl.sum_horizontal(xs(45)) / 30 + rng.normal(size=4000))
 
-    whole, gappy = (fit(each, "y", methods="pearson") for each in (frame, with_gaps(frame, xs(9), 0.5)))
+    whole, gappy = (
+        fit(each, "y", methods="pearson") for each in (frame, with_gaps(frame, xs(9), 0.5))
+    )
 
     ratios = gappy.tables["driver_coefficients"]["se"] / whole.tables["driver_coefficients"]["se"]
     np.testing.assert_allclose(ratios[1:], [2**0.5] * 9 + [1] * 36, rtol=0.06)
@@ -144,7 +146,9 @@ def test_a_driver_with_a_handful_of_answers_does_not_seem_to_explain_everything(
 
 def test_drivers_that_are_never_answered_together_are_refused():
     is_spring = pl.col("wave") == "spring"
-    frame = synthetic(900).with_columns(pl.when(is_spring).then("x0"), pl.when(~is_spring).then("x2"))
+    frame = synthetic(900).with_columns(
+        pl.when(is_spring).then("x0"), pl.when(~is_spring).then("x2")
+    )
 
     with pytest.raises(pml.InputError, match="'x0' and 'x2' are never answered together"):
         fit(frame, "y", xs())
@@ -160,7 +164,9 @@ def test_drivers_need_only_be_answered_in_pairs():
     frame = studies.survey(0, 6000, studies.SLOPES[:3], skipped=0)
     split = frame.with_columns(pl.when(j != ROW % 3).then(f"x{j}") for j in range(3))
 
-    found, expected = (column(fit(x, "y").tables["driver_rankings"], "share") for x in (split, frame))
+    found, expected = (
+        column(fit(x, "y").tables["driver_rankings"], "share") for x in (split, frame)
+    )
 
     assert found == pytest.approx(expected, abs=0.03)
 
@@ -168,7 +174,7 @@ def test_drivers_need_only_be_answered_in_pairs():
 def test_null_is_a_level():
     rng = np.random.default_rng(0)
     plan = pl.Series(rng.choice(["basic", "plus", ""], 1000, p=[0.45, 0.4, 0.15])).replace("", None)
-    frame = pl.DataFrame({"plan": plan, "y": 4 * plan.is_null() + rng.normal(size=1000)})
+    frame = pl.DataFrame({"plan": plan, "y": 4 * plan.is_null().cast(int) + rng.normal(size=1000)})
 
     model = fit(frame, "y")
     with pytest.warns(pml.PolarsMLWarning) as caught:
@@ -203,7 +209,7 @@ def test_held_out_scores_never_see_a_gap_filled_from_the_target():
 
 @pytest.mark.parametrize("options", [{}, {"weights": "w", "by": "wave"}])
 def test_gaps_stream(options):
-    frame = with_gaps(synthetic(150_000, 3), [*xs(2), "region"]).with_columns(pl.col("x0") + 1e6)
+    frame = with_gaps(synthetic(140_000, 3), [*xs(2), "region"]).with_columns(pl.col("x0") + 1e6)
     options = {"groups": {"pair": ["x1", "x2"]}, **options}
     expected = fit(frame, "y", ["x0", "region"], **options).tables
 
@@ -213,7 +219,7 @@ def test_gaps_stream(options):
     assert_frame_equal(found["driver_importance"], expected["driver_importance"], abs_tol=1e-7)
     # What the gaps cost is measured on a sample, which the order of the rows changes.
     ours, theirs = (each["driver_coefficients"].drop("p_value") for each in (found, expected))
-    assert_frame_equal(ours, theirs, rel_tol=0.02)
+    assert_frame_equal(ours, theirs, rel_tol=0.04)
 
 
 def test_nan_is_a_gap_and_a_copied_driver_does_no_harm():

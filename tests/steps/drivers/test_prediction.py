@@ -31,7 +31,9 @@ def test_the_prediction_is_scikit_learns():
     line = LinearRegression().fit(x, frame["y"], frame["w"])
     odds = LogisticRegression(C=1e12, solver="newton-cg", tol=1e-12).fit(x, frame["y"] >= 0)
 
-    linear = fit(frame, "y", xs(3), controls=["x3", "region"], weights="w").transform(frame.drop("y"))
+    linear = fit(frame, "y", xs(3), controls=["x3", "region"], weights="w").transform(
+        frame.drop("y")
+    )
     logistic = fit(frame, "y", DRIVERS, at_least=0, logistic=True).transform(frame)
 
     np.testing.assert_allclose(linear["prediction"], line.predict(x), atol=1e-10)
@@ -42,7 +44,9 @@ def test_the_prediction_is_scikit_learns():
 @pytest.mark.parametrize("options", [{}, {"by": "wave"}, {"at_least": 0, "logistic": True}])
 def test_contributions_add_up_and_average_zero(options):
     frame = synthetic().with_columns(pl.when(ROW % 9 > 0).then(pl.col("x0", "region")))
-    model = fit(frame, "y", ["x0", "region"], groups={"pair": ["x1", "x2"]}, controls="x3", **options)
+    model = fit(
+        frame, "y", ["x0", "region"], groups={"pair": ["x1", "x2"]}, controls="x3", **options
+    )
 
     explained = model.explain(frame)
 
@@ -117,7 +121,7 @@ def test_each_row_is_predicted_by_its_own_segments_fit(values, tmp_path):
 
 @pytest.mark.parametrize("options", [{}, {"by": "wave", "logistic": True}])
 def test_with_several_classes_the_likeliest_is_predicted_and_explained(options, tmp_path):
-    band = pl.when(pl.col("y") > 1).then(pl.lit("high")).when(pl.col("x3") > 0).then(pl.lit("mid"))
+    band = pl.when(pl.col("y") > 1).then(pl.lit("high")).when(pl.col("x2") > 0).then(pl.lit("mid"))
     frame = synthetic(900).with_columns(band=band.otherwise(pl.lit("low")))
     classes = ["high", "low", "mid"]
 

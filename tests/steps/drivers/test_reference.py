@@ -168,7 +168,9 @@ def test_partial_rows_match_lavaans_full_information_likelihood():
 
     # Far closer than the case's tolerances, which leave room for multiple imputation.
     coefs = model.tables["driver_coefficients"][1:]
-    assert column(model.tables["driver_rankings"], "share") == pytest.approx(expected["share"], abs=1e-3)
+    assert column(model.tables["driver_rankings"], "share") == pytest.approx(
+        expected["share"], abs=1e-3
+    )
     assert column(coefs, "coef") == pytest.approx(expected["coef"], abs=1e-3)
     assert column(coefs, "se") == pytest.approx(expected["se"], rel=0.02)
     for name in ("n_rows", "n_complete", "r2"):
@@ -201,7 +203,7 @@ def test_controls_match_relaimpos_always():
 
 @pytest.mark.filterwarnings("ignore:.*collinear")
 def test_telcos_text_columns_are_drivers():
-    telco = reference.read("telco.csv")
+    telco = pl.read_csv(reference.path("telco.csv"), null_values=" ")
 
     table = telco.ml.key_drivers("Churn", methods="linear")
 
@@ -215,7 +217,11 @@ def test_telcos_text_columns_are_drivers():
 
 def test_the_mobile_survey_needs_two_recodes():
     mobile = pl.read_csv(reference.path("mobile.csv"))
-    satisfaction = ["Very dissatisfied", "Somewhat dissatisfied", "Neither satisfied nor dissatisfied"]
+    satisfaction = [
+        "Very dissatisfied",
+        "Somewhat dissatisfied",
+        "Neither satisfied nor dissatisfied",
+    ]
     satisfaction += ["Somewhat satisfied", "Very satisfied"]
     ease = ["Very difficult", "Difficult", "Neither easy nor difficult", "Easy", "Very easy"]
 
@@ -228,7 +234,9 @@ def test_the_mobile_survey_needs_two_recodes():
         assert set(table["driver"][:3]) == {"sat_value", "sat_coverage", "sat_speed"}
         assert column(table, "share")["seconds"] < 0.01
     with pytest.warns(UserWarning, match="dropped for missing answers"):
-        table = recoded.ml.key_drivers("recommend", cs.contains("_"), methods="linear", missing="drop")
+        table = recoded.ml.key_drivers(
+            "recommend", cs.contains("_"), methods="linear", missing="drop"
+        )
     bill = table.filter(driver="easy_bill").row(0, named=True)
     assert bill["pearson"] > 0.35
     assert bill["std_coef"] < 0

@@ -1,4 +1,4 @@
-"""Gradient-boosted trees from XGBoost, stopped early, and any booster read into flat trees."""
+"""XGBoost (Chen and Guestrin 2016) with early stopping, and any booster read into flat trees."""
 
 import json
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 import xgboost
 
 from polars_ml.numerics.arrays import Vector
-from polars_ml.steps.drivers.kernels.training import Examples
+from polars_ml.steps.drivers.kernels.training import SMALL_SAMPLE, Examples
 from polars_ml.steps.drivers.kernels.trees import Trees
 from polars_ml.steps.drivers.outcome import Binary, Outcome
 from polars_ml.threads import stop_if_cancelled
@@ -33,6 +33,9 @@ def boost(rows: Examples, rng: np.random.Generator) -> Any:
         "seed": int(rng.integers(1 << 31)),
         "nthread": 1,  # Its threads would change the order of sums. Ours run models side by side.
     }
+    if len(rows.target) < 0.8 * SMALL_SAMPLE:
+        # Few rows cannot tell correlated terms apart, and a greedy choice among them is chance.
+        options |= {"colsample_bynode": 0.4, "learning_rate": 0.1}
     data = xgboost.QuantileDMatrix(train.values.T, train.target, weight=train.weights, nthread=1)
     aside = xgboost.DMatrix(check.values.T, nthread=1)
     booster = xgboost.Booster(options, [data, aside])

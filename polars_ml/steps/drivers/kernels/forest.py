@@ -1,7 +1,8 @@
-"""A random forest, shrunk as far as its out-of-bag rows ask.
+"""A random forest (Breiman 2001) with hierarchical shrinkage (Agarwal et al. 2022).
 
-The first trees treat all terms alike, and the rest try a term more often the more it gained in
-those. Shrinking each step by its node's size lets one setting suit both noisy and clean targets.
+The strength of the shrinkage is chosen on out-of-bag rows, so one setting suits both noisy and
+clean targets. The first trees treat all terms alike, and the rest try a term more often the more
+it gained in those, as in iterative random forests (Basu et al. 2018).
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,27 +24,27 @@ _LEAST_CHANCE = 0.2
 _CHANCE_PER_GAIN = 0.5
 _SHRINKAGES = (0.0, 4.0, 12.0, 36.0, 100.0, 300.0, 900.0)
 _TUNING_ROWS = 8000
-_GROVE_ROWS = 100_000  # Rows × trees. So many nodes stay in cache, and are worth a task.
+_BATCH_ROWS = 100_000  # Rows × trees. So many nodes stay in cache, and are worth a task.
 _SWAPPED_ROWS = 3072
 
 
 @dataclass(frozen=True)
 class Forest:
-    """The shrunk trees, in groves that threads can take one at a time."""
+    """The shrunk trees, in batches that threads can take one at a time."""
 
-    groves: list[Trees]
+    batches: list[Trees]
     training_gains: Vector  # By term, of the trees as they grew.
 
     def average(self, values: NDArray[np.floating]) -> Vector:
         """The mean of the trees' predictions for values (p, n)."""
-        totals = parallel_map(lambda grove: grove.total(values), self.groves)
+        totals = parallel_map(lambda trees: trees.total(values), self.batches)
         return np.asarray(sum(totals) / _N_TREES)
 
     def gains(self, rows: Examples, held_out: bool) -> Vector:
         """The impurity that each term's splits remove from these rows, or removed in training."""
         if not held_out:
             return self.training_gains
-        return np.asarray(sum(parallel_map(lambda grove: grove.forest_gains(rows), self.groves)))
+        return np.asarray(sum(parallel_map(lambda trees: trees.forest_gains(rows), self.batches)))
 
     def swapped_averages(
         self, values: NDArray[np.floating], others: NDArray[np.floating], owners: Indices
@@ -52,7 +53,7 @@ class Forest:
 
         def swap(start: int) -> Matrix:
             part = np.s_[:, start : start + _SWAPPED_ROWS]
-            return swapped_totals(self.groves, values[part], others[part], owners) / _N_TREES
+            return swapped_totals(self.batches, values[part], others[part], owners) / _N_TREES
 
         return np.hstack(list(parallel_map(swap, range(0, values.shape[1], _SWAPPED_ROWS))))
 
@@ -83,9 +84,9 @@ def grow_forest(rows: Examples, rng: np.random.Generator) -> Forest:
         return _tried(Trees.join(arrays), tuning, np.array(out_of_bag), mean)
 
     def grow_all(chances: Vector, count: int) -> Iterator[_Grown]:
-        seeds, size = rng.spawn(count), max(1, _GROVE_ROWS // len(units))
-        groves = (seeds[start : start + size] for start in range(0, count, size))
-        return parallel_map(partial(grow, chances), groves)
+        seeds, size = rng.spawn(count), max(1, _BATCH_ROWS // len(units))
+        batches = (seeds[start : start + size] for start in range(0, count, size))
+        return parallel_map(partial(grow, chances), batches)
 
     grown = list(grow_all(np.ones(len(codes)), _PILOT_TREES))
     gains = np.sum([each.gains for each in grown], axis=0)
@@ -102,7 +103,7 @@ def grow_forest(rows: Examples, rng: np.random.Generator) -> Forest:
 
 
 def _tried(trees: Trees, tuning: Examples, out_of_bag: Mask, mean: float) -> _Grown:
-    """A new grove, with what it predicts for the rows that it did not see."""
+    """A new batch of trees, with what it predicts for the rows that it did not see."""
     leaves = np.hstack([at for _, at in trees.leaves(tuning.values)])[out_of_bag]
     row, n = np.nonzero(out_of_bag)[1], len(tuning.target)
     effects = [

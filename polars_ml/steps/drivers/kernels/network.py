@@ -1,4 +1,4 @@
-"""A small float32 neural network that starts from the linear fit and is stopped early."""
+"""A float32 multilayer perceptron on the residuals of a ridge regression, with early stopping."""
 
 from dataclasses import dataclass
 from itertools import count, pairwise
@@ -77,7 +77,10 @@ class Network:
 
 
 def train_network(rows: Examples, rng: np.random.Generator) -> Network:
-    """Train by AdamW on standardized float32 terms, keeping the best running mean of weights."""
+    """Train by AdamW (Loshchilov and Hutter 2019), keeping the best moving average of the weights.
+
+    The terms are standardized float32.
+    """
     train, check = rows.with_validation(rng)
     p, n = train.values.shape
     network = _linear_start(train, rows.mean)
@@ -132,7 +135,7 @@ def _linear_start(rows: Examples, mean: float) -> Network:
 
 
 def _shrink_rows(weights: Singles, amount: float) -> None:
-    """The group lasso's step, which lets the network ignore a term altogether."""
+    """The proximal step of the group lasso (Yuan and Lin 2006), which can drop a term whole."""
     sizes = np.sqrt(np.vecdot(weights, weights))
     weights *= (1 - amount / np.maximum(sizes, amount + 1e-20))[:, None]
 

@@ -1,4 +1,4 @@
-"""Shapley shares of R² (LMG): exact over all subsets, or averaged over sampled orders."""
+"""Shapley shares of R² (LMG; Lindeman, Merenda and Gold 1980): exact, or over sampled orders."""
 
 from collections.abc import Callable, Iterator
 from math import comb

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from polars_ml.numerics.arrays import Indices, Mask, Vector
 from polars_ml.steps.drivers.outcome import Outcome
 
+SMALL_SAMPLE = 1000  # Under so many rows, the learned methods take steps against their own noise.
 _VALIDATION_SHARE = 0.15
 _MOST_VALIDATION = 4000
 

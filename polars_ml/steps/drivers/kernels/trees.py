@@ -93,7 +93,8 @@ class Trees:
         """The same for a forest on held-out rows, where a split on noise earns 0 on average.
 
         A split earns the product of the step that it takes and the error left at its node.
-        On training rows that is the usual decrease in impurity.
+        On training rows that is the usual decrease in impurity. This is the out-of-bag mean
+        decrease in impurity of Li et al. (2019).
         """
         weight, target = np.zeros((2, len(self.term)))
         for part, leaves in self.leaves(rows.values):
@@ -121,7 +122,7 @@ class Trees:
 
 
 def swapped_totals(
-    groves: Sequence[Trees],
+    batches: Sequence[Trees],
     values: NDArray[np.floating],
     others: NDArray[np.floating],
     owners: Indices,
@@ -135,7 +136,7 @@ def swapped_totals(
     both = np.ascontiguousarray(np.stack([values.T, others.T], axis=2, dtype=np.float32))
     out = np.zeros((len(both), k + 1))
     scratch = np.zeros((2, k + 1), dtype=np.uint64), np.zeros(k, dtype=np.uint8)
-    for trees in groves:
+    for trees in batches:
         tables = trees.roots, trees.term, trees.threshold, trees.children, trees.value
         _swap(both, drivers, *tables, *scratch, out)
     return np.asarray(out[:, :k] + out[:, k:]).T
