@@ -78,7 +78,9 @@ class Study:
         self._folds: list[Indices] = []  # For each deal.
         self._budget = min(1, _REPEATED_STUDIES / n_studies)
         models = [model for model in MODELS if of_model(model, methods)]
-        self.findings: dict[str, list[Finding]] = {model: [] for model in [*models, *([BASELINE] if step.holdout else [])]}
+        self.findings: dict[str, list[Finding]] = {
+            model: [] for model in [*models, *([BASELINE] if step.holdout else [])]
+        }
 
     @cached_property
     def _scaled(self) -> Examples:
@@ -110,7 +112,10 @@ class Study:
         if not deals:
             return max(round(_FIRST_DEALS[model] * self._budget), 1)
         error = max(
-            (_spread_of_shares([each.sums.get(probe) for each in deals]) for probe in deals[0].sums),
+            (
+                _spread_of_shares([each.sums.get(probe) for each in deals])
+                for probe in deals[0].sums
+            ),
             default=0.0,
         )
         most = min(_MOST_SCORED_ROWS[model] / n, _MOST_DEALS) * self._budget
@@ -150,8 +155,10 @@ class Study:
         self, trained: Trained, test: Examples, rng: np.random.Generator
     ) -> Vector:
         """The squared error with each driver's terms shuffled together (Breiman 2001)."""
-        n, k = len(test.target), len(self._design.runs.widths)
-        n_scored, repeats = n * self._n_folds, 1
+        n = len(test.target)
+        k = len(self._design.runs.widths)
+        n_scored = n * self._n_folds
+        repeats = 1
         if n_scored < 0.9 * _SCORED_ROWS:  # Few rows make one shuffle noisy, and many cheap.
             repeats = int(np.clip(round(_SHUFFLES / max(k, 20) / n_scored), 1, _MOST_REPEATS))
         # Over the repeats a row meets values from across the driver's range, not merely random
@@ -209,6 +216,8 @@ def run_studies(studies: Sequence[Study]) -> None:
     while tasks := [task for study in studies for task in study.tasks()]:
         together = [task for task in tasks if not task[0].runs_alone(task[1])]
         alone = [task for task in tasks if task[0].runs_alone(task[1])]
-        found = track(chain(parallel_map(run, together), map(run, alone)), "Learned models", len(tasks))
+        found = track(
+            chain(parallel_map(run, together), map(run, alone)), "Learned models", len(tasks)
+        )
         for (study, model, turn), finding in zip(together + alone, found, strict=True):
             study.add(model, turn, finding)

@@ -95,7 +95,8 @@ class LinearFit:
     @property
     def bread(self) -> Matrix:
         """The inverse of the information matrix, for errors of variance 1."""
-        n, bread = self.design.n_rows, np.pad(self.regression.inverse[0], (1, 0))
+        n = self.design.n_rows
+        bread = np.pad(self.regression.inverse[0], (1, 0))
         bread /= n - 1
         bread[0, 0] = 1 / n
         return bread

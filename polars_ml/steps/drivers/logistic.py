@@ -76,7 +76,8 @@ class LogisticFit(LinearFit):
         self.is_separated = self.logit.is_separated()
 
     def _refuse_long_work(self, n_resamples: int) -> None:
-        k, p = self.design.n_drivers, len(self.design.terms)
+        k = self.design.n_drivers
+        p = len(self.design.terms)
         fits = (1 + n_resamples) * (k if "usefulness" in self.methods else 1)
         if "lmg" in self.methods:
             fits += 1 << k if self._is_exact else 16 * k
@@ -138,7 +139,9 @@ class LogisticFit(LinearFit):
         # A term of noise raises the log-likelihood by a half (Wilks 1938), and by a little more
         # if it has few rows (Williams 1976).
         n = self.design.n_effective
-        excess = (1 / max(self.logit.information[0, 0], 1e-12) - 1) * (self.extra_terms + 2) / (6 * n)
+        excess = (
+            (1 / max(self.logit.information[0, 0], 1e-12) - 1) * (self.extra_terms + 2) / (6 * n)
+        )
         gain = self.extra_terms / 2 * (1 + np.minimum(excess, _MOST_EXCESS))
         return np.asarray(gain / (-self.logit.loglik_null * n))
 
@@ -147,8 +150,10 @@ class LogisticFit(LinearFit):
         return {"r2": self.r2, "loglik": null * (1 - self.r2), "loglik_null": null}
 
     def estimate(self) -> tuple[Values, Vector]:
-        corr, k = self.design.corr, self.design.n_drivers
-        values, error = self._simple_values(self.logit, corr), np.zeros(k)
+        corr = self.design.corr
+        k = self.design.n_drivers
+        values = self._simple_values(self.logit, corr)
+        error = np.zeros(k)
         if "lmg" not in self.methods:
             return values, error
         if self._is_exact:
@@ -220,7 +225,8 @@ class LogisticFit(LinearFit):
     def _exact(self, logit: Logit) -> Vector:
         k = self.design.n_drivers
         subsets, (inside, outside) = np.arange(1 << k), shapley.subset_weights(k)
-        held, sizes = shapley.members(subsets, k), np.bitwise_count(subsets)
+        held = shapley.members(subsets, k)
+        sizes = np.bitwise_count(subsets)
         r2 = _r2_of(self.design, logit, held)
         return np.maximum((inside[sizes] * r2) @ held - outside[sizes] @ r2, 0)
 
@@ -333,7 +339,8 @@ def _merged_outcomes(
     totals, events = np.zeros((2, count))
     for start in range(0, len(numbers), _PIECE_ROWS):
         piece = slice(start, start + _PIECE_ROWS)
-        at, own = numbers[piece].astype(np.intp), weights[piece].astype(np.float64)
+        at = numbers[piece].astype(np.intp)
+        own = weights[piece].astype(np.float64)
         np.add.at(totals, at, own)
         np.add.at(events, at, own * is_event[piece])
     return totals, np.divide(events, totals, out=events, where=totals > 0)

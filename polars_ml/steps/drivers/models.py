@@ -43,7 +43,8 @@ class Trained:
         """The predictions (k, n) with each driver's terms in turn taken from `others`."""
         if self.shortcut is not None:
             return self.shortcut(values, others, owners)
-        swapped, out = values.copy(), []
+        swapped = values.copy()
+        out = []
         for driver in range(owners.max() + 1):
             stop_if_cancelled()
             own = owners == driver
@@ -135,7 +136,8 @@ def train_estimator(template: Any, rows: Examples, rng: np.random.Generator) -> 
     threads = config.thread_count() if _is_forest(estimator) else 1
     estimator.set_params(**dict.fromkeys(seeds, int(rng.integers(1 << 31))))
     estimator.set_params(**dict.fromkeys(jobs, threads))
-    inputs, target = rows.values.T, rows.target
+    inputs = rows.values.T
+    target = rows.target
     if np.ptp(rows.weights) == 0:
         estimator.fit(inputs, target)
     elif has_fit_parameter(estimator, "sample_weight"):

@@ -37,7 +37,7 @@ def true_shares(slopes=tuple(SLOPES)):
         return with_target[own] @ np.linalg.solve(sigma[np.ix_(own, own)], with_target[own])
 
     values = shapley(
-        {f"x{j}": [j] for j in range(len(slopes))}, lambda own: own and explained(own) or 0
+        {f"x{j}": [j] for j in range(len(slopes))}, lambda own: (own and explained(own)) or 0
     )
     return {name: value / sum(values.values()) for name, value in values.items()}
 

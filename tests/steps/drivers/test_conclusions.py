@@ -25,7 +25,9 @@ def with_noise_category(seed, n=1000, levels=50):
 
 
 # McFadden's R² is half as large, so the same noise is twice the share.
-@pytest.mark.parametrize(("options", "most"), [({}, 0.03), ({"at_least": 0, "logistic": True}, 0.06)])
+@pytest.mark.parametrize(
+    ("options", "most"), [({}, 0.03), ({"at_least": 0, "logistic": True}, 0.06)]
+)
 def test_a_category_of_noise_loses_what_its_levels_gain_by_chance(options, most):
     tables = [
         fit(with_noise_category(seed), "y", ["x", "town"], **options).tables["driver_importance"]

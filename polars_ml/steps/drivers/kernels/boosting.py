@@ -21,7 +21,8 @@ _LEAST_PROGRESS = 2e-4  # In R².
 def boost(rows: Examples, rng: np.random.Generator) -> Any:
     """A booster, cut back to the round that did best on rows set aside."""
     train, check = rows.with_validation(rng)
-    n, variance = len(train.target), rows.squared_error(rows.mean) / rows.weights.sum()
+    n = len(train.target)
+    variance = rows.squared_error(rows.mean) / rows.weights.sum()
     curvature = rows.outcome.curvature(rows.mean)  # What one row adds to a leaf's weight.
     options = {
         "objective": rows.outcome.objective,
@@ -39,7 +40,10 @@ def boost(rows: Examples, rng: np.random.Generator) -> Any:
     data = xgboost.QuantileDMatrix(train.values.T, train.target, weight=train.weights, nthread=1)
     aside = xgboost.DMatrix(check.values.T, nthread=1)
     booster = xgboost.Booster(options, [data, aside])
-    best, lowest, progressed, mark = 0, np.inf, 0, np.inf
+    best = 0
+    lowest = np.inf
+    progressed = 0
+    mark = np.inf
     for number in range(_MOST_ROUNDS):
         stop_if_cancelled()
         booster.update(data, number)
@@ -47,9 +51,11 @@ def boost(rows: Examples, rng: np.random.Generator) -> Any:
             continue
         error = check.squared_error(booster.predict(aside)) / (check.weights.sum() * variance)
         if error < lowest:
-            best, lowest = number, error
+            best = number
+            lowest = error
         if error < mark - _LEAST_PROGRESS:
-            progressed, mark = number, error
+            progressed = number
+            mark = error
         if number - progressed >= _PATIENCE:
             break
     return booster[: best + 1]

@@ -71,10 +71,12 @@ def grow_forest(rows: Examples, rng: np.random.Generator) -> Forest:
     edges, codes = map(np.array, zip(*parallel_map(binned, rows.values), strict=True))
     distinct, units = np.unique(rows.units, return_inverse=True)
     is_tuning = np.arange(len(units)) % -(-len(units) // _TUNING_ROWS) == 0
-    tuning, mean = rows.where(is_tuning), rows.mean
+    tuning = rows.where(is_tuning)
+    mean = rows.mean
 
     def grow(chances: Vector, seeds: Sequence[np.random.Generator]) -> _Grown:
-        arrays, out_of_bag = [], []
+        arrays = []
+        out_of_bag = []
         for own in seeds:
             stop_if_cancelled()
             draws = own.integers(len(distinct), size=len(distinct))
@@ -84,7 +86,8 @@ def grow_forest(rows: Examples, rng: np.random.Generator) -> Forest:
         return _tried(Trees.join(arrays), tuning, np.array(out_of_bag), mean)
 
     def grow_all(chances: Vector, count: int) -> Iterator[_Grown]:
-        seeds, size = rng.spawn(count), max(1, _BATCH_ROWS // len(units))
+        seeds = rng.spawn(count)
+        size = max(1, _BATCH_ROWS // len(units))
         batches = (seeds[start : start + size] for start in range(0, count, size))
         return parallel_map(partial(grow, chances), batches)
 
@@ -105,7 +108,8 @@ def grow_forest(rows: Examples, rng: np.random.Generator) -> Forest:
 def _tried(trees: Trees, tuning: Examples, out_of_bag: Mask, mean: float) -> _Grown:
     """A new batch of trees, with what it predicts for the rows that it did not see."""
     leaves = np.hstack([at for _, at in trees.leaves(tuning.values)])[out_of_bag]
-    row, n = np.nonzero(out_of_bag)[1], len(tuning.target)
+    row = np.nonzero(out_of_bag)[1]
+    n = len(tuning.target)
     effects = [
         np.bincount(row, each.take(leaves), n) for each in _effects(trees, mean, _SHRINKAGES)
     ]
@@ -115,7 +119,8 @@ def _tried(trees: Trees, tuning: Examples, out_of_bag: Mask, mean: float) -> _Gr
 
 def _effects(trees: Trees, mean: float, shrinkages: Sequence[float]) -> Iterator[Vector]:
     """For each shrinkage, every node's value less the mean."""
-    step, size = trees.steps(), trees.weight.take(trees.parent)
+    step = trees.steps()
+    size = trees.weight.take(trees.parent)
     for shrinkage in shrinkages:
         steps = step * size / (size + shrinkage)
         steps[trees.roots] = trees.value[trees.roots] - mean
@@ -126,7 +131,9 @@ def _best_setting(grown: Sequence[_Grown], tuning: Examples, mean: float) -> tup
     """The shrinkage and stretch at which the out-of-bag error stops falling."""
     votes = np.asarray(sum(each.votes for each in grown))
     effects = np.asarray(sum(each.effects for each in grown))[:, votes > 0] / votes[votes > 0]
-    voted, best, lowest = tuning.where(votes > 0), (0.0, 1.0), np.inf
+    voted = tuning.where(votes > 0)
+    best = (0.0, 1.0)
+    lowest = np.inf
     for shrinkage, effect in zip(_SHRINKAGES, effects, strict=True):
         # Averaging pulls a forest's predictions toward the mean, which a stretch undoes.
         weighted = voted.weights * effect
@@ -134,5 +141,6 @@ def _best_setting(grown: Sequence[_Grown], tuning: Examples, mean: float) -> tup
         error = voted.squared_error(mean + stretch * effect)
         if error >= lowest:
             break
-        best, lowest = (shrinkage, float(stretch)), error
+        best = (shrinkage, float(stretch))
+        lowest = error
     return best

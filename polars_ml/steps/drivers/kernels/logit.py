@@ -14,7 +14,8 @@ from polars_ml.threads import stop_if_cancelled
 BATCH = 128  # Subsets at a time.
 _TILE_VALUES = 1 << 15
 _MOST_STEPS = 100
-_PILOT_STRIDE, _LEAST_PILOT_ROWS = 16, 2048
+_PILOT_STRIDE = 16
+_LEAST_PILOT_ROWS = 2048
 _LARGEST_LOGIT = 500.0
 
 
@@ -29,7 +30,9 @@ class Logit:
     def __init__(
         self, cases: Cases, weights: NDArray[Any], rates: NDArray[Any], start: Vector | None = None
     ) -> None:
-        self.cases, self._weights, self._rates = cases, weights, rates
+        self.cases = cases
+        self._weights = weights
+        self._rates = rates
         self._per_weight = 1 / weights.sum(dtype=np.float64)
         rate = np.einsum("i,i", weights, rates, dtype=np.float64) * self._per_weight
         used = np.ones((1, cases.width - 1), dtype=bool)
@@ -54,7 +57,8 @@ class Logit:
         """The terms' weighted variances."""
 
         def sums(span: slice, values: Matrix) -> Matrix:
-            terms, total = values[1:-1], self._weights[span] * self._per_weight
+            terms = values[1:-1]
+            total = self._weights[span] * self._per_weight
             return np.array([terms @ total, np.einsum("ji,ji,i->j", terms, terms, total)])
 
         means, squares = self.cases.total(sums)
@@ -82,16 +86,19 @@ class Logit:
         """Newton's method, halving any step that lowers the likelihood."""
         best = np.tile(self._empty, (len(used), 1))
         reached = np.full(len(used), self.loglik_null)
-        expected, active = reached.copy(), np.arange(len(used))
+        expected = reached.copy()
+        active = np.arange(len(used))
         for number in range(_MOST_STEPS):
             loglik, gradient, information = self._derivatives(coefs[active])
             is_better = loglik >= reached[active] - 1e-13
-            worse, better = active[~is_better], active[is_better]
+            worse = active[~is_better]
+            better = active[is_better]
             # Halving a poor first guess would never end if the empty model is the best there is.
             coefs[worse] = (coefs[worse] + best[worse]) / 2 if number else self._empty
             step = _solve(information[is_better], gradient[is_better], used[better])
             rise = (step * gradient[is_better]).sum(axis=1) / 2
-            best[better], reached[better] = coefs[better], loglik[is_better]
+            best[better] = coefs[better]
+            reached[better] = loglik[is_better]
             # Counting the rise that the last step predicts saves an evaluation.
             expected[better] = np.minimum(loglik[is_better] + rise, 0.0)
             coefs[better] += step
@@ -126,13 +133,16 @@ def _pilot_of(cases: Cases, weights: NDArray[Any], rates: NDArray[Any]) -> Logit
 def _derivatives(
     coefs: Matrix, terms: Matrix, totals: Vector, all_events: Vector
 ) -> tuple[Vector, Matrix, Matrix]:
-    loglik, gradient = np.zeros(len(coefs)), np.zeros(coefs.shape)
+    loglik = np.zeros(len(coefs))
+    gradient = np.zeros(coefs.shape)
     information = np.zeros((*coefs.shape, coefs.shape[1]))
     rows = int(np.clip(_TILE_VALUES // len(coefs), 512, 4096))
     for start in range(0, len(totals), rows):
         stop_if_cancelled()
         tile = slice(start, start + rows)
-        values, total, events = terms[:, tile], totals[tile], all_events[tile]
+        values = terms[:, tile]
+        total = totals[tile]
+        events = all_events[tile]
         logits = (coefs @ values).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
         loglik += logits @ events
         odds = np.exp(logits, out=logits)

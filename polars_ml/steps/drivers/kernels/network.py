@@ -32,7 +32,8 @@ class _Layers:
             part.reshape(-1, outputs)
             for part, (_, outputs) in zip(np.split(self.flat, ends[:-1]), shapes, strict=True)
         ]
-        self.weights, self.biases = [part[:-1] for part in parts], [part[-1] for part in parts]
+        self.weights = [part[:-1] for part in parts]
+        self.biases = [part[-1] for part in parts]
 
     def forward(self, inputs: Singles) -> list[Singles]:
         """The inputs (n, p) and every layer's outputs."""
@@ -87,20 +88,28 @@ def train_network(rows: Examples, rng: np.random.Generator) -> Network:
     inputs = np.ascontiguousarray(train.values.T, dtype=np.float32)
     offset = inputs @ network.slopes + network.intercept
     sides = np.column_stack([offset, train.target, train.weights]).astype(np.float32)
-    layers, gradient, mean = _Layers(p), _Layers(p), network.layers.flat
+    layers = _Layers(p)
+    gradient = _Layers(p)
+    mean = network.layers.flat
     for weights in layers.weights[:-1]:  # The last layer starts at 0, which leaves the line.
         weights[:] = rng.normal(scale=np.sqrt(1 / len(weights)), size=weights.shape)
     mean[:] = layers.flat
-    optimizer, batch = _Adam(layers.flat), min(n, int(np.clip(n // 16, 32, 256)))
+    optimizer = _Adam(layers.flat)
+    batch = min(n, int(np.clip(n // 16, 32, 256)))
     between_checks = int(np.clip(n // batch, 40, 200))
     scale = check.weights.sum() * rows.squared_error(rows.mean) / rows.weights.sum()
-    best, lowest = mean.copy(), check.squared_error(network.predict(check.values)) / scale
-    order, mark, stalls = np.empty(0, dtype=np.int64), lowest, 0
+    best = mean.copy()
+    lowest = check.squared_error(network.predict(check.values)) / scale
+    order = np.empty(0, dtype=np.int64)
+    mark = lowest
+    stalls = 0
     for step in count(1):
         if len(order) < batch:
             order = rng.permutation(n)
-        chosen, order = order[:batch], order[batch:]
-        outputs, side = layers.forward(inputs.take(chosen, axis=0)), sides.take(chosen, axis=0)
+        chosen = order[:batch]
+        order = order[batch:]
+        outputs = layers.forward(inputs.take(chosen, axis=0))
+        side = sides.take(chosen, axis=0)
         predicted = outputs[-1] + side[:, :1]
         slope = rows.outcome.inverse_link(predicted) - side[:, 1:2]
         layers.backward(outputs, slope * side[:, 2:], gradient)
@@ -112,7 +121,8 @@ def train_network(rows: Examples, rng: np.random.Generator) -> Network:
         stop_if_cancelled()
         error = check.squared_error(network.predict(check.values)) / scale
         if error < lowest:
-            best, lowest = mean.copy(), error
+            best = mean.copy()
+            lowest = error
         mark, stalls = (error, 0) if error < mark - _LEAST_PROGRESS else (mark, stalls + 1)
         if stalls >= _PATIENCE or step >= _MOST_STEPS:
             break
@@ -121,7 +131,8 @@ def train_network(rows: Examples, rng: np.random.Generator) -> Network:
 
 
 def _linear_start(rows: Examples, mean: float) -> Network:
-    p, centre = len(rows.values), rows.values @ rows.weights / rows.weights.sum()
+    p = len(rows.values)
+    centre = rows.values @ rows.weights / rows.weights.sum()
     deviations = rows.values - centre[:, None]
     weighted = deviations * rows.weights
     ridge = p * np.eye(p)
@@ -142,7 +153,8 @@ def _shrink_rows(weights: Singles, amount: float) -> None:
 
 class _Adam:
     def __init__(self, weights: Singles) -> None:
-        self._weights, self._steps = weights, 0
+        self._weights = weights
+        self._steps = 0
         self._first, self._second = np.zeros((2, len(weights)), dtype=np.float32)
 
     def step(self, gradient: Singles) -> None:

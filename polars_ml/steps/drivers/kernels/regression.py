@@ -79,7 +79,9 @@ class Regression:
     """
 
     def __init__(self, corr: Matrix, drivers: Runs, columns: Runs) -> None:
-        self.corr, self.drivers, self.columns = corr, drivers, columns
+        self.corr = corr
+        self.drivers = drivers
+        self.columns = columns
         # Not a cached property: in Python 3.11 those share one lock, and threads would queue.
         self._eigen = _eigen(corr[:, :-1, :-1])
 
@@ -148,7 +150,8 @@ class Regression:
         if p < len(self.columns.owners):
             columns = Runs(self.columns.widths[self.columns.starts < p])
             return Regression(partial_out(self.corr, p), self.drivers, columns).johnson()
-        corr, categories = self.corr, [span for _, span in self.columns.wide()]
+        corr = self.corr
+        categories = [span for _, span in self.columns.wide()]
         if categories:
             corr = corr.copy()
             for span in categories:

@@ -59,12 +59,14 @@ class Resamples:
             stream.state = origin
             stream.advance(tile * _STRETCH)
             start = tile * self._tile
-            low, high = max(start, span.start), min(start + self._tile, span.stop)
+            low = max(start, span.start)
+            high = min(start + self._tile, span.stop)
             yield slice(low, high), self._times(tile, rng)[:, low - start : high - start]
 
     def _times(self, tile: int, rng: np.random.Generator) -> Matrix:
         stop_if_cancelled()
-        drawn, size = self._drawn[tile], int(self._sizes[tile])
+        drawn = self._drawn[tile]
+        size = int(self._sizes[tile])
         cells = (np.arange(len(drawn)) * size).repeat(drawn)
         if size == self._tile:  # A power of two, so plain random bits will do, and are far quicker.
             bits = rng.bit_generator.random_raw(len(cells) // 4 + 1).view(np.uint16)

@@ -47,14 +47,16 @@ def exact_lmg(corr: Matrix, drivers: Runs) -> Matrix:
     # Drivers are decided from the end, and the last decided are visited most: narrow ones first.
     order = np.argsort(drivers.widths, kind="stable")
     terms = np.append(-1, np.argsort(order.argsort()[drivers.owners], kind="stable"))
-    widths, k = drivers.widths[order], len(order)
+    widths = drivers.widths[order]
+    k = len(order)
     stack = np.ascontiguousarray(corr[:, terms[:, None], terms].transpose(1, 2, 0))[:, :, None]
     inside, outside = subset_weights(k)
     tail = _tail(widths, len(corr))
 
     def finish(task: tuple[Matrix, Indices]) -> tuple[Matrix, int]:
         stack, subsets = task
-        sizes, own = np.bitwise_count(subsets), np.zeros((0, len(corr)))
+        sizes = np.bitwise_count(subsets)
+        own = np.zeros((0, len(corr)))
         if tail:
             from polars_ml.steps.drivers.kernels.subset_walk import add_subsets
 
@@ -65,7 +67,8 @@ def exact_lmg(corr: Matrix, drivers: Runs) -> Matrix:
             held, total = both.reshape(2, len(subsets), -1)
         else:
             r2 = 1 - stack[0, 0]
-            held, total = inside[sizes, None] * r2, outside[sizes, None] * r2
+            held = inside[sizes, None] * r2
+            total = outside[sizes, None] * r2
         decided = members(subsets >> tail, k - tail).T @ held
         return np.concatenate([own, decided]) - total.sum(axis=0), len(subsets)
 
@@ -131,7 +134,8 @@ def mean_gains(corr: Matrix, drivers: Runs, places: Indices) -> Matrix:
     flat = (corr + np.diag([_RIDGE] * p + [1.0])).reshape(len(corr), -1)
     orders = np.argsort(places[:, drivers.owners], axis=1, kind="stable")
     orders = np.column_stack([orders, np.full(len(orders), p)])
-    gains, step = np.zeros((len(corr), p)), max(1, (1 << 17) // p**2)
+    gains = np.zeros((len(corr), p))
+    step = max(1, (1 << 17) // p**2)
     for start in range(0, len(orders), step):
         part = orders[start : start + step]
         cells = (part * (p + 1))[:, :, None] + part[:, None, :]
@@ -161,7 +165,10 @@ def sample_orders(
     def block(number: int) -> Vector:
         return gains(random_places(k, count, np.random.default_rng([seed, number])))
 
-    total, squares, error, n = np.zeros(k), np.zeros(k), np.zeros(k), 0
+    total = np.zeros(k)
+    squares = np.zeros(k)
+    error = np.zeros(k)
+    n = 0
     for n, values in enumerate(track(each(block, range(most)), "LMG", most), 1):
         total += values
         squares += values**2

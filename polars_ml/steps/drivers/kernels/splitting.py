@@ -32,7 +32,8 @@ def binned(column: NDArray[np.floating]) -> tuple[Singles, NDArray[np.uint8]]:
         by_distance = lows.searchsorted(np.linspace(lows[0], lows[-1], _BINS // 4)[:-1])
         by_distinct = np.linspace(0, len(places) - 1, _BINS // 2).astype(int)[1::2]
         places = places[np.unique(np.concatenate([by_rank, by_distance, by_distinct]))]
-    low, high = ordered[places], ordered[places + 1]
+    low = ordered[places]
+    high = ordered[places + 1]
     middle = low + (high - low) / 2
     edges = np.full(_BINS, np.inf, dtype=np.float32)
     edges[: len(places)] = np.where(middle < high, middle, low)
@@ -50,8 +51,10 @@ def grow_tree(
     """A tree's arrays, as `Trees.join` takes them. A node tries each term by its chance."""
     rows = np.flatnonzero(weights)
     amounts = np.column_stack([weights[rows], (weights * target)[rows]])
-    nodes, sums = np.empty((2 * len(rows), 5), dtype=np.int64), np.empty((2 * len(rows), 2))
-    nodes[0, :2], sums[0] = (0, len(rows)), (weights.sum(), weights @ target)
+    nodes = np.empty((2 * len(rows), 5), dtype=np.int64)
+    sums = np.empty((2 * len(rows), 2))
+    nodes[0, :2] = (0, len(rows))
+    sums[0] = (weights.sum(), weights @ target)
     count = _grow(
         codes,
         rows.astype(np.uint32),
@@ -87,12 +90,19 @@ def _grow(
     `amounts` and `sums` hold weight and weighted target, of rows and of nodes. A node is its
     first and last place in `rows`, its term, the last bin on its left, and its left child.
     """
-    node, count = 0, 1
+    node = 0
+    count = 1
     while node < count:
-        first, last = np.uint64(nodes[node, 0]), np.uint64(nodes[node, 1])
-        weight, total = sums[node, 0], sums[node, 1]
-        best, best_weight, best_total = 1e-12 * weight, 0.0, 0.0
-        nodes[node, 2], nodes[node, 3], nodes[node, 4] = 0, 0, -1
+        first = np.uint64(nodes[node, 0])
+        last = np.uint64(nodes[node, 1])
+        weight = sums[node, 0]
+        total = sums[node, 1]
+        best = 1e-12 * weight
+        best_weight = 0.0
+        best_total = 0.0
+        nodes[node, 2] = 0
+        nodes[node, 3] = 0
+        nodes[node, 4] = -1
         most = _TOP_CHANCE if weight > _TOP_SHARE * sums[0, 0] else 1.0
         # Each term is tried by its chance. If none of those splits, the first that can does.
         for turn in range(2 * len(terms) if weight >= 2 * _LEAST_LEAF else 0):
@@ -115,7 +125,9 @@ def _grow(
                 histogram[code, 1] += amounts[i, 1]
                 if is_small:
                     seen[np.uint64(code >> 6)] |= 1 << (code & 63)
-            low_weight, low_total, before = 0.0, 0.0, 0
+            low_weight = 0.0
+            low_total = 0.0
+            before = 0
             for word in range(len(seen)):
                 bits = seen[word]
                 while bits != 0:
@@ -130,25 +142,39 @@ def _grow(
                         gap * gap > best * scale
                         and _LEAST_LEAF <= low_weight <= weight - _LEAST_LEAF
                     ):
-                        best, best_weight, best_total = gap * gap / scale, low_weight, low_total
-                        nodes[node, 2], nodes[node, 3] = term, (before + now - 1) >> 1
+                        best = gap * gap / scale
+                        best_weight = low_weight
+                        best_total = low_total
+                        nodes[node, 2] = term
+                        nodes[node, 3] = (before + now - 1) >> 1
                     low_weight += histogram[at, 0]
                     low_total += histogram[at, 1]
                     histogram[at, 0] = histogram[at, 1] = 0.0
                     before = now
         if best_weight > 0.0:
-            column, last_bin, middle = codes[nodes[node, 2]], nodes[node, 3], first
+            column = codes[nodes[node, 2]]
+            last_bin = nodes[node, 3]
+            middle = first
             for i in range(first, last):  # Swapping every row avoids a branch on which side.
-                row, own_weight, own_total = rows[i], amounts[i, 0], amounts[i, 1]
-                rows[i], rows[middle] = rows[middle], row
-                amounts[i, 0], amounts[middle, 0] = amounts[middle, 0], own_weight
-                amounts[i, 1], amounts[middle, 1] = amounts[middle, 1], own_total
+                row = rows[i]
+                own_weight = amounts[i, 0]
+                own_total = amounts[i, 1]
+                rows[i] = rows[middle]
+                rows[middle] = row
+                amounts[i, 0] = amounts[middle, 0]
+                amounts[middle, 0] = own_weight
+                amounts[i, 1] = amounts[middle, 1]
+                amounts[middle, 1] = own_total
                 middle += np.uint64(column[row] <= last_bin)
             nodes[node, 4] = count
-            nodes[count, 0], nodes[count, 1] = first, middle
-            nodes[count + 1, 0], nodes[count + 1, 1] = middle, last
-            sums[count, 0], sums[count, 1] = best_weight, best_total
-            sums[count + 1, 0], sums[count + 1, 1] = weight - best_weight, total - best_total
+            nodes[count, 0] = first
+            nodes[count, 1] = middle
+            nodes[count + 1, 0] = middle
+            nodes[count + 1, 1] = last
+            sums[count, 0] = best_weight
+            sums[count, 1] = best_total
+            sums[count + 1, 0] = weight - best_weight
+            sums[count + 1, 1] = total - best_total
             count += 2
         node += 1
     return count

@@ -15,15 +15,19 @@ def add_subsets(
     of `inside` and of `outside`, both (t + 1, lanes). Returns the `inside` sums over the
     subsets that hold each driver (t, lanes), and both sums over all subsets (2, lanes).
     """
-    m, lanes, t = len(stack), stack.shape[2], len(widths)
+    m = len(stack)
+    lanes = stack.shape[2]
+    t = len(widths)
     # One packed lower triangle for each side from 1 to m, then two rows of scratch.
     offsets = np.array([(side - 1) * side * (side + 1) // 6 for side in range(m + 2)])
     work = np.empty((offsets[m + 1] + 2, lanes))
     work[offsets[m] : -2] = stack[np.tril_indices(m)]
     ends = np.concatenate([[1], 1 + widths.cumsum()])
-    sums, running = np.zeros((t + 1, lanes)), np.empty((t + 1, lanes))
+    sums = np.zeros((t + 1, lanes))
+    running = np.empty((t + 1, lanes))
     r2 = 1 - stack[0, 0]
-    running[0], sums[t] = inside[0] * r2, outside[0] * r2
+    running[0] = inside[0] * r2
+    sums[t] = outside[0] * r2
     path = np.full(t + 1, t)
     _walk(work, offsets, ends, inside, outside, singular, path, running, sums)
     return sums[:t], np.stack([running[0], sums[t]])
@@ -42,21 +46,29 @@ def _walk(
     sums: Matrix,
 ) -> None:
     """Depth first, with one Schur complement per subset. Lanes are innermost, to vectorize."""
-    t, lanes = len(ends) - 1, work.shape[1]
-    inverse, factor = work[-1], work[-2]
-    depth, driver = 0, t - 1
+    t = len(ends) - 1
+    lanes = work.shape[1]
+    inverse = work[-1]
+    factor = work[-2]
+    depth = 0
+    driver = t - 1
     while driver >= 0 or depth > 0:
         if driver < 0:
             driver = path[depth]
-            below, above, own = running[depth], running[depth - 1], sums[driver]
+            below = running[depth]
+            above = running[depth - 1]
+            own = sums[driver]
             for i in range(lanes):
                 above[i] += below[i]
                 own[i] += below[i]
-            depth, driver = depth - 1, driver - 1
+            depth = depth - 1
+            driver = driver - 1
             continue
         source = offsets[ends[path[depth]]]
         for q in range(ends[driver + 1] - 1, ends[driver] - 1, -1):
-            row, target, at = source + q * (q + 1) // 2, offsets[q], 0
+            row = source + q * (q + 1) // 2
+            target = offsets[q]
+            at = 0
             pivot = work[row + q]
             for i in range(lanes):
                 inverse[i] = 1.0 / pivot[i] if pivot[i] > singular else 0.0
@@ -65,15 +77,20 @@ def _walk(
                 for i in range(lanes):
                     factor[i] = left[i] * inverse[i]
                 for b in range(a + 1):
-                    old, new, right = work[source + at], work[target + at], work[row + b]
+                    old = work[source + at]
+                    new = work[target + at]
+                    right = work[row + b]
                     for i in range(lanes):
                         new[i] = old[i] - factor[i] * right[i]
                     at += 1
             source = target
         depth += 1
         path[depth] = driver
-        residual, own, total = work[source], running[depth], sums[t]
-        first, second = inside[depth], outside[depth]
+        residual = work[source]
+        own = running[depth]
+        total = sums[t]
+        first = inside[depth]
+        second = outside[depth]
         for i in range(lanes):
             own[i] = first[i] * (1.0 - residual[i])
         for i in range(lanes):

@@ -35,7 +35,8 @@ class Trees:
         sizes = np.array([len(tree[0]) for tree in trees])
         roots = sizes.cumsum() - sizes
         term, threshold, left, right, weight, value = zip(*trees, strict=True)
-        own, shift = np.arange(sizes.sum(), dtype=np.uint32), roots.repeat(sizes)
+        own = np.arange(sizes.sum(), dtype=np.uint32)
+        shift = roots.repeat(sizes)
         pairs = np.column_stack([np.concatenate(left), np.concatenate(right)])
         is_split = pairs[:, 0] >= 0
         children = np.where(is_split[:, None], pairs + shift[:, None], own[:, None]).astype(
@@ -132,7 +133,8 @@ def swapped_totals(
     A row changes leaf only where a split sends the two values different ways, so this costs a few
     descents per tree however many drivers there are.
     """
-    k, drivers = owners.max() + 1, owners.astype(np.uint32)
+    k = owners.max() + 1
+    drivers = owners.astype(np.uint32)
     both = np.ascontiguousarray(np.stack([values.T, others.T], axis=2, dtype=np.float32))
     out = np.zeros((len(both), k + 1))
     scratch = np.zeros((2, k + 1), dtype=np.uint64), np.zeros(k, dtype=np.uint8)
@@ -185,16 +187,20 @@ def _swap(
 
     `both` is (n, p, 2): own and swapped values. `forks` is scratch for drivers and their nodes.
     """
-    drivers, at = forks[0], forks[1]
+    drivers = forks[0]
+    at = forks[1]
     for root in roots:
         for i in range(len(both)):
-            row, node, count = both[i], np.uint64(root), np.uint64(0)
+            row = both[i]
+            node = np.uint64(root)
+            count = np.uint64(0)
             while children[node, 0] != node:
                 side = np.uint64(row[term[node], 0] > threshold[node])
                 other = np.uint64(row[term[node], 1] > threshold[node])
                 driver = owners[term[node]]
                 # Always written, and kept only if it is the driver's first fork: no branch.
-                drivers[count], at[count] = driver, children[node, other]
+                drivers[count] = driver
+                at[count] = children[node, other]
                 count += np.uint64((side != other) & (has_forked[driver] == 0))
                 has_forked[driver] |= side != other
                 node = np.uint64(children[node, side])
