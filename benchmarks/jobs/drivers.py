@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from polars.testing import assert_frame_equal
 
 import polars_ml as pml
 from benchmarks.harness import Contest, Job
@@ -94,7 +95,7 @@ def linear(n, d, change=lambda frame: frame, lazy=False):
     frame = frame.rename({frame.columns[-1]: "y"})
 
     def ours():
-        table = (frame.lazy() if lazy else frame).ml.key_drivers("y", methods="linear")
+        table = (frame.lazy() if lazy else frame).ml.key_drivers("y", methods="linear", missing="drop")
         return table.collect() if lazy else table
 
     def check(table, peers):
@@ -213,6 +214,93 @@ def logistic(n, d):
     return Contest(ours, {"scikit-learn": peer}, check, frame.estimated_size())
 
 
+def with_gaps(n, d, share=0.15):
+    from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+    from sklearn.impute import IterativeImputer
+
+    whole = survey(n, d)
+    rng = np.random.default_rng(1)
+    frame = whole.with_columns(
+        pl.when(pl.Series(rng.random(n) > share)).then(name) for name in whole.columns[:-1]
+    )
+
+    def analyse(frame):
+        return frame.ml.key_drivers("y", methods="linear")
+
+    def peer():
+        filled = IterativeImputer(random_state=0).fit_transform(frame.to_numpy())
+        return analyse(pl.DataFrame(filled, schema=frame.columns, orient="row"))
+
+    def check(table, peers):
+        truth = in_column_order(analyse(whole), whole)
+        ours, theirs = (
+            np.abs(in_column_order(each, frame) - truth).max()
+            for each in (table, peers["IterativeImputer"])
+        )
+        assert ours < 2e-3, ours
+        return f"lmg is within {ours:.1g} of that without gaps; the peer's within {theirs:.1g}"
+
+    peers = {"IterativeImputer": peer}
+    return Contest(partial(analyse, frame), peers, check, frame.estimated_size())
+
+
+def explain(n, d):
+    frame = survey(n, d)
+    model = frame.ml.fit(pml.KeyDrivers("y", methods="linear"))
+    slopes = dict(model.tables["driver_coefficients"][1:].select("term", "coef").rows())
+    means = frame.mean().row(0, named=True)
+
+    def by_hand():
+        parts = [(pl.col(n).fill_null(means[n]) - means[n]) * b for n, b in slopes.items()]
+        return (
+            frame.lazy()
+            .with_columns(
+                prediction=means["y"] + pl.sum_horizontal(parts),
+                baseline=means["y"],
+                contributions=pl.struct(parts),
+            )
+            .collect()
+        )
+
+    def check(ours, peers):
+        assert_frame_equal(ours.gather_every(997), peers["Polars"].gather_every(997))
+
+    return Contest(partial(model.explain, frame), {"Polars": by_hand}, check, 8 * n * d)
+
+
+def tuned_model(n, d, name):
+    """One learned method, beside a scikit-learn model that is configured with care."""
+    from sklearn.ensemble import RandomForestRegressor
+    from sklearn.inspection import permutation_importance
+    from sklearn.neural_network import MLPRegressor
+
+    frame = survey(n, d)
+    method, model = {
+        "forest": (
+            "permutation",
+            RandomForestRegressor(64, max_features=1 / 3, min_samples_leaf=5, n_jobs=-1),
+        ),
+        "nn": ("nn_permutation", MLPRegressor(hidden_layer_sizes=(64, 32), early_stopping=True)),
+    }[name]
+
+    def peer():
+        x, y = arrays(frame)
+        test = folds_of(np.arange(len(y)), 5, np.random.default_rng([0, 0])) == 0
+        x = (x - x.mean(axis=0)) / x.std(axis=0)
+        r2 = model.set_params(random_state=0).fit(x[~test], y[~test]).score(x[test], y[test])
+        found = permutation_importance(model, x[test], y[test], n_repeats=1, random_state=0)
+        return pl.DataFrame({"permutation": found.importances_mean}), r2
+
+    def check(fitted, peers):
+        ours = fitted.steps[0].metric(f"holdout_r2_{name}")
+        theirs = peers["scikit-learn"][1]
+        assert ours >= theirs - 0.005, (ours, theirs)
+        return f"held-out R² {ours:.3f} to {theirs:.3f}"
+
+    ours = partial(frame.ml.fit, pml.KeyDrivers("y", methods=method))
+    return Contest(ours, {"scikit-learn": peer}, check)
+
+
 def wide(name, size, setup, *arguments, **options):
     job = partial(setup, *size, *arguments, **options)
     return Job(f"key_drivers, {name}", label(*size), job, suite="wide")
@@ -222,6 +310,10 @@ JOBS = [
     Job("key_drivers, all methods", "60k×20", partial(all_methods, 60_000, 20), 10, 25),
     Job("key_drivers, linear", "5k×20", partial(linear, 5000, 20), 20, 100),
     Job("bootstrap=1000", "2,553×9", bootstrap, 30, 100),
+    Job("key_drivers, 15% gaps", "100k×20", partial(with_gaps, 100_000, 20), 5, 25, slack=0),
+    Job("explain", "10M×10", partial(explain, 10_000_000, 10), 1, 3, slack=0),
+    Job("key_drivers, tuned forest", "60k×20", partial(tuned_model, 60_000, 20, "forest")),
+    Job("key_drivers, tuned network", "60k×20", partial(tuned_model, 60_000, 20, "nn")),
     wide("all methods", (300, 9), all_methods, same_rows=False),
     wide("all methods", (3000, 9), all_methods, same_rows=False),
     wide("linear", (300, 9), linear),

@@ -1,5 +1,6 @@
 """What a reader should know before trusting a table."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import TYPE_CHECKING
@@ -118,7 +119,7 @@ def check_keys(
 ) -> None:
     """Warn of key columns which suggest that the rows are not independent."""
     for number, design in designs.items() if keys else ():
-        rows = samples.by_segment.get(number, [])
+        rows = samples.by_segment.get(number, np.empty(0, dtype=np.int64))
         own = (as_labels(samples.frame.get_column(name)).gather(rows).drop_nulls() for name in keys)
         if repeating := list(compress(keys, (1 < key.n_unique() < len(key) for key in own))):
             notes.add(
@@ -167,14 +168,14 @@ def describe_gaps(data: Dataset, reader: "Reader", summary: "Summary") -> str:
     moments = summary.moments
     names = [*reader.features.names, reader.target.name]
     counts = dict(zip(names, moments.n_weighted - moments.by_column.count, strict=True))
-    if labelled := list(
-        dict.fromkeys([*reader.required, reader.target.name]) if reader.required else ()
-    ):
+    if reader.required:  # A row without a label is read as one without the target, so count again.
+        labelled = [*reader.required, reader.target.name]
 
-        def nulls(frame: pl.DataFrame, _: int) -> Matrix:
-            return np.array([as_labels(frame.get_column(n)).null_count() for n in labelled])
+        def count_nulls(frame: pl.DataFrame, _: int) -> Counter[str]:
+            return Counter({n: as_labels(frame.get_column(n)).null_count() for n in labelled})
 
-        counts |= zip(labelled, data.reduce_frames(nulls, np.asarray, np.add), strict=True)
+        nulls = data.reduce_frames(count_nulls, lambda found: found, Counter.__add__)
+        counts |= {name: nulls[name] for name in labelled}
     worst = sorted(counts, key=lambda name: -counts[name])[:5]
     return ", ".join(
         f"{name!r} is missing in {counts[name]:,.0f}" for name in worst if counts[name]
@@ -221,7 +222,7 @@ def check_events(design: "Design", summary: "Summary", target: str, notes: Cauti
 def beats_chance(fit: "LinearFit") -> bool:
     """Whether the drivers together clearly add to the R² of least squares."""
     design = fit.design
-    p = max(np.count_nonzero(design.std[: len(design.drivers.owners)]), 1)
+    p = max(int(np.count_nonzero(design.std[: len(design.drivers.owners)])), 1)
     n = design.n_effective * design.answered[design.is_asked].sum()
     n /= design.n_rows * max(design.is_asked.sum(), 1)
     left = (1 - fit.regression.r2[0]) / max(design.controlled(design.corr[None])[0, -1, -1], 1e-300)
@@ -248,7 +249,7 @@ def check_terms(fit: "LinearFit", notes: Cautions) -> None:
     """Warn of drivers that are unasked, constant, collinear or nearly collinear."""
     design = fit.design
     vif = fit.regression.vif()[0]
-    is_asked = design.columns.total(design.is_asked * 1.0) > 0
+    is_asked = design.columns.total(design.is_asked) > 0
     # That a segment was never asked a question is routine, and its nulls speak for themselves.
     # Either no row answers a number, or every row is in a category's null level.
     is_routed = design.columns.total(design.answered % design.n_rows) == 0

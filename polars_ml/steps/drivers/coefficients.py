@@ -145,7 +145,8 @@ def undecided(fit: LinearFit, n_units: int) -> Mask:
     corr = design.corr[first, -1].clip(-1 + _NO_SIGN, 1 - _NO_SIGN)
     z = np.arctanh(corr) * np.sqrt(np.maximum(n - 3, 0))  # Fisher's.
     signs = _signs(fit)
-    return design.is_numeric[: len(first)] & (signs != 0) & (z * signs < NORMAL_QUANTILE)
+    is_supported = z * signs >= NORMAL_QUANTILE
+    return np.asarray(design.is_numeric[: len(first)] & (signs != 0) & ~is_supported)
 
 
 def directions(fit: LinearFit, n_units: int, p_values: Vector | None) -> Vector:

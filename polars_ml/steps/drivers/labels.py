@@ -111,7 +111,9 @@ def _pooled(name: str, counts: Counter[str | None], dtype: pl.DataType, notes: C
 
 def _count(data: Dataset, by: Sequence[str], names: Sequence[str]) -> _Found:
     narrow = replace(data, features=data.features.subset([]), roles=[*by, *names])
-    return narrow.reduce_frames(partial(_found_in, by, names), lambda x: x, partial(_merged, by))
+    read = partial(_found_in, by, names)
+    found: _Found = narrow.reduce_frames(read, lambda x: x, partial(_merged, by))
+    return found
 
 
 def _found_in(by: Sequence[str], names: Sequence[str], frame: pl.DataFrame, _: int) -> _Found:

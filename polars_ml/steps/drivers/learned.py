@@ -28,7 +28,7 @@ _FOLDS = 5
 _SCORED_ROWS = 10_000  # Folds are held out in turn until this many rows have been.
 # A small sample is dealt into folds again and again (repeated cross-validation), until the
 # shares' standard error between deals is small, or a model has scored its most rows.
-_SHARE_ERROR = 0.02
+_SHARE_ERROR = 0.017
 _FIRST_DEALS = {"forest": 2, "xgboost": 3, "nn": 2, BASELINE: 2}
 _MOST_SCORED_ROWS = {"forest": 1500, "xgboost": 5000, "nn": 2000, BASELINE: 0}
 _MOST_DEALS = 20

@@ -128,7 +128,7 @@ class LinearFit:
     @cached_property
     def extra_terms(self) -> Vector:
         """How many terms that vary each driver has, beyond one."""
-        return np.maximum(self.design.drivers.total((self.design.std[:-1] > 0) * 1.0) - 1, 0)
+        return np.maximum(self.design.drivers.total(self.design.std[:-1] > 0) - 1, 0)
 
     def chance(self, method: Method) -> Vector:
         """The R² that each driver's extra terms would gain if they were noise.

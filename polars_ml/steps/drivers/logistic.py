@@ -181,7 +181,7 @@ class LogisticFit(LinearFit):
             times[:, rows] = drawn
         if not (times.any(where=self._is_event) and times.any(where=~self._is_event)):
             return None
-        moments = self.resampled_moments(draw, lambda rows: [(rows, times[:, rows] * 1.0)])
+        moments = self.resampled_moments(draw, lambda rows: [(rows, times[:, rows].astype(float))])
         weights = times[0] if draw.weights is None else times[0] * draw.weights
         cases = self._cases
         numbers = self._numbers

@@ -38,7 +38,7 @@ _ANDERSON_MEMORY = 6
 
 def _precision(moments: Matrix, n_rows: int) -> Matrix:
     ridge = np.append(0.0, np.full(len(moments) - 1, _RIDGE_ROWS / n_rows))
-    return np.linalg.inv(moments + np.diag(ridge))
+    return np.asarray(np.linalg.inv(moments + np.diag(ridge)), float)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Imputer:
     def imputed(self, values: Matrix, moments: Matrix, rng: np.random.Generator) -> Matrix:
         """One random imputation, under other second moments."""
         rows = Completed(values, _precision(moments, self.design.n_rows))
-        return rows.values + rows.noise(rng)
+        return np.asarray(rows.values + rows.noise(rng))
 
     def information(self, sample: Matrix, weights: Vector) -> Information:
         """What the gaps cost: exactly if the terms are few, and the sample shows all of them."""
@@ -138,7 +138,7 @@ def answered_together(
 def _pair_counts(_: int, cases: Cases, weights: Vector | None) -> Matrix:
     def count(_: slice, values: Matrix) -> Matrix:
         is_given = (values[1:-1] == values[1:-1]).astype(np.float64)
-        return is_given @ is_given.T
+        return np.asarray(is_given @ is_given.T)
 
     return cases.total(count)
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_ml.numerics.arrays import Matrix, Vector
+from polars_ml.numerics.arrays import Vector
 from polars_ml.numerics.moments import reciprocal
 from polars_ml.steps.drivers.methods import MAX_EXACT_DRIVERS
 
@@ -48,7 +48,7 @@ class Outcome:
         """Whether a scikit-learn estimator is of the `estimator_kind`."""
         return not hasattr(estimator, "predict_proba")
 
-    def predict(self, estimator: Any, inputs: Matrix) -> Vector:
+    def predict(self, estimator: Any, inputs: NDArray[Any]) -> Vector:
         """A fitted estimator's predictions."""
         return np.asarray(estimator.predict(inputs)).ravel()
 
@@ -80,5 +80,5 @@ class Binary(Outcome):
     def suits(self, estimator: object) -> bool:
         return hasattr(estimator, "predict_proba")
 
-    def predict(self, estimator: Any, inputs: Matrix) -> Vector:
+    def predict(self, estimator: Any, inputs: NDArray[Any]) -> Vector:
         return np.asarray(estimator.predict_proba(inputs)[:, -1])

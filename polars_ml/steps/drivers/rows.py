@@ -58,7 +58,7 @@ class Rows:
     def usable(self) -> Mask:
         """Which rows have a weight, the target, and enough of the features."""
         *features, target = self.numbers
-        usable = target == target
+        usable: Mask = target == target
         if self.weights is not None:
             usable &= self.weights > 0
         if not features or (self.is_partial and self.levels):  # Null is a level, so an answer.

@@ -53,7 +53,7 @@ class Completed:
             self.values.put(at, -group.times(group.covariances, pull.take(at)))
 
     def _gaps_of(self, group: _Patterns) -> Indices:
-        return group.places[group.pattern] * self.values.shape[1] + group.rows[:, None]
+        return np.asarray(group.places[group.pattern] * self.values.shape[1] + group.rows[:, None])
 
     def sums(self, weights: Vector | None) -> Matrix:
         """The weighted sums (2, m, m) of the values' products, and of the gaps' covariances."""
@@ -85,7 +85,7 @@ class Completed:
 
     def expected_products(self, direction: Vector) -> Matrix:
         """The expectation (m, n) of each value times the row's combination along a direction."""
-        out = self.values * (direction @ self.values)
+        out: Matrix = self.values * (direction @ self.values)
         for group in self._groups:
             own = np.einsum("uij,uj->ui", group.covariances, direction[group.places])
             out.reshape(-1)[self._gaps_of(group)] += own[group.pattern]
@@ -96,9 +96,8 @@ class Completed:
         out = np.zeros(self.values.shape)
         for group in self._groups:
             normal = rng.standard_normal((len(group.rows), group.places.shape[1]))
-            out.put(
-                self._gaps_of(group), group.times(np.linalg.cholesky(group.covariances), normal)
-            )
+            roots = np.asarray(np.linalg.cholesky(group.covariances), float)
+            out.put(self._gaps_of(group), group.times(roots, normal))
         return out
 
 
@@ -116,7 +115,7 @@ def _grouped(missing: Any, precision: Matrix) -> Iterator[_Patterns]:
         example[pattern] = np.arange(len(rows))
         places = places[example]
         blocks = precision[places[:, :, None], places[:, None, :]]
-        yield _Patterns(rows, pattern, places, np.linalg.inv(blocks))
+        yield _Patterns(rows, pattern, places, np.asarray(np.linalg.inv(blocks), float))
 
 
 class Information(Protocol):

@@ -39,9 +39,9 @@ class Runs:
         for run in np.flatnonzero(self.widths > 1):
             yield int(run), slice(self.starts[run], self.starts[run] + self.widths[run])
 
-    def total(self, values: Matrix) -> Matrix:
+    def total(self, values: Matrix | Mask) -> Matrix:
         """Sum the last axis within runs. Any terms after the last run are left out."""
-        return np.add.reduceat(values[..., : len(self.owners)], self.starts, axis=-1)
+        return np.add.reduceat(values[..., : len(self.owners)], self.starts, axis=-1, dtype=float)
 
 
 def correlations(cross: Matrix, floor: float = 0.0) -> Matrix:
@@ -169,7 +169,7 @@ class Regression:
         out = _diagonal(self.inverse)[:, self.columns.starts]
         for column, span in self.columns.wide():
             out[:, column] = np.linalg.det(self.corr[:, span, span] @ self.inverse[:, span, span])
-        return np.where(self.columns.total(self.aliased.astype(np.float64)) > 0, np.inf, out)
+        return np.where(self.columns.total(self.aliased) > 0, np.inf, out)
 
     def identifies(self, contrasts: Matrix) -> Mask:
         """Which combinations (m, p) of the first matrix's coefficients the data settle."""
