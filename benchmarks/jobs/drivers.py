@@ -95,7 +95,9 @@ def linear(n, d, change=lambda frame: frame, lazy=False):
     frame = frame.rename({frame.columns[-1]: "y"})
 
     def ours():
-        table = (frame.lazy() if lazy else frame).ml.key_drivers("y", methods="linear", missing="drop")
+        table = (frame.lazy() if lazy else frame).ml.key_drivers(
+            "y", methods="linear", missing="drop"
+        )
         return table.collect() if lazy else table
 
     def check(table, peers):
