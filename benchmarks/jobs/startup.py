@@ -72,10 +72,11 @@ print(round(KNeighborsClassifier(5).fit(scaled, species).score(scaled, species),
         PENGUINS,
         """
 result = frame.with_row_index().ml.neighbors(3, key="index", standardize=True)
-print(round(result["neighbor_distances"].list.last().mean(), 2))""",
+print(round(result["neighbor_distances"].list.last().mean(), 6))""",
         f"""{SCALED}
 from sklearn.neighbors import NearestNeighbors
-print(round(NearestNeighbors(n_neighbors=3).fit(scaled).kneighbors()[0][:, -1].mean(), 2))""",
+distances, _ = NearestNeighbors(n_neighbors=3).fit(scaled / scaled.std(0, ddof=1)).kneighbors()
+print(round(distances[:, -1].mean(), 6))""",
     ),
     "silhouette": (
         PENGUINS,
