@@ -1,12 +1,13 @@
 """Settings for the process, or for one thread inside a `with` block."""
 
+import gc
 import math
 import os
 import re
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import ContextDecorator, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ContextDecorator, contextmanager, suppress
 from functools import cache
 from numbers import Integral, Real
 from typing import Any, Generic, ParamSpec, Self, TypeVar
@@ -195,3 +196,15 @@ def progress_setting() -> bool | None:
     """Whether bars were switched on or off; None leaves it to where output goes."""
     setting: bool | None = _setting("progress")
     return setting
+
+
+@contextmanager
+def gc_paused() -> Iterator[None]:
+    """Look for no garbage while importing or compiling, which make many objects that last."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

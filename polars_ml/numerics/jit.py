@@ -4,22 +4,24 @@ Every import of numba starts here. Threads that enter a package by different sub
 can leave it half imported for good, so one thread imports each package from its top.
 """
 
-import gc
 import os
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar, overload
 
-import numpy.random  # noqa: F401
-
-# isort: split
-import numba
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher, cpu_target
-
+from polars_ml.config import gc_paused
 from polars_ml.errors import InputError, PolarsMLError
-from polars_ml.numerics.cache import KernelCache
-from polars_ml.numerics.pipeline import EntryCompiler, InnerCompiler
+
+with gc_paused():
+    import numpy.random  # noqa: F401
+
+    # isort: split
+    import numba
+    from numba.core.compiler_lock import global_compiler_lock
+    from numba.core.registry import CPUDispatcher, cpu_target
+
+    from polars_ml.numerics.cache import KernelCache
+    from polars_ml.numerics.pipeline import EntryCompiler, InnerCompiler
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -66,7 +68,7 @@ class _Kernel(CPUDispatcher):  # type: ignore[misc]
         super().__init__(function, {}, {**_OPTIONS, **options}, EntryCompiler)
         ordered = {key: sorted(x) if isinstance(x, set) else x for key, x in options.items()}
         self._cache = KernelCache(function, (ordered, VECTOR_BYTES))
-        self.typingctx._remove_global(self)
+        self.typingctx._remove_global(self)  # So that callers ask for `_numba_type_`.
 
     @cached_property
     def _inner(self) -> Any:
@@ -83,12 +85,5 @@ class _Kernel(CPUDispatcher):  # type: ignore[misc]
                 "NUMBA_DISABLE_JIT is set, but this call needs compiled code",
                 "unset NUMBA_DISABLE_JIT for this process.",
             )
-        # The compiler makes millions of objects, and looking among them for garbage is slow.
-        with global_compiler_lock:
-            was_collecting = gc.isenabled()
-            gc.disable()
-            try:
-                return super().compile(signature)
-            finally:
-                if was_collecting:
-                    gc.enable()
+        with global_compiler_lock, gc_paused():
+            return super().compile(signature)
