@@ -235,9 +235,8 @@ def test_segments_of_several_columns_are_chosen_by_a_tuple_or_by_one_value(segme
 
 
 def test_each_class_of_a_target_has_a_panel():
-    frame = ratings(["a", "b"]).select(
-        "a", "b", y=pl.col("y").qcut(3, labels=["low", "mid", "top"])
-    )
+    frame = ratings(["a", "b"]).sort("y")["a", "b"]
+    frame = frame.with_columns(y=np.repeat(["low", "mid", "top"], [130, 140, 130]))
     with warnings.catch_warnings(action="ignore"):
         plot = fit_drivers(frame).plot
 

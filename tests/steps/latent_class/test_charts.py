@@ -28,7 +28,7 @@ def test_latent_classes_show_their_tastes_and_the_best_count():
 @pytest.fixture(scope="module")
 def study():
     frame = choices(["a", "b"])
-    brand = pl.col("b").cut([-0.5, 0.5], labels=["Acme", "Best", "Cool"]).cast(pl.String)
+    brand = np.array(["Acme", "Best", "Cool"])[np.digitize(frame["b"], [-0.5, 0.5])]
     step = pml.LatentClass("chosen", 2, ["a", "brand"], person="person", n_init=3)
     return frame.with_columns(brand=brand).ml.fit(step).name_clusters({0: "Keen"})
 
