@@ -131,6 +131,14 @@ def test_a_categorical_driver_has_a_bar_but_no_place_on_the_map():
     assert "No single direction" not in plot.importance_performance().to_json()
 
 
+def test_a_standardized_array_has_its_bars(factorial):
+    frame = factorial.select("y", "a", pair=pl.concat_arr("b", "c"))
+
+    model = frame.ml.fit(pml.Standardize(["a", "pair"]), pml.KeyDrivers("y", methods="linear"))
+
+    assert layers(model.plot.drivers(), "bar")[0]["share"].sum() == pytest.approx(1)
+
+
 def test_segments_can_be_chosen_by_duration_and_from_a_series():
     frame = ratings(["a", "b"]).with_columns(age=pl.duration(days=pl.int_range(400) % 3 + 1))
     plot = fit_drivers(frame, ["a", "b"], by="age").plot

@@ -144,7 +144,7 @@ def _shares(stage: Stage, method: str) -> pl.DataFrame:
         "segment", "driver", "direction", "mean", "r2", "n_rows", "n_respondents"
     )
     # After a Standardize every mean is 0, which says nothing of how a driver is rated.
-    axes = {name: stage.axis(name) for name in unique(rows["driver"])}
+    axes = {name: stage.axis(name) for name in unique(rows.drop_nulls("mean")["driver"])}
     means = [
         None if mean is None else axes[name].offset + axes[name].unit * mean
         for name, mean in rows["driver", "mean"].rows()
