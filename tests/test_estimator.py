@@ -52,6 +52,15 @@ def test_a_regression_scores_its_r2(step, peer):
     assert scores == pytest.approx(cross_val_score(peer, X, y, cv=3))
 
 
+def test_drivers_of_three_classes_predict_a_class():
+    X, y = make_blobs(600, centers=[[0, 0], [3, 0], [0, 3]], random_state=0)
+    names = np.array(["a", "b", "c"])[y]
+    estimator = pml.Estimator(pml.KeyDrivers("y", methods="linear")).fit(X, names)
+    peer = LogisticRegression().fit(X, names)
+    assert estimator.score(X, names) == pytest.approx(peer.score(X, names), abs=0.02)
+    assert not hasattr(estimator, "predict_proba")
+
+
 def test_it_feeds_the_next_step_of_a_pipeline():
     X, y = load_breast_cancer(return_X_y=True)
     ours = make_pipeline(pml.Estimator(pml.Standardize(ddof=0), pml.PCA(3)), LogisticRegression())

@@ -31,7 +31,8 @@ _turns_lock = threading.Lock()
 
 def _forget_turns() -> None:
     global _turns, _turns_lock
-    _turns, _turns_lock = WeakValueDictionary(), threading.Lock()
+    _turns = WeakValueDictionary()
+    _turns_lock = threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):
@@ -85,8 +86,7 @@ class Database:
         """
         import duckdb
 
-        others = "select count > 1 from duckdb_connection_count()"
-        if not (rows.is_streamed and isinstance(self.place, Path)) or value_of(connection, others):
+        if not (rows.is_streamed and isinstance(self.place, Path)) or files.is_shared(connection):
             yield
             return
         before = value_of(connection, "select current_setting('memory_limit')")

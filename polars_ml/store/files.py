@@ -126,7 +126,7 @@ def _open(path: Path, write: bool) -> Connection:
     if path_of(connection) is None:
         connection.close()
         raise _unreadable(path, "it holds data in another format")
-    if _is_open(path):
+    if not is_shared(connection) or _is_open(path):
         return connection
     # DuckDB has joined a connection of this process to a file that has since been replaced.
     name = identifier(value_of(connection, "select current_database()"))
@@ -176,6 +176,11 @@ def path_of(connection: Connection) -> Path | None:
     """The file of the connection's current database, or None if that is in memory."""
     path = value_of(connection, f"select path from {_CURRENT}")
     return Path(path).resolve() if path else None
+
+
+def is_shared(connection: Connection) -> bool:
+    """Whether this process has another connection to the same database."""
+    return bool(value_of(connection, "select count > 1 from duckdb_connection_count()"))
 
 
 def is_read_only(connection: Connection) -> bool:

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from polars_ml.config import doubt
 from polars_ml.model import Model
 from polars_ml.store import checks, drift, membership, migrations, runs, views
 from polars_ml.store.catalog import Catalog
@@ -56,6 +57,11 @@ class Saving:
                     staged = stack.enter_context(membership.staging(connection, rows, scored_at))
                 if own:
                     membership.refuse_blanking(connection, replaced or own[0], staged, rows)
+                if own and own[0].n_keys and not (replaced or staged.count):
+                    doubt(
+                        f"`rows` is empty, but the latest run of {name!r} has {own[0].n_keys:,}",
+                        "check where the rows come from. To save only the model, leave them out.",
+                    )
             rerun = replaced and Rerun(connection, replaced, self._model, rows, staged)
 
         if is_new:

@@ -1,4 +1,4 @@
--- Why is this customer at risk? What each driver adds to the baseline, in log-odds for a 0/1 target.
+-- Why is this customer at risk? What each driver adds to the baseline, in log-odds if logistic.
 with customer as (
     select prediction, baseline, contributions
     from churn

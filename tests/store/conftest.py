@@ -1,5 +1,8 @@
 """A store in a file, and other processes that hold it."""
 
+import shutil
+
+import duckdb
 import pytest
 
 import polars_ml as pml
@@ -11,9 +14,27 @@ def path(tmp_path):
     return tmp_path / "results.duckdb"
 
 
+@pytest.fixture(scope="session")
+def no_runs(tmp_path_factory):
+    """A store without runs. Copying it is far quicker than making one."""
+    store = pml.Store(path := tmp_path_factory.mktemp("store") / "no_runs.duckdb")
+    store.save("m", segments(), customers(), "customer_id")
+    store.delete("m")
+    store.sql("update _polars_ml.last_run set run_id = 0")
+    return path
+
+
 @pytest.fixture
-def store(path):
-    store = pml.Store(path)
+def connection(no_runs, path):
+    """To such a store, and in a transaction, where a refusal cannot count on a rollback."""
+    with duckdb.connect(shutil.copy(no_runs, path)) as connection:
+        connection.begin()
+        yield connection
+
+
+@pytest.fixture
+def store(no_runs, path):
+    store = pml.Store(shutil.copy(no_runs, path))
     store.save("segments", segments(), customers(), "customer_id")
     return store
 

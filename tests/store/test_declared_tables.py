@@ -32,11 +32,6 @@ def notes(name="notes", **columns):
 
 
 @pytest.fixture
-def connection():
-    return duckdb.connect()
-
-
-@pytest.fixture
 def store(connection):
     return pml.Store(connection)
 
@@ -103,7 +98,6 @@ def test_two_steps_share_a_table_and_each_loads_its_own_columns(store):
 )
 def test_a_table_that_would_not_load_as_saved_is_refused(store, connection, table, values, message):
     store.save("a", fitted("A", (notes(text=TEXT),), text=["a"]))
-    connection.begin()
     before = contents(connection)
 
     with pytest.raises(pml.PolarsMLError, match=message):

@@ -37,7 +37,7 @@ def definitions(path):
     )
 
 
-@pytest.mark.parametrize("version", [1, "1_copy"])
+@pytest.mark.parametrize("version", ["1_copy", *range(1, CURRENT + 1)])
 def test_a_store_of_each_format_version_still_works(tmp_path, version):
     path = store_fixture.unpack(version, tmp_path)
     store, new = pml.Store(path), pl.DataFrame({"id": ["h", "i"], "x": [3, 12]})
@@ -53,6 +53,17 @@ def test_a_store_of_each_format_version_still_works(tmp_path, version):
 
     store_fixture.fill(pml.Store(tmp_path / "fresh.duckdb"))
     assert definitions(path) == definitions(tmp_path / "fresh.duckdb"), "this needs a migration"
+
+
+def test_an_upgrade_joins_the_users_transaction(tmp_path):
+    path = store_fixture.unpack(1, tmp_path)
+    for end, version in (("rollback", 1), ("commit", CURRENT)):
+        with duckdb.connect(path) as connection:
+            connection.begin()
+            pml.Store(connection).score("line", pl.DataFrame({"id": ["h", "i"], "x": [3, 12]}))
+            pml.Store(connection).save("csat", drivers())
+            connection.execute(end)
+        assert applied(path)[-1] == version
 
 
 @pytest.fixture

@@ -211,6 +211,29 @@ def test_the_next_publish_clears_the_draft_of_a_killed_one(store, path, start, h
     assert set(path.parent.iterdir()) == {path, copy, at_work}
 
 
+PUBLISHER = """
+import sys, polars_ml as pml
+store = pml.Store(sys.argv[1])
+print("ready", flush=True)
+sys.stdin.readline()
+for _ in range(4):
+    store.publish(sys.argv[2])
+"""
+
+
+@posix_only
+def test_jobs_that_overlap_all_publish(path, copy, start, hold):
+    hold(copy, "write")
+    jobs = [start(PUBLISHER, path, copy) for _ in range(2)]
+    for job in jobs:
+        job.stdout.readline()
+    for job in jobs:
+        job.stdin.close()
+
+    assert [job.wait() for job in jobs] == [0, 0]
+    assert members(copy) == 60
+
+
 def test_a_copy_that_windows_will_not_replace_is_a_store_error(store, copy, monkeypatch):
     def refuse(*_):
         raise PermissionError(13, "Zugriff verweigert")

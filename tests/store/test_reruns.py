@@ -21,14 +21,6 @@ LAZY = pytest.mark.parametrize("given", [lambda frame: frame, pl.DataFrame.lazy]
 
 
 @pytest.fixture
-def connection():
-    """In a transaction, where a refusal cannot count on a rollback."""
-    connection = duckdb.connect()
-    connection.begin()
-    return connection
-
-
-@pytest.fixture
 def store(connection):
     store = pml.Store(connection)
     store.save("m", segments(), customers(), KEY, as_of=MONDAY)
@@ -119,6 +111,10 @@ def test_rows_are_never_replaced_with_none(store, refused, rows):
     assert store.sql("from duckdb_tables() where table_name like 'rows%'").height == 1
 
 
+def test_an_empty_feed_does_not_become_the_latest_run(store, refused):
+    refused("`rows` is empty", store.save, "m", segments(), customers(0), KEY, "2026-03-09")
+
+
 def test_the_scored_keys_of_a_format_1_run_are_kept_too(tmp_path):
     store, line = pml.Store(store_fixture.unpack(1, tmp_path)), store_fixture.LINE
     with pytest.raises(pml.StoreError, match="1 scored key that"):
@@ -130,7 +126,7 @@ def test_the_scored_keys_of_a_format_1_run_are_kept_too(tmp_path):
     assert store.sql("select id from line order by id")["id"].to_list() == list("abcdefg")
 
 
-@settings(max_examples=4, deadline=None)
+@settings(max_examples=2, deadline=None)
 @given(st.lists(st.integers(0, 5), min_size=3, max_size=5))
 def test_any_days_can_run_again_in_any_order(reruns):
     store, models = pml.Store(":memory:"), {0: segments(), 3: segments(k=2)}

@@ -198,7 +198,9 @@ def test_eight_processes_save_ten_runs_each_into_a_new_file(path, start):
 # One interpreter starts each victim by forking, which saves twenty start-ups. It has run no
 # Polars or DuckDB code by then, so no thread is lost in the fork.
 VICTIMS = """
-import os, sys, time, duckdb, polars as pl, polars_ml as pml
+import os, sys, time, warnings, duckdb, polars as pl, polars_ml as pml
+pml.Config(strict=False)  # Rows are marked by putting them on another scale.
+warnings.simplefilter("ignore", pml.PolarsMLWarning)
 sys.excepthook = lambda kind, error, trace: print("ended 1", repr(error), flush=True)
 for line in sys.stdin:
     call, shift = line.split()

@@ -228,7 +228,7 @@ def test_the_macro_follows_the_latest_run(store):
     assert z() == pytest.approx(2)
     store.delete("z", newest)
     assert z() == pytest.approx(29)
-    store.save("z", drivers(), as_of="2026-04-01")
+    store.save("z", customers().ml.fit(pml.KNN("spend", 3)), as_of="2026-04-01")
     with pytest.raises(pml.StoreError, match="does not exist"):
         z()
 
