@@ -2,7 +2,6 @@
 
 from datetime import date, timedelta
 
-import duckdb
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal

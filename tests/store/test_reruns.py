@@ -3,7 +3,6 @@
 import logging
 from datetime import date, timedelta
 
-import duckdb
 import numpy as np
 import polars as pl
 import pytest
