@@ -81,6 +81,8 @@ class Dataset:
     for_model: bool = False  # If not, this is a verb, and no one will read the fit's tables.
     cross_wanted: bool = False  # Whether the next step will reuse the cross-products.
     known: Moments | None = None
+    # From a source in memory to all its rows behind `upstream`, if the fit keeps those.
+    kept_frame: Callable[[FrameSource], pl.DataFrame] | None = None
     _whole: tuple[ColumnViews, Vector | None] | None = field(default=None, init=False)
 
     @property
@@ -208,15 +210,12 @@ class Dataset:
         `read` takes a batch with the features and role columns, and its number, and returns
         arrays for `summarize`, which is bound by the same rules as in `reduce`.
         """
-        upstream = self.upstream
-
-        def read_raw(raw: pl.DataFrame, number: int) -> X:
-            return read(raw if upstream is None else upstream.apply(raw), number)
-
-        task = self._pass(read_raw, summarize, merge, lean)
+        rows = self._batch_rows(lean)
         if self.features.widths:  # An embedding's batches are long, and few.
-            task = replace(task, rows=even_rows(self.n_seen or 0, task.rows))
-        return self.source.reduce(task)
+            rows = even_rows(self.n_seen or 0, rows)
+        as_seen = self._preparer(rows)
+        task = self._pass(lambda raw, number: read(as_seen(raw, number), number), summarize, merge)
+        return self.source.reduce(replace(task, rows=rows))
 
     def reduce_with_raw(
         self,
@@ -229,17 +228,26 @@ class Dataset:
 
         `also` are further columns of the source to read.
         """
-        upstream = self.upstream
-
-        def read_raw(raw: pl.DataFrame, _: int) -> X:
-            return read(raw if upstream is None else upstream.apply(raw), raw)
-
-        task = self._pass(read_raw, summarize, merge)
+        as_seen = self._preparer(self._batch_rows())
+        task = self._pass(lambda raw, number: read(as_seen(raw, number), raw), summarize, merge)
         return self.source.reduce(replace(task, columns=unique([*task.columns, *also])))
 
     def frame(self) -> pl.DataFrame:
         """All rows of the features and role columns, for a source in memory."""
-        return self._prepared(self._raw())
+        kept = self._kept()
+        return self._prepared(self._raw()) if kept is None else kept
+
+    def _kept(self) -> pl.DataFrame | None:
+        if self.kept_frame and self.upstream and isinstance(self.source, FrameSource):
+            return self.kept_frame(self.source)
+        return None
+
+    def _preparer(self, rows: int) -> Callable[[pl.DataFrame, int], pl.DataFrame]:
+        """From a raw batch and its number to what the step sees, in a pass of batches so long."""
+        upstream = self.upstream
+        if (kept := self._kept()) is None:
+            return lambda raw, _: raw if upstream is None else upstream.apply(raw)
+        return lambda raw, number: kept.slice(number * rows, raw.height)
 
     def _prepared(self, raw: pl.DataFrame) -> pl.DataFrame:
         return raw if self.upstream is None else self.upstream.apply(raw)
@@ -250,7 +258,7 @@ class Dataset:
         It is every row of a small source. A stream keeps up to a million rows from its first
         pass, so ask after `moments`, or this makes a pass of its own.
         """
-        if self.upstream is not None and not self.upstream.row_wise:
+        if self._kept() is not None or (self.upstream and not self.upstream.row_wise):
             return draw(self.frame(), most, seed)
         return self._prepared(self._raw_sample(most, seed))
 
@@ -317,10 +325,9 @@ class Dataset:
         read: Callable[[pl.DataFrame, int], X],
         summarize: Callable[[X], S],
         merge: Callable[[S, S], S],
-        lean: bool = False,
     ) -> Pass[S]:
         columns = self._source_columns()
-        return Pass(self.label, columns, self._batch_rows(lean), read, summarize, merge)
+        return Pass(self.label, columns, self._batch_rows(), read, summarize, merge)
 
     def _batch_rows(self, lean: bool = False) -> int:
         if self.upstream is not None and not self.upstream.row_wise:
@@ -334,13 +341,14 @@ class Dataset:
         features = self.features
         weights = self.weights
         upstream = self.upstream
+        as_seen = self._preparer(self._batch_rows())
         originals = self.inputs if inputs else None
         scale = 1.0 if weights is None else self.require_rows(1, "a fit").weight_scale
 
         def read(raw: pl.DataFrame, number: int) -> _Arrays:
             if originals is not None:
                 raw = raw.rechunk()  # Once, rather than in each of the two readings below.
-            frame = raw if upstream is None else upstream.apply(raw)
+            frame = as_seen(raw, number)
             given = None
             if originals is not None:
                 given = originals.read(raw if upstream is None else upstream.clean(raw))

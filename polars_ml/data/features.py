@@ -211,6 +211,8 @@ class Features:
         """The numeric features as d float64 columns, with NaN for null. Do not write to them."""
         if not self.numeric:
             return np.empty((0, frame.height))
+        if self.levels and not self.widths:
+            return self._read_with_levels(frame)
         frame = self.numbers(frame)
         if self.widths:
             return self._read_with_arrays(frame)
@@ -226,6 +228,16 @@ class Features:
         if len(self.numeric) > 1 or sum(self.widths.values()) < _EMBEDDING_MIN_WIDTH:
             return self.read(frame)
         return block_of(self.numbers(frame).to_series(), keep_halves=False)
+
+    def _read_with_levels(self, frame: pl.DataFrame) -> list[Vector]:
+        plain = iter(self.subset(n for n in self.numeric if n not in self.levels).read(frame))
+        columns: list[Vector] = []
+        for name in self.numeric:
+            if name in self.levels:
+                columns.extend(self.levels[name].one_hot_floats(frame.get_column(name)))
+            else:
+                columns.append(next(plain))
+        return columns
 
     def _read_with_arrays(self, frame: pl.DataFrame) -> Matrix:
         out = np.empty((len(self.names), frame.height))

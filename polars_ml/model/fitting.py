@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -13,7 +14,7 @@ from polars_ml.core.attaching import schema_after
 from polars_ml.core.chain import Chain, UserView
 from polars_ml.core.hooks import UnknownOutputsError
 from polars_ml.core.planning import Plan, plan
-from polars_ml.core.step import Analysis, Fitted, Step, Transformer
+from polars_ml.core.step import Analysis, Fitted, Rewriter, Step, Transformer
 from polars_ml.data.cluster import ClusterSource
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema, present, schema_of
@@ -115,6 +116,34 @@ class _Handover:
         return _Handover(schema, step.passes_on(features, outputs, self.inherited))
 
 
+class _WorkingFrame:
+    """In memory, the rows behind preparation steps, so that each is applied once and not per pass.
+
+    It is the fit's one copy. Mere rescaling is cheap enough to repeat, and needs none.
+    """
+
+    def __init__(self) -> None:
+        self._source: Source | None = None
+        self._frame = pl.DataFrame()
+        self._applied = 0
+
+    def offer(self, data: Dataset, before: Chain) -> None:
+        """Let a step's dataset read from this frame, if that pays."""
+        steps = (fitted.step for fitted in before.steps)
+        is_prepared = any(isinstance(step, Rewriter) and not step.RESCALES for step in steps)
+        if is_prepared and type(before) is Chain:
+            data.kept_frame = partial(self._after, before.steps)
+
+    def _after(self, steps: Sequence[Fitted], source: FrameSource) -> pl.DataFrame:
+        if source is not self._source:
+            self._source = source
+            self._frame = source.frame
+            self._applied = 0
+        self._frame = Chain(steps[self._applied :]).apply(self._frame)
+        self._applied = len(steps)
+        return self._frame
+
+
 def _fit(steps: Sequence[Step], raw: Source, raw_schema: Schema, supply: _Supplier) -> Model:
     _check_sequence(steps)
     started = time.perf_counter()
@@ -123,6 +152,7 @@ def _fit(steps: Sequence[Step], raw: Source, raw_schema: Schema, supply: _Suppli
     done: list[Fitted] = []
     examined: set[str] = set()
     previous: Dataset | None = None
+    working = _WorkingFrame()
     for place, step in enumerate(steps):
         before = Chain(done)
         if step.intake.user_units and done:
@@ -136,6 +166,7 @@ def _fit(steps: Sequence[Step], raw: Source, raw_schema: Schema, supply: _Suppli
             each.check_text(raw, raw_schema, suspects)
             examined.update(suspects)
         data = plans[0].dataset(supply(plans), before, raw_schema)
+        working.offer(data, before)
         _reuse_moments(data, previous, done, handover)
         data.cross_wanted = _next_needs_cross(data, plans)
         with single_threaded_blas():
