@@ -168,7 +168,9 @@ print(config.thread_count(), config.memory_limit())"""
 def test_ctrl_c_stops_a_fit_inside_a_query(call):
     # The fit would take hours. Polars may raise a second KeyboardInterrupt after the first.
     code = f"""
-import os, signal, threading, numpy as np, polars as pl, polars_ml
+import os, signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
+import numpy as np, polars as pl, polars_ml
 frame = pl.DataFrame(np.random.default_rng(0).random((100_000, 8))).with_columns(
     g=pl.int_range(pl.len()) % 2
 )

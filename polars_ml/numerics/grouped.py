@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_ml.numerics.arrays import ColumnViews, Indices, Labels, Matrix, Vector
+from polars_ml.numerics import short
+from polars_ml.numerics.arrays import ColumnViews, Indices, Labels, Vector
 from polars_ml.numerics.moments import FUSED_MIN_VALUES, Spread, spread_of_sums
 
 
@@ -31,36 +32,6 @@ def grouped_spread(
 
         sums, products = grouped_sums(columns, labels, k, weights, cross)
     else:
-        sums, products = _few_grouped_sums(columns, labels, k, weights, cross)
+        sums, products = short.grouped_sums(columns, labels, k, weights, cross)
     count, weight, origin, total, squares = sums
     return spread_of_sums(count, weight, origin, total, squares, products)
-
-
-def _few_grouped_sums(
-    columns: ColumnViews, labels: NDArray[np.integer], k: int, weights: Vector | None, cross: bool
-) -> tuple[Matrix, Matrix | None]:
-    """`tall.grouped_sums` for a small block, so that small jobs never wait for the compiler."""
-    d = len(columns)
-    values = np.array(columns, dtype=np.float64).reshape(d, len(labels))
-    weights = np.ones(len(labels)) if weights is None else weights
-    is_used = (labels >= 0) & (weights > 0) & ~(cross & np.isnan(values).any(axis=0))
-    rows = np.flatnonzero(is_used)
-    rows = rows[np.argsort(labels[rows], kind="stable")]
-    groups, starts, sizes = np.unique(labels[rows], return_index=True, return_counts=True)
-    values = values[:, rows]
-    weights = weights[rows]
-    present = ~np.isnan(values)
-    origin = np.nan_to_num(np.fmin.reduceat(values, starts, axis=1))
-    deviations = np.where(present, values - origin.repeat(sizes, axis=1), 0.0)
-    weighted = deviations * weights
-    sums = np.zeros((5, k, d))
-    sums[2, groups] = origin.T
-    terms = {0: present * 1.0, 1: present * weights, 3: weighted, 4: weighted * deviations}
-    for place, term in terms.items():
-        sums[place, groups] = np.add.reduceat(term, starts, axis=1).T
-    if not cross:
-        return sums, None
-    products = np.zeros((k, d, d))
-    for group, start, stop in zip(groups, starts, starts + sizes, strict=True):
-        products[group] = weighted[:, start:stop] @ deviations[:, start:stop].T
-    return sums, products

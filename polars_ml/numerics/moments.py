@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from polars_ml.numerics import short
 from polars_ml.numerics.arrays import ColumnViews, Indices, Mask, Matrix, Vector
 
 # Below this many values NumPy finishes before numba would have loaded.
 FUSED_MIN_VALUES = 1 << 17
-_TILE_VALUES = 1 << 17
-_PRODUCT_MIN_ROWS = 1100  # With fewer, BLAS spends as long writing products as forming them.
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class Spread:
 
     @np.errstate(over="ignore", invalid="ignore")
     def merge(self, other: "Spread") -> "Spread":
-        """The spread of both sets of rows (Chan, Golub and LeVeque's update)."""
+        """The spread of both sets of rows (Chan, Golub and LeVeque 1983)."""
         weight = self.weight + other.weight
         share = _ratio(other.weight, weight)
         origin = np.where(self.count > 0, self.origin, other.origin)
@@ -232,13 +231,13 @@ def _spread(
 ) -> tuple[Spread, Vector, Vector]:
     """The spread, and if `extremes` the minima and maxima."""
     if isinstance(columns, np.ndarray) and is_by_row(columns):
-        sums, products = _sums_by_row(columns, origin, weights, cross)
+        sums, products = short.deviation_sums_by_row(columns, origin, weights, cross)
     elif n * len(columns) >= FUSED_MIN_VALUES:
         from polars_ml.numerics.tall import deviation_sums
 
         sums, products = deviation_sums(columns, n, origin, weights, cross, extremes)
     else:
-        sums, products = _few_deviation_sums(columns, n, origin, weights, cross)
+        sums, products = short.deviation_sums(columns, n, origin, weights, cross)
     count, weight, total, squares = sums[:4]
     low, high = np.where(count > 0, sums[4:], np.nan)
     return spread_of_sums(count, weight, origin, total, squares, products), low, high
@@ -266,57 +265,6 @@ def is_by_row(columns: ColumnViews) -> bool:
         and not columns.flags.c_contiguous
         and columns.flags.f_contiguous
     )
-
-
-def _sums_by_row(
-    columns: Matrix, origin: Vector, weights: Vector | None, cross: bool
-) -> tuple[Matrix, Matrix | None]:
-    """`tall.deviation_sums` for an embedding of any float type, widened a tile at a time."""
-    d, n = columns.shape
-    step = max(_TILE_VALUES // d, _PRODUCT_MIN_ROWS if cross else 1)
-
-    def tile(start: int) -> tuple[Matrix, Matrix | None]:
-        rows = slice(start, min(start + step, n))
-        part = None if weights is None else weights[rows]
-        return _few_deviation_sums(columns[:, rows], rows.stop - start, origin, part, cross)
-
-    sums, products = tile(0)
-    for more, more_products in map(tile, range(step, n, step)):
-        sums[:4] += more[:4]
-        sums[4] = np.fmin(sums[4], more[4])
-        sums[5] = np.fmax(sums[5], more[5])
-        if products is not None:
-            products += more_products
-    return sums, products
-
-
-def _few_deviation_sums(
-    columns: ColumnViews, n: int, origin: Vector, weights: Vector | None, cross: bool
-) -> tuple[Matrix, Matrix | None]:
-    """`tall.deviation_sums` for a small block, so that small jobs never wait for the compiler."""
-    sums = np.empty((6, len(columns)))
-    deviations = np.array(columns, dtype=np.float64, order="K").reshape(len(columns), n)
-    stored = columns if isinstance(columns, np.ndarray) else deviations  # It may be narrower.
-    counted = stored if weights is None else stored[:, weights > 0]
-    sums[4] = np.fmin.reduce(counted, axis=1, initial=np.inf)
-    sums[5] = np.fmax.reduce(counted, axis=1, initial=-np.inf)
-    deviations -= origin[:, None]
-    root = np.ones(n) if weights is None else np.sqrt(weights)
-    if weights is not None:
-        deviations[:, weights == 0] = 0.0
-        deviations *= root
-    sums[0] = np.count_nonzero(root)
-    sums[1] = root @ root
-    sums[2] = deviations @ root
-    if np.isnan(sums[2]).any():
-        present = ~np.isnan(deviations)
-        deviations[~present] = 0.0
-        sums[0] = (present & (root > 0)).sum(axis=1)
-        sums[1] = present @ (root * root)
-        sums[2] = deviations @ root
-    products = deviations @ deviations.T if cross else None
-    sums[3] = np.vecdot(deviations, deviations) if products is None else products.diagonal()
-    return sums, products
 
 
 def centred(columns: ColumnViews, n: int, centre: Vector) -> Matrix:

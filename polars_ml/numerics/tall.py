@@ -31,6 +31,11 @@ _AHEAD = 256  # Rows to prefetch beyond those being read.
 _PRODUCTS_MAX_COLUMNS = 64  # From here on BLAS is faster than `_add_products`.
 
 
+def _as_doubles(columns: ColumnViews) -> ColumnViews:
+    """Contiguous Float64 columns, as `doubles` assumes. Those of a frame need no copy."""
+    return [np.ascontiguousarray(column, np.float64) for column in columns]
+
+
 def deviation_sums(
     columns: ColumnViews,
     n: int,
@@ -45,6 +50,7 @@ def deviation_sums(
     Without `extremes`, the last two may be left infinite.
     """
     d = len(columns)
+    columns = _as_doubles(columns)
     layout = layout_of(columns)
     root = np.empty(0) if weights is None else np.sqrt(weights)
     # Added to a value, this hides it from the extremes if its weight is 0.
@@ -258,6 +264,7 @@ def project_into(
 ) -> None:
     """Write to each of the c columns of out base (c) plus the coordinates along axes (c, d)."""
     centre, axes, base = (np.array(each, order="C") for each in (centre, axes, base))
+    columns = _as_doubles(columns)
     _project(layout_of(columns), len(columns[0]), centre, axes, base, layout_of(out))
 
 
