@@ -41,6 +41,25 @@ def test_profiles_skip_the_gaps_of_an_input_that_is_not_clustered():
     assert model.tables["cluster_profiles"]["mean"].to_list() == [1, 5, 10.5, None]
 
 
+@pytest.mark.parametrize("memory_limit", [None, 1])
+def test_profiles_behind_preparation_have_raw_means_and_level_shares(memory_limit):
+    rng = np.random.default_rng(0)
+    spend = pl.Series(rng.lognormal(4, 1.5, 900)).scatter(np.arange(0, 900, 10), None)
+    plan = rng.choice(["basic", "plus", "pro"], 900)
+    frame = pl.DataFrame({"spend": spend, "visits": rng.poisson(9, 900), "plan": plan})
+    steps = pml.Impute(), pml.Log("spend"), pml.KMeans(4, frame.columns, standardize=True)
+
+    with pml.Config(memory_limit=memory_limit):
+        model = frame.lazy().ml.fit(*steps)
+
+    labelled = frame.to_dummies("plan", separator="=").with_columns(
+        model.transform(frame)["cluster"]
+    )
+    expected = labelled.group_by("cluster").mean().sort("cluster")
+    found = model.tables["cluster_profiles"].pivot("feature", index="cluster", values="mean")
+    np.testing.assert_allclose(found[expected.columns], expected, rtol=1e-12)
+
+
 def test_history_of_an_array_start_is_each_of_lloyds_steps():
     frame = pl.DataFrame({"x": [0, 1, 2, 10, 11, 30]})
 
