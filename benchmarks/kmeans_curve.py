@@ -1,6 +1,6 @@
 """Draw time against inertia for each effort and each peer: `python -m benchmarks.kmeans_curve`.
 
-It measures Banking77's embeddings, and writes the chart of docs/performance.md and its figures.
+It measures Banking77's embeddings, and writes the chart of docs/clustering.md.
 """
 
 from functools import partial
@@ -15,21 +15,18 @@ from benchmarks.real import embeddings
 
 IMAGE = Path(__file__).parents[1] / "docs/images/kmeans-curve.png"
 EFFORTS = ["quick", "normal", "thorough"]
+CALLS = {effort: partial(by_polars_ml, effort=effort) for effort in EFFORTS} | PEERS
 KS = [77, 300, 1000]
 
 
-def measure(k, seeds=3):
-    """A row for each call: its mean time and inertia."""
+def measure(k, call):
+    """A call's mean time and inertia over three seeds."""
     frame = embeddings()
-    calls = {effort: partial(by_polars_ml, effort=effort) for effort in EFFORTS} | PEERS
-    rows = []
-    for name, cluster in calls.items():
-        if name != "thorough":
-            cluster(frame.head(6000), 130, 0)  # Compiles and imports.
-        labels, seconds = with_seeds(cluster, frame, k, seeds)
-        mean = np.mean([inertia(frame, each) for each in labels])
-        rows.append({"k": k, "call": name, "seconds": seconds, "inertia": mean})
-    return pl.DataFrame(rows)
+    cluster = CALLS[call]
+    cluster(frame.head(200 if call == "thorough" else 6000), 130, 0)  # Compiles and imports.
+    labels, seconds = with_seeds(cluster, frame, k, 3)
+    mean = np.mean([inertia(frame, each) for each in labels])
+    return {"k": k, "call": call, "seconds": seconds, "inertia": mean}
 
 
 def chart(figures):
@@ -65,7 +62,7 @@ def chart(figures):
 
 
 if __name__ == "__main__":
-    figures = pl.concat(map(measure, KS))
+    figures = pl.DataFrame([measure(k, call) for k in KS for call in CALLS])
     with pl.Config(tbl_rows=-1):
         print(figures)
     chart(figures).save(IMAGE, scale_factor=1.5)

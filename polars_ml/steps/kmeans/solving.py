@@ -1,6 +1,6 @@
 """Fit k-means to a dataset, and number the clusters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from polars_ml.steps.kmeans.kernels.lloyd import Run, lloyd
 from polars_ml.steps.kmeans.kernels.order import by_size, pair_up
 from polars_ml.steps.kmeans.kernels.rows import HeldRows, Rows, Span
 from polars_ml.steps.kmeans.kernels.streamed import checked
-from polars_ml.steps.kmeans.reading import Units, holds_all, rows_in_memory, streamed
+from polars_ml.steps.kmeans.reading import Units, holds_all, profile_held, rows_in_memory, streamed
 
 _UNNOTICED = 1e-6  # Stopping short of a default `tol` of 0 by less than this draws no warning.
 
@@ -58,10 +58,15 @@ class Solution:
 
     def complete_sums(self) -> None:
         """Measure the distances and the model's inputs, unless the last pass did."""
-        if self.data.upstream is not None and self.sums.profile is None:
+        lacks_profile = self.data.upstream is not None and self.sums.profile is None
+        if lacks_profile and self.rows.n != self.data.n_seen:
             self.sums = streamed(self.data, self.units.factor).assign(self.centres)
-        elif isinstance(self.rows, HeldRows) and not self.sums.has_distances:
-            self.sums = self.rows.sum_afresh()
+        elif isinstance(self.rows, HeldRows):
+            profile = self.sums.profile
+            if lacks_profile:
+                profile = profile_held(self.data, self.rows, len(self.centres))
+            sums = self.sums if self.sums.has_distances else self.rows.sum_afresh()
+            self.sums = replace(sums, profile=profile)
 
     def profile(self) -> tuple[Matrix, Vector, Vector]:
         """The model's inputs: each cluster's means, and the overall means and deviations."""

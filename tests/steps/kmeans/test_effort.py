@@ -162,9 +162,9 @@ def test_missing_embeddings_and_weights_of_zero_are_left_out():
 )
 def test_float32_blurs_nothing(awkward, effort):
     rows, truth = topics(6000, 60, 60)
-    rows = rows.astype(float)
+    rows = rows if awkward == "one wild row" else rows.astype(float)
     if awkward == "one wild row":
-        rows[0] = 1e20
+        rows[0] = 1e30
         truth[0] = 60
     elif awkward == "a far tenth":
         rows[truth < 6] += 50

@@ -13,7 +13,8 @@ from polars_ml.numerics.jit import kernel
 from polars_ml.threads import share_out, stop_if_cancelled
 
 _BLOCK_SCORES = 1 << 17  # A block's distances stay in the core's own cache.
-_BLOCK_MIN_ROWS = 256
+_BLOCK_MIN_ROWS = 256  # With fewer, packing the centres would cost as much as the product.
+_BLOCK_MAX_SCORES = 1 << 21
 _CALL_VALUES = 1 << 26  # A sweep is cut into calls, so that Ctrl-C is not kept waiting.
 
 _LEADING_MIN_FEATURES = 192
@@ -128,7 +129,7 @@ def nearest_centres(points: Points, centres: Singles, count: int) -> tuple[Label
 def blocks(m: int, k: int) -> list[slice]:
     """Cut m rows into blocks for their products with k centres."""
     size = max(_BLOCK_SCORES // k, _BLOCK_MIN_ROWS)
-    size = min(size, max(m // 8, _BLOCK_MIN_ROWS))
+    size = min(size, max(m // 8, _BLOCK_MIN_ROWS), _BLOCK_MAX_SCORES // k + 1)
     return [slice(start, start + size) for start in range(0, m, size)]
 
 

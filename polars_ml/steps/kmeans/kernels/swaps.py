@@ -7,6 +7,7 @@ All of it is in float32: it only proposes centres.
 """
 
 from operator import attrgetter
+from typing import cast
 
 import numpy as np
 
@@ -32,6 +33,7 @@ _DEPTH = 0.8  # The centres that the second round adds, as a share of k.
 _SHRINK = 0.7  # What becomes of that share after a round that gained little.
 _SHRINK_IF_SAME = 0.05  # And after one that came back to where it was: the clusters are distinct.
 _SAME = 1e-6
+_FARTHEST = 1e12  # Values are clipped to this, so that their squares stay finite.
 
 # A matrix product in float32 is off by about 1e-7 of the rows' squared lengths. Where a typical
 # squared distance is a smaller share of a row's than this, its list cannot be trusted.
@@ -51,10 +53,10 @@ class SwapSearch:
         self._n = n
         self._settings = settings
         self._origin, self._scale = _coordinates(span, rounded(factor))
-        rows = _single_rows(span, self._origin, self._scale)
+        rows, norms = _single_rows(span, self._origin, self._scale)
         # Lists from the leading components miss a few near centres, which a thorough fit minds.
         leading = None if settings.effort == "thorough" else Leading.of(rows, most)
-        self._points = Points(rows, np.vecdot(rows, rows), span.weights_of(span.all), leading)
+        self._points = Points(rows, norms, span.weights_of(span.all), leading)
 
     def centres(self, k: int) -> Matrix | None:
         """The best centres found (k, d), or None if float32 is too coarse for these rows."""
@@ -64,7 +66,7 @@ class SwapSearch:
         starts = (self._merged_down(self._seeded(k, rng), k) for _ in range(settings.n_init or 1))
         best = min(starts, key=attrgetter("inertia"))
         weights = self._points.weights
-        is_blurred = self._points.norms * _BLURRED > best.inertia / weights.sum()
+        is_blurred = self._points.norms * _BLURRED >= best.inertia / weights.sum()
         if np.average(is_blurred, weights=weights) > _BLURRED_ROWS:
             return None
         work = settings.work(pass_work(self._n, d, k))
@@ -224,21 +226,27 @@ def _coordinates(span: Span, factor: Vector) -> tuple[Vector, Vector]:
     return origin, factor if 1e-4 < radius < 1e4 else factor * 2.0 ** -round(np.log2(radius))
 
 
-def _single_rows(span: Span, origin: Vector, scale: Vector) -> Singles:
-    """The rows (m, d) as `(x - origin) * scale`. A Float32 Array is used where it lies."""
+def _single_rows(span: Span, origin: Vector, scale: Vector) -> tuple[Singles, Singles]:
+    """The rows (m, d) as `(x - origin) * scale`, read-only, and their squared lengths.
+
+    A Float32 Array is used where it lies.
+    """
     parts = [block[:, span.own].T for block in span.source.blocks]
     is_plain = not origin.any() and (scale == 1).all()
-    rows = parts[0]
-    if not (is_plain and len(parts) == 1 and rows.dtype == np.float32 and rows.flags.c_contiguous):
+    rows = cast(Singles, parts[0].view())
+    norms = None
+    if is_plain and len(parts) == 1 and rows.dtype == np.float32 and rows.flags.c_contiguous:
+        with np.errstate(over="ignore"):
+            norms = np.vecdot(rows, rows)
+    if norms is None or norms.max() > _FARTHEST**2:
         rows = np.empty((span.n, len(scale)), np.float32)
 
         def fill(block: slice) -> None:
             values = np.concatenate([part[block].T for part in parts]).T
             values = values if is_plain else (values - origin) * scale
-            rows[block] = values if values.itemsize < 4 else np.clip(values, -1e12, 1e12)
+            rows[block] = values if values.itemsize < 4 else np.clip(values, -_FARTHEST, _FARTHEST)
 
         share_out(fill, blocks(span.n, len(scale)))
-    rows = rows.view()
+        norms = np.vecdot(rows, rows)
     rows.flags.writeable = False
-    singles: Singles = rows
-    return singles
+    return rows, norms
