@@ -1,4 +1,7 @@
-"""Compile every kernel ahead of time, by running small jobs that reach them all."""
+"""Compile every kernel ahead of time, by running small jobs that reach them all.
+
+Kernels read columns by address, so the type of a column never calls for another signature.
+"""
 
 import tempfile
 import warnings
@@ -39,7 +42,7 @@ def _first_writable() -> Path:
 
 
 def _synthetic(n: int) -> pl.DataFrame:
-    """Eight features in three groups, with a weight, a target and a Float32 Array of features."""
+    """Eight features in three groups, with a weight and a target."""
     random = np.random.default_rng(0)
     group = random.integers(3, size=n)
     values = random.normal(size=(n, len(_FEATURES))) + 3 * group[:, None]
@@ -47,25 +50,20 @@ def _synthetic(n: int) -> pl.DataFrame:
         group=np.array(list("abc"))[group],
         weight=random.random(n) + 0.5,
         target=values.sum(axis=1) + random.normal(size=n),
-        vector=pl.Series(values.astype(np.float32)),
     )
 
 
 def _moments() -> None:
-    pml.ml(_synthetic(20_000)).fit(pml.PCA(2, _FEATURES), pml.KMeans(3))
+    frame = _synthetic(20_000)
+    pml.ml(frame).fit(pml.PCA(2, _FEATURES), pml.KMeans(3)).drift(frame)
 
 
 def _segments() -> None:
-    for n in (300, 100_000):
-        frame = _synthetic(n)
-        for columns in (_FEATURES, ["vector"]):
-            for weights in (None, "weight"):
-                pml.ml(frame).fit(pml.KMeans(3, columns, weights=weights)).transform(frame)
-    frame = _synthetic(300)
-    frame.select(pml.ml(pl.struct(_FEATURES)).kmeans(2).over("group"))
-    pml.ml(frame).choose_k([2, 3], _FEATURES)
-    for columns in (_FEATURES, ["vector"]):
-        pml.ml(frame).silhouette("group", columns)
+    frame = _synthetic(60_000)
+    pml.ml(frame).fit(pml.KMeans(3, _FEATURES, weights="weight")).transform(frame)
+    pml.ml(frame.head(3000)).kmeans(150, _FEATURES, effort="quick")  # Many take another search.
+    pml.ml(frame.head(300)).kmeans(3, _FEATURES)
+    pml.ml(frame.head(300)).silhouette("group", _FEATURES)
 
 
 def _neighbours() -> None:
@@ -75,6 +73,9 @@ def _neighbours() -> None:
 
 def _drivers() -> None:
     pml.ml(_synthetic(300)).key_drivers("target", [*_FEATURES[:2], "group"])
+    # Many drivers have their Shapley values found by a kernel.
+    many = pl.DataFrame(np.random.default_rng(0).normal(size=(200, 19)), orient="row")
+    pml.ml(many).key_drivers("column_0", methods="linear")
 
 
 def _choices() -> None:

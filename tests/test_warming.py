@@ -64,6 +64,24 @@ def use_every_verb(n, columns):
     few.ml.knn("label", [1, 3], used)
     few.ml.knn("y", 3, used, train=frame, standardize=True)
     few.ml.neighbors(2, used, key="id")
+    few.head(200).ml.mixture(2, used, covariance="diag")
+    frame.ml.profile("label", used, weights="w")
+
+
+def use_other_options():
+    random = np.random.default_rng(2)
+    wide = pl.DataFrame({"v": random.normal(size=(2000, 64)).astype(np.float32)})
+    wide.with_columns(w=random.random(2000)).ml.kmeans(40, "v", weights="w", effort="quick")
+    wide.ml.kmeans(40, "v").ml.silhouette("cluster", "v")
+    wide.lazy().ml.pca(3, "v", reconstruction_error=True).collect()
+    frame = pl.DataFrame(random.normal(size=(120, 3)), schema=["a", "b", "c"], orient="row")
+    frame.ml.choose_k(range(1, 4), resamples=2)
+    frame.ml.fit(pml.KMeans(2, history=True, match=frame.ml.fit(pml.KMeans(2))))
+    frame = frame.with_columns(w=random.random(120), occasion=pl.int_range(120) // 2)
+    frame = frame.with_columns(yes=pl.col("c") == pl.col("c").max().over("occasion"))
+    gappy = frame.with_columns(pl.when(pl.col("a") > -1).then("a"))
+    gappy.ml.key_drivers("yes", ["a", "b"], weights="w", logistic=True)
+    frame.ml.latent_class("yes", [1, 2], ["a", "b"], n_init=1, personal=True)
 
 
 def report():
@@ -80,6 +98,7 @@ def report():
             import_module(module.name)
     warmed, unused = signatures()
     with warnings.catch_warnings(action="ignore"):
+        use_other_options()
         for columns in COLUMNS.values():
             for n in (200, 20_000):
                 use_every_verb(n, columns)
