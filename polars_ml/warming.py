@@ -1,6 +1,6 @@
 """Compile every kernel ahead of time, by running small jobs that reach them all.
 
-Kernels read columns by address, so the type of a column never calls for another signature.
+Kernels read columns by address, so only the silhouette's has a second signature, for Float32.
 """
 
 import tempfile
@@ -61,9 +61,13 @@ def _moments() -> None:
 def _segments() -> None:
     frame = _synthetic(60_000)
     pml.ml(frame).fit(pml.KMeans(3, _FEATURES, weights="weight")).transform(frame)
-    pml.ml(frame.head(3000)).kmeans(150, _FEATURES, effort="quick")  # Many take another search.
-    pml.ml(frame.head(300)).kmeans(3, _FEATURES)
-    pml.ml(frame.head(300)).silhouette("group", _FEATURES)
+    few = frame.head(300)
+    pml.ml(few).choose_k([2, 12], _FEATURES)
+    pml.ml(few.cast({pl.Float64: pl.Float32})).silhouette("group", _FEATURES)
+    # Many clusters in an embedding of low rank take another search.
+    axes = np.random.default_rng(0).normal(size=(len(_FEATURES), 256))
+    embedding = pl.DataFrame({"vector": frame.head(3000).select(_FEATURES).to_numpy() @ axes})
+    pml.ml(embedding).kmeans(100, effort="quick")
 
 
 def _neighbours() -> None:

@@ -26,7 +26,7 @@ def deviation_sums_by_row(
         sums[:4] += more[:4]
         sums[4] = np.fmin(sums[4], more[4])
         sums[5] = np.fmax(sums[5], more[5])
-        if products is not None:
+        if products is not None and more_products is not None:
             products += more_products
     return sums, products
 
