@@ -55,5 +55,5 @@ class Reservoir:
         return pl.concat(samples, how="vertical_relaxed", rechunk=True)
 
 
-def _thinned(rows: pl.DataFrame, rate: float, rng: np.random.Generator) -> pl.DataFrame:
+def _thinned(rows: pl.DataFrame, rate: float, rng: "np.random.Generator") -> pl.DataFrame:
     return rows if rate == 1 else rows.filter(rng.random(len(rows), dtype=np.float32) < rate)
