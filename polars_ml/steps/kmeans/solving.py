@@ -9,9 +9,9 @@ from polars_ml.errors import warn
 from polars_ml.numerics.arrays import ColumnViews, Indices, Labels, Matrix, Vector
 from polars_ml.steps.kmeans.kernels.effort import Settings
 from polars_ml.steps.kmeans.kernels.fit import Starter, finish
-from polars_ml.steps.kmeans.kernels.lloyd import Run, lloyd
+from polars_ml.steps.kmeans.kernels.lloyd import LloydRun, lloyd
 from polars_ml.steps.kmeans.kernels.order import by_size, pair_up
-from polars_ml.steps.kmeans.kernels.rows import HeldRows, Rows, Span
+from polars_ml.steps.kmeans.kernels.rows import FitRows, HeldRows, Span
 from polars_ml.steps.kmeans.kernels.streamed import checked
 from polars_ml.steps.kmeans.reading import Units, holds_all, profile_held, rows_in_memory, streamed
 
@@ -24,8 +24,8 @@ class Solution:
 
     data: Dataset
     units: Units
-    rows: Rows
-    run: Run
+    rows: FitRows
+    run: LloydRun
     starter: Starter | None  # If there was a search.
     converged: bool
 
@@ -122,7 +122,7 @@ def solve(
     data: Dataset, units: Units, k: int, start: Matrix | None, settings: Settings
 ) -> Solution:
     """Search for k centres and number them by size, or go on from a start (k, d) in its order."""
-    rows: Rows
+    rows: FitRows
     factor = units.factor
     starter = None
     if holds_all(data, k):

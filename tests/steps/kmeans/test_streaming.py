@@ -5,13 +5,8 @@ import pytest
 import polars_ml as pml
 from benchmarks.synthetic import blobs, frame_of
 from polars_ml.data.streaming import LazySource
-from polars_ml.steps.kmeans.kernels import streamed
 
-
-@pytest.fixture(autouse=True)
-def _small_samples(monkeypatch):
-    """A stream is sampled from a million rows up. Here that starts at 40,000."""
-    monkeypatch.setattr(streamed, "_SAMPLE_ROWS", 40_000)
+SAMPLED = 1_050_000  # A stream with no more than 2**20 rows is simply held.
 
 
 @pytest.fixture
@@ -30,7 +25,7 @@ def inertia_of(model):
     return model.steps[-1].metric("inertia")
 
 
-def sorted_with_a_tiny_cluster(seed=0, size=10**5):
+def sorted_with_a_tiny_cluster(seed=0, size=SAMPLED // 3):
     """The last five rows are far from all others, yet nearer to the mean than any."""
     centres = np.repeat([[-1000, 0], [1000, 0], [0, 1000], [0, 300]], [size] * 3 + [5], axis=0)
     return frame_of((centres + np.random.default_rng(seed).normal(size=centres.shape)).T)
@@ -39,7 +34,9 @@ def sorted_with_a_tiny_cluster(seed=0, size=10**5):
 @pytest.mark.filterwarnings("ignore:.*To keep the rest")
 @pytest.mark.parametrize("spread", [0.0, 3.0])
 def test_a_stream_is_within_a_thousandth_of_memory_and_its_tables_are_exact(spread):
-    frame = blobs(400_000, 3, 6, spread=spread).sort("x0")  # Its first batch is then all null.
+    frame = blobs(SAMPLED + 140_000, 3, 6, spread=spread).sort(
+        "x0"
+    )  # Its first batch is then all null.
     frame = frame.with_columns(
         pl.when(pl.int_range(pl.len()) > 140_000).then("x1"), w=pl.col("x2").abs()
     )
@@ -65,11 +62,11 @@ def test_a_tiny_far_cluster_at_the_end_of_a_sorted_stream_is_found(seed, ready, 
 
     model = stream(sorted_with_a_tiny_cluster(), pml.KMeans(4, seed=seed))
 
-    assert model.tables["cluster_summary"]["n_rows"].to_list() == [10**5] * 3 + [5]
+    assert model.tables["cluster_summary"]["n_rows"].to_list() == [SAMPLED // 3] * 3 + [5]
 
 
 def test_it_takes_one_pass_beyond_the_moments(passes):
-    stream(blobs(200_000, 3, 2, spread=9), pml.Standardize(), pml.PCA(2), pml.KMeans(2))
+    stream(blobs(SAMPLED, 3, 2, spread=9), pml.Standardize(), pml.PCA(2), pml.KMeans(2))
 
     assert len(passes) == 2
 
@@ -83,7 +80,7 @@ def test_a_short_stream_gives_the_model_of_memory():
 
 
 def test_an_array_start_takes_the_same_steps_in_a_stream():
-    frame = blobs(60_000, 2, 3, spread=5)
+    frame = blobs(SAMPLED, 2, 3, spread=5)
     step = pml.KMeans(3, init=[[0, 0], [1, 1], [900, 900]], tol=0, history=True)
 
     steps, expected = (x.tables["kmeans_steps"] for x in (stream(frame, step), frame.ml.fit(step)))
@@ -94,14 +91,12 @@ def test_an_array_start_takes_the_same_steps_in_a_stream():
 @pytest.mark.parametrize("step", [pml.KMeans(3), pml.ChooseK([3, 4])])
 def test_too_few_distinct_rows_in_a_stream_is_an_error(step):
     with pytest.raises(pml.TooFewRowsError, match="only 2"):
-        stream(pl.DataFrame({"x": [0.1, 0.7] * 40_000}), step)
+        stream(pl.DataFrame({"x": [0.1, 0.7] * (SAMPLED // 2)}), step)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_choose_k_shares_its_passes_between_all_counts(passes, seed, monkeypatch):
-    # The smallest stream that is really sampled: on fewer rows, noise decides how to cut a ball.
-    monkeypatch.setattr(streamed, "_SAMPLE_ROWS", 1 << 20)
-    frame = sorted_with_a_tiny_cluster(seed, 350_000)
+def test_choose_k_shares_its_passes_between_all_counts(passes, seed):
+    frame = sorted_with_a_tiny_cluster(seed)
 
     selection = stream(frame, pml.ChooseK(range(1, 7))).tables["k_selection"]
 

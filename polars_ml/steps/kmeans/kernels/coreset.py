@@ -12,7 +12,7 @@ from operator import add
 import numpy as np
 
 from polars_ml.numerics.arrays import Labels, Matrix, Vector
-from polars_ml.steps.kmeans.kernels.rows import Rows, Span
+from polars_ml.steps.kmeans.kernels.rows import FitRows, Span
 
 _COMPARED_ROWS = 4096
 _NOISES = 5.0  # Standard errors. The first has been fitted to the noise, so its lead flatters it.
@@ -79,7 +79,7 @@ class Sampler:
         at = np.flatnonzero(uniform < chances)
         return Coreset(span.take(at), span.weights_of(at), chances[at], uniform[at] / chances[at])
 
-    def sample(self, rows: Rows, centres: Matrix) -> Coreset:
+    def sample(self, rows: FitRows, centres: Matrix) -> Coreset:
         """Draw from all the rows, in one pass."""
         return Coreset.join(rows.reduce(partial(self._measure_and_draw, centres, rows.factor), add))
 

@@ -7,7 +7,7 @@ from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.steps.kmeans.kernels.coreset import Coreset, Sampler, finalists, pilot_of
 from polars_ml.steps.kmeans.kernels.effort import Settings
 from polars_ml.steps.kmeans.kernels.genetic import POPULATION, GeneticSearch, affordable
-from polars_ml.steps.kmeans.kernels.lloyd import Run, lloyd
+from polars_ml.steps.kmeans.kernels.lloyd import LloydRun, lloyd
 from polars_ml.steps.kmeans.kernels.rows import HeldRows, Span
 from polars_ml.steps.kmeans.kernels.swaps import SwapSearch
 from polars_ml.threads import share_out, single_threaded_blas
@@ -27,7 +27,7 @@ _WIDE = 48  # From this many features, lists of near centres are small beside th
 
 def finish(
     whole: Span, factor: Vector, start: Matrix, settings: Settings, *, plain: bool = False
-) -> tuple[HeldRows, Run]:
+) -> tuple[HeldRows, LloydRun]:
     """Run Lloyd's iterations on all rows. Returns them with their labels, and the run."""
     rows = HeldRows(whole, factor, len(start))
     tol = settings.tol_for(whole.n, len(start))

@@ -80,22 +80,25 @@ class GeneticSearch:
         size = POPULATION
         if not settings.budget.generations:
             size = int(min(affordable(self._m, self._n, self._d, k, settings), POPULATION))
-        count = settings.n_init or max(size // 2 * 2, 2)
+        usual = max(size // 2 * 2, 2)
+        count = settings.n_init or usual
         if size == POPULATION or self._m < 4 * k:
             restarts = self.seeded(count, k)
             self._each(restarts, lambda part: self._descend(restarts.pick(part)))
         else:
             # With no work to spare for many generations, each start has to be a good one.
             restarts = self._merged_down(self.seeded(count, 2 * k), k)
-        return restarts.joined(self._evolve(restarts)).fittest(3 * count)
+        # More restarts than usual get more work, or they would leave none for the generations.
+        work = settings.work(sweep_work(self._n, self._d, k)) * max(count / usual, 1)
+        return restarts.joined(self._evolve(restarts, work)).fittest(3 * count)
 
     def polished(self, optima: Population) -> tuple[Population, Labels]:
         """The best solution once no single row can move, and its labels."""
         best = optima.pick(slice(1))
         return best, self.tiles.descend(best, self._settings.max_iter, fully=True)
 
-    def _evolve(self, restarts: Population) -> Population:
-        """Breed until the budget is spent, or some generations in a row gain next to nothing."""
+    def _evolve(self, restarts: Population, work: float) -> Population:
+        """Breed until the work is spent, or some generations in a row gain next to nothing."""
         settings = self._settings
         count, k, d = restarts.centres.shape
         patience = patience_for(k, int(count_best(restarts.inertia)), count)
@@ -103,15 +106,14 @@ class GeneticSearch:
         # On a coreset, finer differences would only be its noise.
         worthwhile = 1e-3 if is_coreset else 1e-5
         patience = (min(patience, 4) if is_coreset else patience) * settings.budget.patience
-        sweeps = settings.work(sweep_work(self._n, d, k)) / sweep_work(self._m, d, k)
+        sweeps = work / sweep_work(self._m, d, k)
         cost = _sweeps_of(restarts)
         sweeps -= cost
         fittest = restarts.fittest(count)
+        most = min(_MOST_GENERATIONS * settings.budget.patience, settings.max_iter - 1)
         stalled = 0
         with Progress("KMeans") as progress:
-            for generation in range(
-                min(_MOST_GENERATIONS * settings.budget.patience, settings.max_iter - 1)
-            ):
+            for generation in range(most):
                 is_spent = sweeps < cost / 2 and generation >= settings.budget.generations
                 if stalled >= patience or is_spent:
                     break

@@ -10,61 +10,14 @@ import numpy as np
 
 from polars_ml.numerics.arrays import Labels, Singles, Vector
 from polars_ml.numerics.jit import kernel
+from polars_ml.steps.kmeans.kernels.points import Points, blocks
 from polars_ml.threads import share_out, stop_if_cancelled
 
-_BLOCK_SCORES = 1 << 17  # A block's distances stay in the core's own cache.
-_BLOCK_MIN_ROWS = 256  # With fewer, packing the centres would cost as much as the product.
-_BLOCK_MAX_SCORES = 1 << 21
 _CALL_VALUES = 1 << 26  # A sweep is cut into calls, so that Ctrl-C is not kept waiting.
-
-_LEADING_MIN_FEATURES = 192
-_LEADING_SHARE = 4  # One component for so many features.
-_LEADING_VARIANCE = 0.6
 
 # A centre that has travelled t is taken to have changed a row's squared distance s by at most
 # this times t * sqrt(s). The true bound is 2, but in many dimensions no row comes near it.
 _SLACK = 0.5
-
-
-class Leading(NamedTuple):
-    """The rows on about their leading principal components, where near centres are found sooner."""
-
-    axes: Singles  # (d, r), orthonormal.
-    rows: Singles  # (m, r)
-    norms: Singles
-
-    @classmethod
-    def of(cls, rows: Singles, k: int) -> "Leading | None":
-        """By a randomized range finder (Halko et al. 2011). None if they would not pay."""
-        m, d = rows.shape
-        if d < _LEADING_MIN_FEATURES or k < d / 3 or m < 8 * d:
-            return None
-        r = d // _LEADING_SHARE // 16 * 16
-        few = rows[np.linspace(0, m - 1, min(m, 9 * r)).astype(np.int64)]
-        few -= few.mean(axis=0)
-        few /= np.abs(few).max() or 1.0
-        fitted = few[np.arange(len(few)) % 6 > 0]
-        judged = few[::6]
-        probe = np.random.default_rng(0).standard_normal((len(fitted), r), np.float32)
-        spanning = (fitted.T @ (fitted @ (fitted.T @ probe))).astype(np.float64)
-        # Orthonormal by way of the small Gram matrix, which is several times quicker than QR.
-        lengths, turn = np.linalg.eigh(spanning.T @ spanning)
-        lengths = np.maximum(lengths, lengths[-1] * 1e-14 + 1e-300)
-        axes = (spanning @ (turn / np.sqrt(lengths))).astype(np.float32)
-        if not np.linalg.norm(judged @ axes) ** 2 > _LEADING_VARIANCE * np.linalg.norm(judged) ** 2:
-            return None
-        scores = np.empty((m, r), np.float32)
-        share_out(lambda block: np.matmul(rows[block], axes, out=scores[block]), blocks(m, r))
-        return cls(axes, scores, np.vecdot(scores, scores))
-
-
-class Points(NamedTuple):
-    """Rows near the origin."""
-
-    rows: Singles  # (m, d), read-only.
-    norms: Singles  # Their squared lengths.
-    weights: Vector
-    leading: Leading | None
 
 
 class Optimum(NamedTuple):
@@ -124,13 +77,6 @@ def nearest_centres(points: Points, centres: Singles, count: int) -> tuple[Label
 
     share_out(fill, blocks(m, len(centres)))
     return lists, squares
-
-
-def blocks(m: int, k: int) -> list[slice]:
-    """Cut m rows into blocks for their products with k centres."""
-    size = max(_BLOCK_SCORES // k, _BLOCK_MIN_ROWS)
-    size = min(size, max(m // 8, _BLOCK_MIN_ROWS), _BLOCK_MAX_SCORES // k + 1)
-    return [slice(start, start + size) for start in range(0, m, size)]
 
 
 @kernel(_nrt=False)

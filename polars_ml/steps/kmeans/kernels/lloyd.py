@@ -8,7 +8,7 @@ import numpy as np
 from polars_ml.errors import TooFewRowsError
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.progress import Progress
-from polars_ml.steps.kmeans.kernels.rows import Rows, Span
+from polars_ml.steps.kmeans.kernels.rows import FitRows, Span
 from polars_ml.steps.kmeans.kernels.sums import ClusterSums
 from polars_ml.threads import stop_if_cancelled
 
@@ -19,7 +19,7 @@ _ROUNDING = 1e-20  # A smaller share of the inertia is no gain: no row has moved
 
 
 @dataclass(frozen=True)
-class Run:
+class LloydRun:
     """Where the iterations went."""
 
     path: list[Matrix]  # The centres (k, d), from the start on.
@@ -37,7 +37,7 @@ class Run:
 
 
 def lloyd(
-    rows: Rows,
+    rows: FitRows,
     centres: Matrix,
     max_iter: int,
     tol: float,
@@ -46,13 +46,13 @@ def lloyd(
     refill: bool = True,
     overshoot: bool = False,
     last_move: bool = False,
-) -> Run:
+) -> LloydRun:
     """Iterate until moving the centres saves at most `tol` of the inertia.
 
     With `last_move` they make that move too. sums are those of the start, if known. No cluster
     ends empty, unless `refill` is off, as it is for a sample that may lack rare values. With
     `overshoot` the centres move past their means while they creep, which saves iterations
-    (Drezner 2015) and still lowers the inertia at each.
+    (over-relaxation). Any step under twice the way to the mean still lowers the inertia.
     """
     path = [centres]
     moves = 0
@@ -71,7 +71,7 @@ def lloyd(
                 small = False
                 rows.forget()
             elif moves >= max_iter or not gain or (small and (settled or not last_move)):
-                return Run(path, sums, gain)
+                return LloydRun(path, sums, gain)
             elif gain > _LEAP:
                 rows.forget()
             elif overshoot and moves > 1 and gain > max(tol, _CREEP) and moves < max_iter - 2:
@@ -86,7 +86,7 @@ def lloyd(
             progress.advance()
 
 
-def _refill_empty(rows: Rows, centres: Matrix, sums: ClusterSums) -> Matrix:
+def _refill_empty(rows: FitRows, centres: Matrix, sums: ClusterSums) -> Matrix:
     """The next centres, once each empty cluster has taken one of the worst-served rows."""
     empty = np.flatnonzero(sums.counts == 0)
     find = partial(_farthest, centres, rows.factor, len(empty))

@@ -138,7 +138,7 @@ def _row_work(d: int, k: int) -> int:
     return d * (k + 16) + 32
 
 
-class Rows(ABC):
+class FitRows(ABC):
     """Rows that can be passed over any number of times, with the units of their distances."""
 
     def __init__(self, n: int, factor: Vector) -> None:
@@ -160,7 +160,7 @@ class Rows(ABC):
         """Assign every row to its nearest centre."""
 
 
-class HeldRows(Rows):
+class HeldRows(FitRows):
     """Rows in memory. They keep their labels, so that a pass only works on those that may move."""
 
     def __init__(self, whole: Span, factor: Vector, k: int) -> None:

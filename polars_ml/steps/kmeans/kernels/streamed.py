@@ -17,7 +17,7 @@ from polars_ml.numerics.moments import Spread
 from polars_ml.steps.kmeans.kernels.coreset import Coreset, Sampler
 from polars_ml.steps.kmeans.kernels.effort import Settings
 from polars_ml.steps.kmeans.kernels.fit import Starter, refine
-from polars_ml.steps.kmeans.kernels.rows import Rows, Span
+from polars_ml.steps.kmeans.kernels.rows import FitRows, Span
 from polars_ml.steps.kmeans.kernels.sums import ClusterSums
 
 S = TypeVar("S")
@@ -29,7 +29,7 @@ _CHECK_SHARE = 1 / 8  # The second sample's size, against the first's.
 _WORTH_A_PASS = 5e-4
 
 
-class Reader(Protocol):
+class SpanReader(Protocol):
     """One pass over all spans. With `inputs`, they hold the model's inputs too, if those differ."""
 
     def __call__(
@@ -37,10 +37,10 @@ class Reader(Protocol):
     ) -> S: ...
 
 
-class StreamedRows(Rows):
+class StreamedRows(FitRows):
     """Rows that are read anew for each pass. Any pass may be the last, so each profiles them."""
 
-    def __init__(self, read: Reader, n: int, factor: Vector) -> None:
+    def __init__(self, read: SpanReader, n: int, factor: Vector) -> None:
         super().__init__(n, factor)
         self._read = read
 
@@ -79,7 +79,7 @@ def sample_size(d: int, k: int) -> int:
     return max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // d), SAMPLE_ROWS_PER_CLUSTER * k)
 
 
-def first_sample(rows: Rows, spread: Spread, k: int, seed: int) -> Span:
+def first_sample(rows: FitRows, spread: Spread, k: int, seed: int) -> Span:
     """One pass: a sample drawn by distance from the mean, or all the rows if they are few."""
     size = sample_size(len(rows.factor), k)
     inertia = float(spread.variance(0) @ rows.factor**2) * rows.n

@@ -1,0 +1,102 @@
+"""Rows in float32 for the swap search, with an origin and a scale that cost them few digits."""
+
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from polars_ml.numerics.arrays import Singles, Vector
+from polars_ml.steps.kmeans.kernels.rows import Span
+from polars_ml.threads import share_out
+
+_BLOCK_SCORES = 1 << 17  # A block's distances stay in the core's own cache.
+_BLOCK_MIN_ROWS = 256  # With fewer, packing the centres would cost as much as the product.
+_BLOCK_MAX_SCORES = 1 << 21
+_FARTHEST = 1e12  # Values are clipped to this, so that their squares stay finite.
+
+_LEADING_MIN_FEATURES = 192
+_LEADING_SHARE = 4  # One component for so many features.
+_LEADING_VARIANCE = 0.6
+
+
+def blocks(m: int, k: int) -> list[slice]:
+    """Cut m rows into blocks for their products with k centres."""
+    size = max(_BLOCK_SCORES // k, _BLOCK_MIN_ROWS)
+    size = min(size, max(m // 8, _BLOCK_MIN_ROWS), _BLOCK_MAX_SCORES // k + 1)
+    return [slice(start, start + size) for start in range(0, m, size)]
+
+
+class Leading(NamedTuple):
+    """The rows on about their leading principal components, where near centres are found sooner."""
+
+    axes: Singles  # (d, r), orthonormal.
+    rows: Singles  # (m, r)
+    norms: Singles
+
+    @classmethod
+    def of(cls, rows: Singles, k: int) -> "Leading | None":
+        """By a randomized range finder (Halko et al. 2011). None if they would not pay."""
+        m, d = rows.shape
+        if d < _LEADING_MIN_FEATURES or k < d / 3 or m < 8 * d:
+            return None
+        r = d // _LEADING_SHARE // 16 * 16
+        few = rows[np.linspace(0, m - 1, min(m, 9 * r)).astype(np.int64)]
+        few -= few.mean(axis=0)
+        few /= np.abs(few).max() or 1.0
+        fitted = few[np.arange(len(few)) % 6 > 0]
+        judged = few[::6]
+        probe = np.random.default_rng(0).standard_normal((len(fitted), r), np.float32)
+        spanning = (fitted.T @ (fitted @ (fitted.T @ probe))).astype(np.float64)
+        # Orthonormal by way of the small Gram matrix, which is several times quicker than QR.
+        lengths, turn = np.linalg.eigh(spanning.T @ spanning)
+        lengths = np.maximum(lengths, lengths[-1] * 1e-14 + 1e-300)
+        axes = (spanning @ (turn / np.sqrt(lengths))).astype(np.float32)
+        if not np.linalg.norm(judged @ axes) ** 2 > _LEADING_VARIANCE * np.linalg.norm(judged) ** 2:
+            return None
+        scores = np.empty((m, r), np.float32)
+        share_out(lambda block: np.matmul(rows[block], axes, out=scores[block]), blocks(m, r))
+        return cls(axes, scores, np.vecdot(scores, scores))
+
+
+class Points(NamedTuple):
+    """Rows near the origin."""
+
+    rows: Singles  # (m, d), read-only.
+    norms: Singles  # Their squared lengths.
+    weights: Vector
+    leading: Leading | None
+
+
+def coordinates(span: Span, factor: Vector) -> tuple[Vector, Vector]:
+    """An origin and a scale that suit float32. They are 0 and the factor, if those will do."""
+    few = span.take(np.linspace(0, span.n - 1, 33).astype(np.int64)).T.astype(np.float64)
+    median = np.median(few, axis=0)
+    radii = np.linalg.norm((few - median) * factor, axis=1)
+    radius = float(np.median(radii) or radii.max() or 1.0)
+    origin = median * (np.linalg.norm(median * factor) > 4 * radius)
+    return origin, factor if 1e-4 < radius < 1e4 else factor * 2.0 ** -round(np.log2(radius))
+
+
+def single_rows(span: Span, origin: Vector, scale: Vector) -> tuple[Singles, Singles]:
+    """The rows (m, d) as `(x - origin) * scale`, read-only, and their squared lengths.
+
+    A Float32 Array is used where it lies.
+    """
+    parts = [block[:, span.own].T for block in span.source.blocks]
+    is_plain = not origin.any() and (scale == 1).all()
+    rows = cast(Singles, parts[0].view())
+    norms = None
+    if is_plain and len(parts) == 1 and rows.dtype == np.float32 and rows.flags.c_contiguous:
+        with np.errstate(over="ignore"):
+            norms = np.vecdot(rows, rows)
+    if norms is None or norms.max() > _FARTHEST**2:
+        rows = np.empty((span.n, len(scale)), np.float32)
+
+        def fill(block: slice) -> None:
+            values = np.concatenate([part[block].T for part in parts]).T
+            values = values if is_plain else (values - origin) * scale
+            rows[block] = values if values.itemsize < 4 else np.clip(values, -_FARTHEST, _FARTHEST)
+
+        share_out(fill, blocks(span.n, len(scale)))
+        norms = np.vecdot(rows, rows)
+    rows.flags.writeable = False
+    return rows, norms
