@@ -165,6 +165,7 @@ class ClusteringVerbs(Verbs[FrameT]):
         standardize: bool = False,
         weights: str | None = None,
         resamples: int = 0,
+        reference: bool = False,
         effort: Effort = "normal",
         seed: int = 0,
     ) -> FrameT:
@@ -180,6 +181,9 @@ class ClusteringVerbs(Verbs[FrameT]):
         resamples
             Fit each k to so many bootstrap resamples too, and add `stability`: the mean adjusted
             Rand index between them. It is 1 if they all find the same clusters.
+        reference
+            Add `reference_inertia`, that of data with the same margins and correlations but no
+            clusters, and `beats_reference`, whether the inertia is clearly lower.
 
         Examples
         --------
@@ -193,6 +197,7 @@ class ClusteringVerbs(Verbs[FrameT]):
             standardize=standardize,
             weights=weights,
             resamples=resamples,
+            reference=reference,
             effort=effort,
             seed=seed,
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
@@ -32,6 +32,12 @@ K_SELECTION = Table(
     silhouette_rows=(COUNT, "The rows on which the silhouette was measured."),
     is_sampled=(FLAG, "Whether the silhouette is estimated from a sample."),
     stability=(REAL, "The mean adjusted Rand index between resamples. NULL without resamples."),
+    reference_inertia=(
+        REAL,
+        "The inertia of data with the same margins and correlations, and no clusters. "
+        "NULL without reference=True.",
+    ),
+    beats_reference=(FLAG, "Whether the inertia is clearly lower than that."),
 )
 
 MAX_CLUSTERS_IN_ALL = 50_000
@@ -51,6 +57,7 @@ class ChooseK(Analysis):
     standardize: bool = False
     weights: str | None = None
     resamples: int = 0
+    reference: bool = False
     effort: Effort = "normal"
     seed: int = 0
 
@@ -81,7 +88,9 @@ class ChooseK(Analysis):
         return {K_SELECTION.name: self._selection(data)}
 
     def result_schema(self, features: Features) -> Schema:
-        return {n: dtype for n, dtype in K_SELECTION.items() if n != "stability" or self.resamples}
+        unused = [] if self.resamples else ["stability"]
+        unused += [] if self.reference else ["reference_inertia", "beats_reference"]
+        return {name: dtype for name, dtype in K_SELECTION.items() if name not in unused}
 
     def result(self, data: Dataset) -> pl.DataFrame:
         return self._selection(data).select(list(self.result_schema(data.features)))
@@ -89,17 +98,13 @@ class ChooseK(Analysis):
     def _selection(self, data: Dataset) -> pl.DataFrame:
         from polars_ml.steps.kmeans.comparing import compare
         from polars_ml.steps.kmeans.reading import Units
-        from polars_ml.steps.kmeans.stability import stability
 
         ks = whole_numbers("ks", self.ks)
         units = Units.of(data, ks[0], self.standardize)
         with kept_threads():
             inertia, silhouette, n_scored = compare(data, units, ks, int(self.seed), self.effort)
             ks = [k for k in ks if k in inertia]
-            agreement = np.full(len(ks), np.nan)
-            if self.resamples:
-                settings = Settings(self.effort, seed=int(self.seed))
-                agreement = stability(data, units.factor, ks, int(self.resamples), settings)
+            optional = self._optional_columns(data, units.factor, {k: inertia[k] for k in ks})
         scored = ~np.isnan(silhouette)
         best = ks[int(np.nanargmax(silhouette))] if scored.any() else None
         elbow = _elbow(ks, inertia, units.total_inertia)
@@ -112,8 +117,26 @@ class ChooseK(Analysis):
             is_best_silhouette=[k == best for k in ks],
             silhouette_rows=[n_scored if has else None for has in scored],
             is_sampled=(scored & (n_scored < units.moments.n_rows)).tolist(),
-            stability=agreement,
+            **optional,
         )
+
+    def _optional_columns(
+        self, data: Dataset, factor: Vector, inertia: dict[int, float]
+    ) -> dict[str, Any]:
+        columns: dict[str, Any] = {}
+        ks = list(inertia)
+        settings = Settings(self.effort, seed=int(self.seed))
+        if self.resamples:
+            from polars_ml.steps.kmeans.stability import stability
+
+            columns["stability"] = stability(data, factor, ks, int(self.resamples), settings)
+        if self.reference:
+            from polars_ml.steps.kmeans.reference_curve import gaps
+
+            found = gaps(data, factor, ks, settings)
+            columns["reference_inertia"] = np.exp(found.values) * list(inertia.values())
+            columns["beats_reference"] = found.are_clear
+        return columns
 
     def headline(self, fitted: Fitted) -> str:
         selection = fitted.tables["k_selection"]

@@ -152,6 +152,36 @@ def test_days_of_work_are_refused_at_once(options):
         pl.DataFrame({"x": [1, 2, 3]}).ml.choose_k(**options)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_reference_tells_segments_from_skew_where_the_silhouette_does_not(seed):
+    rng = np.random.default_rng(seed)
+    skewed = frame_of(np.exp(rng.normal(size=800) + 0.5 * rng.normal(size=(3, 800))))
+    tastes = rng.normal(scale=1.2, size=(10, 4))[:, rng.integers(4, size=800)]
+    survey = frame_of(np.clip(np.round(4 + tastes + rng.normal(size=(10, 800))), 1, 7))
+
+    without, real = (
+        frame.ml.choose_k(range(1, 6), reference=True, effort="quick") for frame in (skewed, survey)
+    )
+
+    assert without["silhouette"].max() > 0.6 > real["silhouette"].max()
+    assert not without["beats_reference"].any()
+    assert real.filter(k=4)["beats_reference"].item()
+    assert real["reference_inertia"][0] == pytest.approx(real["inertia"][0])
+
+
+def test_the_reference_follows_weights_and_refuses_categories():
+    frame = separated([[0, 0], [6, 0], [3, 6]], 200).with_columns(kind=pl.Series(["a", "b"] * 300))
+
+    def beats(weights):
+        weighted = frame.with_columns(w=np.repeat(weights, 200))
+        return weighted.ml.choose_k(3, weights="w", reference=True)["beats_reference"].item()
+
+    assert beats([1, 1, 1])
+    assert not beats([1, 1e-6, 1e-6])
+    with pytest.raises(pml.InputError, match="'kind' holds categories"):
+        frame.ml.choose_k(3, ["x0", "kind"], reference=True)
+
+
 def test_weights_count_as_repeated_rows():
     frame = pl.DataFrame({"x": [0, 1, 2, 10, 11, 30], "w": [1, 1, 2, 3, 6, 1]})
 

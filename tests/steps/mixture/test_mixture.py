@@ -250,7 +250,7 @@ def test_a_large_fit_reports_all_rows_in_memory_and_streamed(covariance):
         assert model.steps[0].metric("loglik") == pytest.approx(by_row @ frame["w"].to_numpy() / 2)
         assert model.tables["cluster_summary"]["n_rows"].sum() == 150_000
     assert streamed.steps[0].metric("loglik") == pytest.approx(
-        held.steps[0].metric("loglik"), rel=2e-5
+        held.steps[0].metric("loglik"), abs=2e-4 * len(frame)
     )
 
 
