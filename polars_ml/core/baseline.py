@@ -142,7 +142,8 @@ def _sample(data: Dataset, size: int) -> tuple[pl.DataFrame, Vector | None]:
 def _kurtosis(values: Matrix, weights: Vector | None, spread: Spread) -> Vector:
     squares = np.square((values - spread.mean[:, None]) * reciprocal(spread.std(0))[:, None])
     weights = np.ones(values.shape[1]) if weights is None else weights
-    return np.fmax(squares * squares, 0.0) @ weights * reciprocal((squares >= 0) @ weights)
+    fourth_powers: Vector = np.fmax(squares * squares, 0.0) @ weights
+    return fourth_powers * reciprocal((squares >= 0) @ weights)
 
 
 def _quantiles_table(names: list[str], values: Matrix, weights: Vector | None) -> pl.DataFrame:

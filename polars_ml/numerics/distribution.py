@@ -33,9 +33,8 @@ class SortedColumn:
             return np.full(len(probabilities), np.nan)
         cumulative = np.arange(n + 1.0) if self._cumulative is None else self._cumulative
         # Rounding must not decide between two values that a probability lies exactly between.
-        return self._values[
-            cumulative[1:].searchsorted(probabilities * cumulative[n] * (1 - 1e-12))
-        ]
+        places = cumulative[1:].searchsorted(probabilities * cumulative[n] * (1 - 1e-12))
+        return np.asarray(self._values[places])
 
 
 def cuts_around(quantiles: Matrix) -> Matrix:

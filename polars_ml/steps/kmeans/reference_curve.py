@@ -73,7 +73,7 @@ def _correlation_root(values: Matrix, ordered: Matrix) -> Matrix:
     scores = ndtri(np.array(midranks) / values.shape[1])
     scores -= scores.mean(axis=1, keepdims=True)
     scores *= reciprocal(np.linalg.norm(scores, axis=1))[:, None]
-    return np.asarray(np.linalg.qr(scores.T, mode="r").T)
+    return np.asarray(np.linalg.qr(scores.T, mode="r")).T
 
 
 def _log_inertia(values: Matrix, factor: Vector, ks: list[int], settings: Settings) -> Vector:

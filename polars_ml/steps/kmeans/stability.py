@@ -4,6 +4,7 @@ from functools import partial
 from itertools import combinations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from polars_ml.data.dataset import Dataset
 from polars_ml.errors import TooFewRowsError
@@ -69,7 +70,7 @@ def _labels(
 def _adjusted_rand(first: Labels, second: Labels, weights: Vector, k: int) -> float:
     """Hubert and Arabie's (1985) index, with a pair of rows weighted by the product of theirs."""
 
-    def pairs_within(labels: Labels) -> float:
+    def pairs_within(labels: NDArray[np.integer]) -> float:
         return float((np.bincount(labels, weights) ** 2).sum() - weights @ weights)
 
     cells = first * k + second

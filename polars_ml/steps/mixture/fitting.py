@@ -14,10 +14,11 @@ from polars_ml.errors import LimitError, TooFewRowsError
 from polars_ml.numerics.arrays import Indices, Matrix, Vector
 from polars_ml.progress import track
 from polars_ml.steps.kmeans.kernels.effort import Settings
-from polars_ml.steps.kmeans.match import KEEP_WITHIN, Matcher
+from polars_ml.steps.kmeans.match.matcher import KEEP_WITHIN, Matcher
 from polars_ml.steps.kmeans.usable_sample import usable_sample
 from polars_ml.steps.mixture.kernels.em import expect_rows, run_em
-from polars_ml.steps.mixture.kernels.family import Components, Family, Totals, variance_floor
+from polars_ml.steps.mixture.kernels.family import Components, Family, Totals
+from polars_ml.steps.mixture.kernels.floors import variance_floor
 from polars_ml.steps.mixture.kernels.sample import WeightedRows
 from polars_ml.steps.mixture.kernels.search import Candidate, MultiStart
 from polars_ml.steps.mixture.layout import FeatureLayout

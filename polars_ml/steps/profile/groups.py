@@ -90,8 +90,8 @@ def measure_groups(data: Dataset, by: str) -> tuple[GroupMoments, int]:
     )
     if not n_rows:
         raise TooFewRowsError(f"column {by!r} is missing in every row")
-    filled = found.spread.count.any(axis=1)
-    return found.of([g for g, has in zip(found.groups, filled, strict=True) if has]), n_rows
+    filled = np.flatnonzero(found.spread.count.any(axis=1))
+    return found.of([found.groups[place] for place in filled]), n_rows
 
 
 def _check_count(by: str, count: int) -> None:

@@ -19,8 +19,6 @@ from polars_ml.errors import InputError
 from polars_ml.numerics.moments import reciprocal
 from polars_ml.numerics.significance import holm
 from polars_ml.steps.profile import charts
-from polars_ml.steps.profile.contrasts import against_the_rest
-from polars_ml.steps.profile.groups import measure_groups
 from polars_ml.steps.profile.tables import GROUP_PROFILES
 
 
@@ -60,6 +58,9 @@ class Profile(Analysis):
         return Features.of(columns, schema)
 
     def learn(self, data: Dataset) -> Tables:
+        from polars_ml.steps.profile.contrasts import against_the_rest
+        from polars_ml.steps.profile.groups import measure_groups
+
         moments = data.moments()
         groups, n_rows = measure_groups(data, self.by)
         spread = groups.spread

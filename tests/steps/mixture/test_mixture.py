@@ -145,6 +145,25 @@ def test_no_component_collapses_onto_one_rating(covariance, before):
     assert adjusted_rand_score(truth, model.transform(frame)["cluster"]) > 0.85
 
 
+@pytest.mark.parametrize("covariance", ["auto", "full", "diag"])
+def test_no_component_collapses_onto_the_value_that_filled_the_gaps(covariance):
+    rng = np.random.default_rng(0)
+    truth = rng.integers(2, size=1500)
+    other = np.where(rng.random(1500) < 0.15, np.nan, rng.normal(size=1500))
+    frame = frame_of([rng.normal(5 * truth), other])
+
+    model = frame.ml.fit(pml.Impute(), pml.Mixture(2, covariance=covariance))
+
+    assert adjusted_rand_score(truth, model.transform(frame)["cluster"]) > 0.9
+
+
+def test_those_who_spend_nothing_are_a_segment_and_blur_no_other():
+    spend = np.repeat([0, 100, 108], [500, 200, 200])
+    frame = frame_of([np.random.default_rng(0).normal(spend, spend > 0)])
+
+    assert adjusted_rand_score(spend, frame.ml.mixture(3)["cluster"]) > 0.99
+
+
 def test_people_who_give_everything_the_top_rating_do_not_decide_the_covariance():
     frame, _ = ratings(3, 4, points=5)
     generous = frame.select((pl.all() + 1).clip(1, 5))

@@ -1,13 +1,16 @@
-"""What `match` keeps of an earlier model."""
+"""What `match` keeps of an earlier model, and what it gives the new one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import polars as pl
 
 from polars_ml.core.chain import Chain
 from polars_ml.core.clusters import Clusterer, names_of
 from polars_ml.core.step import Fitted
 from polars_ml.errors import InputError
+from polars_ml.numerics.arrays import Indices
 
 
 @runtime_checkable
@@ -62,6 +65,14 @@ class Earlier:
     def as_json(self) -> dict[str, Any]:
         """The values that `Earlier(**values)` reads back."""
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "chain"}
+
+
+class Pairing(NamedTuple):
+    """Each new cluster's number, and what the step adds to its metrics and tables."""
+
+    numbers: Indices
+    figures: dict[str, float]
+    tables: dict[str, pl.DataFrame]
 
 
 def _has_profiles(fitted: Fitted) -> bool:

@@ -20,7 +20,7 @@ from polars_ml.errors import InputError, quoted, warn
 from polars_ml.numerics.arrays import ColumnViews, Indices, Matrix, Vector
 from polars_ml.numerics.grouped import grouped_spread
 from polars_ml.numerics.moments import Spread
-from polars_ml.steps.kmeans.match.earlier import Earlier
+from polars_ml.steps.kmeans.match.earlier import Earlier, Pairing
 from polars_ml.steps.kmeans.match.resizing import extended, merged, squared_distances
 from polars_ml.steps.kmeans.match.spaces import EarlierSpace, own_space, profile_space
 
@@ -51,14 +51,6 @@ class WarmStart(NamedTuple):
         fit then stops short, and the next one goes on from there.
         """
         return bool(np.mean(labels != self.labels) <= _MOST_MOVED)
-
-
-class Pairing(NamedTuple):
-    """Each new cluster's number, and what the step adds to its metrics and tables."""
-
-    numbers: Indices
-    figures: dict[str, float]
-    tables: dict[str, pl.DataFrame]
 
 
 @dataclass(frozen=True)

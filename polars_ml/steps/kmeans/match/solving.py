@@ -7,7 +7,8 @@ import numpy as np
 from polars_ml.numerics.arrays import Labels, Matrix
 from polars_ml.steps.kmeans.kernels.effort import Settings
 from polars_ml.steps.kmeans.kernels.rows import Span
-from polars_ml.steps.kmeans.match.matcher import KEEP_WITHIN, Matcher, Pairing
+from polars_ml.steps.kmeans.match.earlier import Pairing
+from polars_ml.steps.kmeans.match.matcher import KEEP_WITHIN, Matcher
 from polars_ml.steps.kmeans.solving import Solution, solve
 
 

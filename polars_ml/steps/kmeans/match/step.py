@@ -7,7 +7,9 @@ from polars_ml.core.clusters import Clusterer
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Schema
 from polars_ml.steps.kmeans.match.earlier import Earlier, HasSteps
-from polars_ml.steps.kmeans.match.matcher import Matcher
+
+if TYPE_CHECKING:
+    from polars_ml.steps.kmeans.match.matcher import Matcher
 
 
 class MatchingClusterer(Clusterer):
@@ -24,9 +26,13 @@ class MatchingClusterer(Clusterer):
         if self.match is not None:
             object.__setattr__(self, "match", Earlier.of(self.match))
 
-    def matcher(self, data: Dataset) -> Matcher | None:
+    def matcher(self, data: Dataset) -> "Matcher | None":
         """The earlier model beside this fit's rows, if there is one. It reads no rows yet."""
-        return Matcher(self.match, data) if isinstance(self.match, Earlier) else None
+        if not isinstance(self.match, Earlier):
+            return None
+        from polars_ml.steps.kmeans.match.matcher import Matcher
+
+        return Matcher(self.match, data)
 
     def inspects(self, schema: Schema) -> list[str]:
         if isinstance(self.match, Earlier) and self.match.chain is not None:

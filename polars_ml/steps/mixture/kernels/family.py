@@ -162,25 +162,3 @@ def expect(
     scores *= ((1.0 if weights is None else weights) / total)[:, None]
     sums = scores.reshape(s * k, -1) @ statistics.T
     return sums.reshape(s, k, width), top.sum(axis=1) if weights is None else top @ weights
-
-
-def variance_floor(rows: Matrix) -> Vector:
-    """The least variance (d) that a component may have in each of the z-scores (d, n).
-
-    On a scale with steps of h, a component could sit on one value and gain likelihood without
-    bound. With a standard deviation of h / 2 or more, its densities at the steps times h add up
-    to 1, within 1.5%, as probabilities would. The step is the gap beside the values that hold
-    most of the ties.
-    """
-    floor = np.full(len(rows), 1e-8)
-    for j, column in enumerate(rows):
-        # Rounding joins the values that differ by arithmetic alone.
-        values, counts = np.unique(column.round(9), return_counts=True)
-        if len(values) > 1 and counts.max() > 1:
-            gaps = np.diff(values, prepend=-np.inf, append=np.inf)
-            steps = np.minimum(gaps[:-1], gaps[1:])
-            order = steps.argsort()
-            ties = np.cumsum((counts * (counts - 1.0))[order])
-            step = steps[order[np.searchsorted(ties, ties[-1] / 2)]]
-            floor[j] = max(floor[j], step**2 / 4)
-    return floor

@@ -133,7 +133,7 @@ class MultiStart:
         ranked = fits.best(len(fits.sums), _collapse_penalty(family, fits.sums[..., 0], self.n))
         is_new = np.abs(np.diff(ranked.loglik, prepend=np.inf)) > _ROUGH_TOL
         is_close = ranked.loglik > ranked.loglik[0] - _FAR_BEHIND - 10 / self.n
-        return ranked.sums[is_new & is_close][:count]
+        return np.asarray(ranked.sums[is_new & is_close][:count])
 
 
 def _nearest(rows: Matrix, centres: Matrix) -> Indices:
