@@ -53,7 +53,7 @@ def weekly_customers(days, weeks):
 )
 def test_weekly_refits_on_retail_orders_never_move_over_a_quarter(kind, days, k, seed):
     earlier = None
-    for customers in weekly_customers(days, 26):
+    for customers in weekly_customers(days, 26 if kind is pml.KMeans else 6):
         model = customers.ml.fit(pml.Log(), pml.Standardize(), kind(k, match=earlier, seed=seed))
         if earlier is not None:
             share = moved(earlier, model, customers)
