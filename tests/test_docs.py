@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 
 import polars_ml as pml
+from polars_ml.plotting.plots import declared_charts
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -59,10 +60,19 @@ def test_the_readme_lists_every_page():
 def test_the_reference_gives_every_public_call_with_its_arguments():
     reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     calls = re.findall(r"`(?:[\w.]+\.)?(\w+)\(([^`]*)\)`", reference)
-    plots = pl.DataFrame({"x": [1, 2]}).ml.fit(pml.Standardize()).plot
-    for owner in (pl.DataFrame.ml, pl.Expr.ml, pml.Model, pml.Store, type(plots)):
-        for name, method in inspect.getmembers(owner, inspect.isfunction):
-            wanted = list(inspect.signature(method).parameters)[1:]
-            listed = [re.findall(r"(?:^|, )\*?(\w+)", text) for call, text in calls if call == name]
-            assert name.startswith("_") or wanted in listed, (name, wanted)
+    public = [
+        (name, list(inspect.signature(method).parameters)[1:])
+        for owner in (pl.DataFrame.ml, pl.Expr.ml, pml.Model, pml.Store)
+        for name, method in inspect.getmembers(owner, inspect.isfunction)
+        if not name.startswith("_")
+    ]
+    for kind in (getattr(pml, name) for name in pml.__all__):
+        for name in getattr(kind, "METHODS", ()):
+            public.append((name, list(inspect.signature(getattr(kind, name)).parameters)[2:]))
+    for name, chart in declared_charts().items():
+        if chart.draw.__module__.startswith("polars_ml."):
+            public.append((name, list(chart.signature.parameters)))
+    for name, wanted in public:
+        listed = [re.findall(r"(?:^|, )\*?(\w+)", text) for call, text in calls if call == name]
+        assert wanted in listed, (name, wanted)
     assert [name for name in pml.__all__ if name not in reference] == []
