@@ -9,6 +9,7 @@ from pathlib import Path
 import altair as alt
 import numpy as np
 import polars as pl
+from PIL import Image
 
 from benchmarks.jobs.kmeans_real import PEERS, by_polars_ml, inertia, with_seeds
 from benchmarks.real import embeddings
@@ -66,3 +67,4 @@ if __name__ == "__main__":
     with pl.Config(tbl_rows=-1):
         print(figures)
     chart(figures).save(IMAGE, scale_factor=1.5)
+    Image.open(IMAGE).convert("RGB").quantize(128).save(IMAGE, optimize=True)
