@@ -1,7 +1,10 @@
 """Principal axes of data with more columns than rows, with no d × d matrix and no copy."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
+from operator import call
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +12,9 @@ from polars_ml.numerics.arrays import ColumnViews, Matrix, Vector
 from polars_ml.numerics.components import leading_eigenvectors
 from polars_ml.numerics.moments import centred
 from polars_ml.progress import track
-from polars_ml.threads import parallel_map
+from polars_ml.threads import kept_threads, parallel_map, share_out
 
-_STRIP_COLUMNS = 512
+_STRIP_COLUMNS = 1024
 _GRAM_ROWS = 256
 
 
@@ -24,28 +27,45 @@ def wide_axes(
     `z.T @ z`, by the method of snapshots (Sirovich 1987). z is made a strip at a time.
     """
     n = len(root)
-    strips = _slices(len(centre), _STRIP_COLUMNS)
-    bands = _slices(n, _GRAM_ROWS)[::-1]  # Longest first, so that the threads end together.
-    gram = np.zeros((n, n))
+    unused = np.flatnonzero(root == 0)
 
     def scaled(strip: slice) -> Matrix:
-        z = centred(columns[strip], n, centre[strip])
-        z[:, root == 0] = 0.0
-        z *= factor[strip, None]
-        z *= root
-        return z
+        rows = centred(columns[strip], n, centre[strip])
+        rows[:, unused] = 0.0
+        rows *= factor[strip, None]
+        return rows
 
-    def add_lower_triangle(z: Matrix, band: slice) -> None:
-        gram[band, : band.stop] += z[:, band].T @ z[:, : band.stop]
-
-    for strip in track(strips, "PCA", len(strips)):
-        list(parallel_map(partial(add_lower_triangle, scaled(strip)), bands))
-    for band in bands:
-        gram[: band.start, band] = gram[band, : band.start].T
+    strips = _slices(len(centre), _STRIP_COLUMNS)
+    gram = _gram(scaled, strips, n)
+    gram *= root
+    gram *= root[:, None]
     values, scores = leading_eigenvectors(gram, count)
-    axes = np.vstack(list(parallel_map(lambda strip: scaled(strip) @ scores.T, strips)))
+    weights = (scores * root).T
+    axes = np.vstack(list(parallel_map(lambda strip: scaled(strip) @ weights, strips)))
     # QR scales the axes, and gives a direction even to a component without variance.
     return np.maximum(values, 0.0), np.linalg.qr(axes)[0].T
+
+
+def _gram(read: Callable[[slice], Matrix], strips: list[slice], n: int) -> Matrix:
+    """The sum of `strip.T @ strip`. Threads share the bands of its lower triangle."""
+    gram = np.zeros((n, n))
+    bands = _slices(n, _GRAM_ROWS)[::-1]  # Longest first, so that the threads end together.
+
+    def add(strip: Matrix, band: slice) -> None:
+        own = strip[:, band]
+        gram[band, : band.start] += own.T @ strip[:, : band.start]
+        gram[band, band] += own.T @ own
+
+    strip = read(strips[0])
+    with kept_threads():
+        for following in track([*strips[1:], slice(0)], "PCA", len(strips)):
+            # The next strip is read meanwhile, as the first of the tasks.
+            tasks: list[Callable[[], Any]] = [partial(read, following)]
+            tasks += [partial(add, strip, band) for band in bands]
+            strip = share_out(call, tasks)[0]
+    for band in bands:
+        gram[: band.start, band] = gram[band, : band.start].T
+    return gram
 
 
 def _slices(count: int, size: int) -> list[slice]:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import altair as alt
 import numpy as np
 import polars as pl
@@ -294,7 +296,7 @@ def test_every_cluster_chart_uses_the_names(penguins):
     def colours(chart):
         return [item["fill"] for item in drawn(chart, "symbol")]
 
-    for chart in (plot.clusters, plot.biplot, plot.convergence):
+    for chart in (plot.clusters, plot.biplot, partial(plot.convergence, max_panels=2)):
         assert texts(chart(penguins), "legend-label") == ["Small", "1", "Long-billed"]
     assert colours(plot.clusters(penguins)) == colours(unnamed.plot.clusters(penguins))
     assert texts(plot.silhouette(penguins), "mark")[:3] == ["Small", "Cluster 1", "Long-billed"]
