@@ -46,7 +46,7 @@ INPUT_LEVELS = Table(
 )
 INPUT_WEIGHTS = Table(
     "input_weights",
-    "One row per step that was fitted with weights.",
+    "One row per step that was fitted with uneven weights.",
     column_name=(TEXT, "The column of weights."),
     efficiency=(REAL, "What a row is worth in `drift`, beside one of an unweighted sample."),
 )
@@ -113,7 +113,7 @@ def baseline_tables(data: Dataset) -> dict[str, pl.DataFrame]:
         efficiency=[WeightSums.of(len(rows), weights).efficiency],
     )
     return {
-        INPUT_WEIGHTS.name: weighting.clear() if weights is None else weighting,
+        INPUT_WEIGHTS.name: weighting.filter(pl.col("efficiency") < 1),
         INPUT_SUMMARY.name: summary,
         INPUT_QUANTILES.name: _quantiles_table(numbers.names, values, weights),
         INPUT_LEVELS.name: pl.concat([table(INPUT_LEVELS), *(each for each, _ in levels)]),

@@ -56,7 +56,7 @@ class ClusteringVerbs(Verbs[FrameT]):
             The most iterations in a run. Stopping there without converging gives a warning.
         tol
             Stop once moving the centres saves less than this share of the inertia. The default
-            follows `effort`: normally 0 up to 20,000 rows, 1e-5 above, and 1e-4 when streaming.
+            follows `effort`: normally 0 up to 20,000 rows, k × 1e-8 above, and 1e-4 in a stream.
         match
             An earlier model whose segments to start from and keep, with their numbers, unless
             a fresh search has over 10% less inertia.

@@ -103,7 +103,7 @@ class MixtureProblem:
         """EM from the earlier segments: as far as it keeps them, and to its end."""
         layout = self.layout
         factor = np.zeros(len(self.block.values))
-        factor[layout.places] = self._scales()[0] / layout.scale
+        factor[layout.places] = self._scales()[0] / np.abs(layout.scale)
         start = matcher.start(k, factor, self.seed)
         labelled = WeightedRows(layout.working(start.rows), start.weights / start.weights.mean())
         families = self._families_for(k)
@@ -184,7 +184,7 @@ class MixtureProblem:
         even = np.ones(len(layout.places))
         for group in layout.groups:
             even[group] = 1 / np.sqrt(max(self.sample.rows[group].var(axis=1).sum(), 1e-3))
-        return [even] if self.standardize else [even, layout.scale / layout.scale.max()]
+        return [even] if self.standardize else [even, layout.scale / np.abs(layout.scale).max()]
 
     def _find_centres(self, rows: Matrix, weights: Vector | None, k: int) -> Matrix:
         from polars_ml.steps.kmeans.solving import find_centres

@@ -17,7 +17,8 @@ from polars_ml.steps.mixture.kernels.family import Components
 class FeatureLayout:
     """EM works on z-scores of the numeric features, followed by the levels as 0 and 1.
 
-    A constant feature says nothing about the components, and is left out.
+    A feature of two values is a category of two levels.
+    A constant one says nothing about the components, and is left out.
     """
 
     places: Indices  # Of the d numeric features and then of the levels, among the step's.
@@ -29,22 +30,30 @@ class FeatureLayout:
     @classmethod
     def of(cls, features: Features, moments: Moments, sample: Matrix) -> Self:
         """The layout of features with these moments, and this sample (features, n) of rows."""
-        std = moments.complete.std()
-        categories = []
+        spread = moments.complete
+        std = spread.std()
+        low = moments.low
+        high = moments.high
+        # A level is its feature's place, and that feature's value without the level and with it.
+        categories: list[list[tuple[int, float, float]]] = []
         for group in features.one_hot_groups.values():
             varying = [place for place in group if std[place] > 0]
-            if varying and _is_one_hot(
-                sample[varying], moments.low[varying], moments.high[varying]
-            ):
-                categories.append(varying)
-        levels = np.array([place for group in categories for place in group], dtype=np.int64)
-        numeric = np.setdiff1d(np.flatnonzero(std > 0), levels)
+            if varying and _is_one_hot(sample[varying], low[varying], high[varying]):
+                categories.append([(j, low[j], high[j]) for j in varying])
+        taken = [place for levels in categories for place, _, _ in levels]
+        others = np.setdiff1d(np.flatnonzero(std > 0), taken)
+        # Only a feature that is always at one of its extremes reaches this bound on the variance.
+        bound = (spread.mean - low) * (high - spread.mean)
+        is_flag = (spread.variance(0) >= bound * (1 - 1e-9))[others]
+        categories += [[(j, low[j], high[j]), (j, high[j], low[j])] for j in others[is_flag]]
+        numeric = others[~is_flag]
+        places, absent, present = np.reshape([x for each in categories for x in each], (-1, 3)).T
         ends = np.cumsum([len(numeric), *map(len, categories)])
         return cls(
-            np.concatenate([numeric, levels]),
+            np.concatenate([numeric, places.astype(np.int64)]),
             len(numeric),
-            np.concatenate([moments.complete.mean[numeric], moments.low[levels]]),
-            np.concatenate([std[numeric], (moments.high - moments.low)[levels]]),
+            np.concatenate([spread.mean[numeric], absent]),
+            np.concatenate([std[numeric], present - absent]),
             [np.arange(start, stop) for start, stop in pairwise(ends)],
         )
 
@@ -70,6 +79,7 @@ class FeatureLayout:
             self.centre[:d] + components.means[:, :d] * std,
             covariances,
             self.places[d:],
+            (self.centre + self.scale)[d:],
             (self.centre + self.scale / 2)[d:],
             components.means[:, d:],
         )

@@ -100,6 +100,7 @@ def _density_tables(
         "mixture_levels": table(
             MIXTURE_LEVELS,
             **by_cluster_and_feature(numbers, [names[place] for place in density.levels]),
+            value=np.tile(density.level_values, len(numbers)),
             probability=density.probabilities.ravel(),
         ),
     }

@@ -19,7 +19,7 @@ from polars_ml.core.formula import (
 from polars_ml.core.step import Applier, Fitted
 from polars_ml.data.blocks import score_rows
 from polars_ml.data.features import Schema
-from polars_ml.numerics.arrays import Indices, Matrix
+from polars_ml.numerics.arrays import Matrix
 from polars_ml.steps.mixture.kernels.density import Density
 from polars_ml.steps.mixture.tables import chosen_covariance
 
@@ -27,15 +27,13 @@ from polars_ml.steps.mixture.tables import chosen_covariance
 def density_of(fitted: Fitted) -> Density:
     """The density that a fitted mixture's tables hold."""
     place_of = {name: place for place, name in enumerate(fitted.features.names)}
-
-    def places_in(name: str) -> Indices:
-        features = fitted.tables[name]["feature"].unique(maintain_order=True)
-        return np.array([place_of[feature] for feature in features], dtype=np.int64)
-
     proportions = fitted.vector("mixture_components", "proportion")
-    numeric = places_in("mixture_covariances")
-    levels = places_in("mixture_levels")
     k = len(proportions)
+    gaussian = fitted.tables["mixture_covariances"]["feature"].unique(maintain_order=True)
+    numeric = np.array([place_of[name] for name in gaussian], dtype=np.int64)
+    rows = fitted.tables["mixture_levels"]
+    rows = rows.head(len(rows) // k)
+    levels = np.array([place_of[name] for name in rows["feature"]], dtype=np.int64)
     d = len(numeric)
     shape = {"full": (k, d, d), "tied": (1, d, d), "diag": (k, d)}[chosen_covariance(fitted)]
     middles = (fitted.vector("model_features", "min") + fitted.vector("model_features", "max")) / 2
@@ -45,6 +43,7 @@ def density_of(fitted: Fitted) -> Density:
         fitted.vector("cluster_centroids", "value").reshape(k, -1)[:, numeric],
         fitted.vector("mixture_covariances", "value").reshape(shape),
         levels,
+        rows["value"].to_numpy(),
         middles[levels],
         fitted.vector("mixture_levels", "probability").reshape(k, len(levels)),
     )
@@ -67,8 +66,10 @@ def mixture_formula(fitted: Fitted, row: Row, prefix: str) -> Outputs:
     density = density_of(fitted)
     numeric = [row.features[place] for place in density.numeric]
     levels = [
-        when(row.features[place] > cut, 1.0, 0.0)
-        for place, cut in zip(density.levels, density.level_cuts, strict=True)
+        when(row.features[place] > cut, float(value > cut), float(value < cut))
+        for place, value, cut in zip(
+            density.levels, density.level_values, density.level_cuts, strict=True
+        )
     ]
     # A row that misses a constant feature gets no cluster either.
     unused = np.setdiff1d(range(len(row.features)), [*density.numeric, *density.levels])

@@ -19,10 +19,11 @@ MIXTURE_COVARIANCES = Table(
 )
 MIXTURE_LEVELS = Table(
     "mixture_levels",
-    "One row per component and level of a categorical column.",
+    "One row per component and level of a categorical column, or value of a two-valued one.",
     cluster=(INDEX, "The cluster, numbered from 0."),
-    feature=(TEXT, "The level, as in country=UK."),
-    probability=(REAL, "The probability of the level in the cluster."),
+    feature=(TEXT, "A level, as in country=UK, or a feature of two values."),
+    value=(REAL, "The value that the feature has: 1 for a level, unless a step has rescaled it."),
+    probability=(REAL, "The probability of that in the cluster."),
 )
 MIXTURE_SELECTION = Table(
     "mixture_selection",

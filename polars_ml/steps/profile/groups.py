@@ -74,7 +74,10 @@ def measure_groups(data: Dataset, by: str) -> tuple[GroupMoments, int]:
         codes, distinct = encode(frame.get_column(by), np.int32)
         _check_count(by, len(distinct))
         order = distinct if distinct.dtype == pl.Categorical else distinct.to_physical()
-        groups = list(zip(order.to_list(), as_text(distinct).to_list(), strict=True))
+        texts = (
+            distinct.dt.to_string("polars") if distinct.dtype == pl.Duration else as_text(distinct)
+        )
+        groups = list(zip(order.to_list(), texts.to_list(), strict=True))
         return groups, codes, features.read(frame), read_weights(frame, weights)
 
     def summarize(batch: _Batch) -> tuple[GroupMoments, int]:

@@ -201,6 +201,19 @@ def test_encoded_and_standardized_columns_stay_categorical(penguins):
     assert_frame_equal(model.transform(frame), named.transform(frame), abs_tol=1e-3)
 
 
+def test_yes_or_no_items_fit_alike_as_flags_codes_and_text():
+    rng = np.random.default_rng(0)
+    flags = frame_of((rng.random(800) < 0.3) ^ (rng.random((5, 800)) < 0.15))
+    text = flags.select(pl.all().replace_strict({True: "agree", False: "disagree"}))
+    expected = text.ml.fit(pml.Mixture(2, cs.all()))
+
+    for frame in (flags, flags.select(2 - pl.all().cast(int))):
+        model = frame.ml.fit(pml.Mixture(2))
+        assert model.steps[0].metric("bic") == pytest.approx(expected.steps[0].metric("bic"))
+        result = model.transform(frame).select(cs.starts_with("cluster"))
+        assert_frame_equal(result, expected.transform(text)[result.columns], abs_tol=1e-3)
+
+
 def test_categories_alone_give_a_latent_class_model():
     rng = np.random.default_rng(0)
     truth = rng.random(800) < 0.3
@@ -238,8 +251,10 @@ def test_constant_and_collinear_columns_do_no_harm(covariance):
 
 @pytest.mark.parametrize("covariance", COVARIANCES)
 def test_sql_and_expressions_score_as_transform_does(penguins, covariance, tmp_path):
-    frame = penguins.with_columns(flat=pl.when(pl.int_range(pl.len()) != 7).then(1.0))
-    columns = [*MEASURES, "sex", "flat"]
+    frame = penguins.with_columns(
+        flat=pl.when(pl.int_range(pl.len()) != 7).then(1.0), late=pl.col("year") > 2008
+    )
+    columns = [*MEASURES, "sex", "flat", "late"]
     model = frame.ml.fit(pml.Mixture(3, columns, covariance=covariance, distance=True, prefix="m_"))
 
     frame.write_parquet(tmp_path / "birds.parquet")

@@ -19,7 +19,8 @@ class Density:
     means: Matrix  # (k, d)
     covariances: Matrix  # (k, d, d); (1, d, d) if tied; (k, d) if diagonal.
     levels: Indices  # (m)
-    level_cuts: Vector  # (m): a row has the level if its feature is above this.
+    level_values: Vector  # (m): what the feature is in a row that has the level.
+    level_cuts: Vector  # (m): halfway from there to its other value.
     probabilities: Matrix  # (k, m)
 
     @cached_property
@@ -50,7 +51,9 @@ class Density:
         squares = self._squared_distances(values[self.numeric])
         scores = self.log_weights[:, None] - 0.5 * squares
         if len(self.levels):
-            scores += np.log(self.probabilities) @ (values[self.levels] > self.level_cuts[:, None])
+            is_high = values[self.levels] > self.level_cuts[:, None]
+            has_level = is_high == (self.level_values > self.level_cuts)[:, None]
+            scores += np.log(self.probabilities) @ has_level
         top = scores.max(axis=0)
         labels = (scores == top).argmax(axis=0)
         scores -= top
