@@ -207,7 +207,7 @@ def test_yes_or_no_items_fit_alike_as_flags_codes_and_text():
     text = flags.select(pl.all().replace_strict({True: "agree", False: "disagree"}))
     expected = text.ml.fit(pml.Mixture(2, cs.all()))
 
-    for frame in (flags, flags.select(2 - pl.all().cast(int))):
+    for frame in (flags, flags.select(pl.all().not_() + 1)):
         model = frame.ml.fit(pml.Mixture(2))
         assert model.steps[0].metric("bic") == pytest.approx(expected.steps[0].metric("bic"))
         result = model.transform(frame).select(cs.starts_with("cluster"))
