@@ -190,8 +190,8 @@ def is_read_only(connection: Connection) -> bool:
 
 @contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
-    """A free name beside the path, cleared afterwards."""
-    draft = path.with_name(f".{path.stem}.{uuid4().hex[:12]}.draft")
+    """A free name beside the path, cleared afterwards. It holds the id of this process."""
+    draft = path.with_name(f".{path.stem}.{os.getpid():08x}{uuid4().hex[:4]}.draft")
     try:
         yield draft
     finally:

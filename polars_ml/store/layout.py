@@ -59,7 +59,7 @@ def declared_tables(steps: Iterable[Step] = ()) -> list[Table]:
     built_in = [
         kind for kind in registered_steps().values() if kind.__module__.startswith("polars_ml.")
     ]
-    kinds = [*built_in, *map(type, steps)]
+    kinds = [*built_in, *(type(step) for step in steps)]
     tables = [table for kind in kinds for table in kind.table_schemas().values()]
     return list({id(table): table for table in [MODEL_DRIFT, *tables]}.values())
 

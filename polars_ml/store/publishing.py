@@ -10,6 +10,8 @@ from datetime import datetime
 from pathlib import Path
 from uuid import uuid4
 
+import psutil
+
 from polars_ml.errors import StoreError
 from polars_ml.model.sql.text import identifier, literal
 from polars_ml.store import files, migrations
@@ -55,8 +57,10 @@ def publish(connection: Connection, target: Path) -> None:
         raise StoreError(f"{str(target)!r} is the store itself", "publish to another path.")
     try:
         _clear_drafts(target)
-        while not _published(connection, target):
-            pass
+        was_held = _require_earlier_copy(target, connection)
+        with files.draft_of(target) as draft:
+            _copy(connection, draft)
+            _replace(target, draft, by_link=was_held or _has_writer(target))
     except OSError as error:
         raise StoreError(
             f"cannot replace {str(target)!r}: {error}",
@@ -65,20 +69,14 @@ def publish(connection: Connection, target: Path) -> None:
         ) from None
 
 
-def _published(connection: Connection, target: Path) -> bool:
-    """False if another publish cleared the new copy away, just before it was in its place."""
-    was_held = False
-    if target.exists() and target.stat().st_size:
-        with _inspected(target) as (earlier, was_held):
-            if reason := _why_not_replace(earlier, connection):
-                raise _refusal(target, reason)
-    with files.draft_of(target) as draft:
-        _copy(connection, draft)
-        try:
-            _replace(target, draft, by_link=was_held or _has_writer(target))
-        except FileNotFoundError:
-            return False
-    return target.exists()
+def _require_earlier_copy(target: Path, source: Connection) -> bool:
+    """Refuse any other file that holds something. Returns whether a writer has held it."""
+    if not (target.exists() and target.stat().st_size):
+        return False
+    with _inspected(target) as (earlier, was_held):
+        if reason := _why_not_replace(earlier, source):
+            raise _refusal(target, reason)
+    return was_held
 
 
 def _refusal(target: Path, reason: str) -> StoreError:
@@ -167,17 +165,25 @@ def _replace(target: Path, draft: Path, *, by_link: bool) -> None:
         files.log_of(target).unlink(missing_ok=True)  # That of a client that was killed.
         draft.replace(target)
         return
-    older = list(copies.glob("*"))
-    home = copies / uuid4().hex[:12] / target.name  # A database is named after its file.
+    home = copies / draft.name / target.name  # A database is named after its file.
     home.parent.mkdir(parents=True)
     draft.replace(home)
     with files.draft_of(target) as link:
         link.symlink_to(home.relative_to(target.parent))
         link.replace(target)
     files.log_of(target).unlink(missing_ok=True)
-    for folder in older:
-        if folder != target.resolve().parent and not _has_writer(folder / target.name):
+    for folder in copies.glob(_drafts(target)):
+        if _is_abandoned(folder.name, folder / target.name) and folder != target.resolve().parent:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_abandoned(draft_name: str, path: Path) -> bool:
+    """Whether no other publish or client is at work on a file that began as this draft.
+
+    The lock also covers a process in another container, whose id means nothing here.
+    """
+    maker = int(draft_name.split(".")[-2][:8], 16)
+    return (maker == os.getpid() or maker not in psutil.pids()) and not _has_writer(path)
 
 
 def _has_writer(path: Path) -> bool:
@@ -191,10 +197,14 @@ def _has_writer(path: Path) -> bool:
         return isinstance(error, files.BusyError | files.OpenHereError)
 
 
+def _drafts(target: Path) -> str:
+    return f".{glob.escape(target.stem)}.{'[0-9a-f]' * 12}.draft"
+
+
 def _clear_drafts(target: Path) -> None:
-    """Remove what a killed publish has left. One that is at work has its draft locked."""
-    pattern = f".{glob.escape(target.stem)}.{'[0-9a-f]' * 12}.draft"
+    """Remove what a killed publish has left."""
+    pattern = _drafts(target)
     logs = target.parent.glob(f"{pattern}.wal")
     for draft in {*target.parent.glob(pattern), *(log.with_suffix("") for log in logs)}:
-        if not _has_writer(draft):
+        if _is_abandoned(draft.name, draft):
             files.remove(draft)

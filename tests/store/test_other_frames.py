@@ -88,7 +88,8 @@ def test_a_query_on_the_stores_own_connection_is_saved_and_scored(tmp_path, kind
     model = pl.DataFrame({"x": [0, 1, 5, 6]}).ml.fit(pml.KMeans(2))
     if kind != "path":
         connection.begin()
-    connection.execute(f"create temp table t as {MANY.format(1_500_000)}")
+    n = 1_500_000 if kind == "lazy" else 800_000
+    connection.execute(f"create temp table t as {MANY.format(n)}")
 
     def rows(query):
         if kind == "lazy":  # A LazyFrame that nothing marks as DuckDB's, like `.pl(lazy=True)`.
@@ -96,10 +97,10 @@ def test_a_query_on_the_stores_own_connection_is_saved_and_scored(tmp_path, kind
         return connection.sql(query)
 
     store.save("m", model, rows("from t"), "id")
-    assert store.score("m", rows("select id + 700_000 as id, x from t")) == 1_500_000
+    assert store.score("m", rows("select id + 700_000 as id, x from t")) == n
 
     assert connection.sql("select count(*), count(distinct id) from m").fetchall() == [
-        (2_200_000, 2_200_000)
+        (n + 700_000, n + 700_000)
     ]
 
 

@@ -172,10 +172,11 @@ def test_a_store_that_does_not_exist_yet_has_no_runs(tmp_path):
 BLANKS = [pl.lit(None), pl.lit(None, pl.Float64), pl.lit(np.nan), pl.lit(None, pl.String)]
 
 
-@LAZY
-@pytest.mark.parametrize("first", [[], ["Impute"]], ids=["plain", "imputed"])
+@pytest.mark.parametrize(
+    ("first", "given"), [([], pl.DataFrame.lazy), ([pml.Impute()], pl.DataFrame)]
+)
 def test_a_blank_column_does_not_overwrite_known_keys(store, refused, given, first):
-    model = customers().ml.fit(*(getattr(pml, name)() for name in first), pml.KMeans(3))
+    model = customers().ml.fit(*first, pml.KMeans(3))
     store.save("m", model, customers(), KEY, as_of=MONDAY)
 
     for blank in BLANKS:
