@@ -33,6 +33,7 @@ def raw(seed=0):
         ease=pl.Series(rng.choice(["Très facile", " TRÈS FACILE", "dur\t", "NSP", ""], 60)),
         score=pl.Series(rng.choice(["1", "2.5", " -3e1", "n/a"], 60)),
         code=rng.choice([1, 2, 3, 99], 60),
+        half=pl.Series(["it's", None] * 30),
         member=rng.random(60) < 0.5,
         age=pl.Series([timedelta(hours=int(h)) for h in rng.integers(-99, 2000, 60)]),
         vector=rng.normal(size=(60, 3)).astype(np.float32),
@@ -114,10 +115,16 @@ CHAINS = {
         pml.PCA(4),
         pml.KMeans(3, distance=True),
     ],
+    "mixture": lambda: [pml.Mixture(3, FEATURES, covariance="full")],
+    "linear drivers": lambda: [pml.KeyDrivers("tenure", ["spend", "visits", "age", "plan"], methods="lmg")],
+    "logistic drivers by segment": lambda: [
+        pml.KeyDrivers("member", ["spend", "visits"], by="half", methods="lmg")
+    ],
     "an outside step": lambda: [Everything(FEATURES)],
 }
 
 
+@pytest.mark.filterwarnings("ignore::polars_ml.PolarsMLWarning")  # Some targets are noise.
 @pytest.mark.parametrize("chain", CHAINS)
 def test_every_step_agrees_with_transform(engine, chain):
     engine.assert_agrees(raw().ml.fit(*CHAINS[chain]()), awkward())
@@ -229,7 +236,7 @@ def test_which_columns_come_back(engine):
     [
         "select * from t where customer_id < 7;",
         "(select * from t where customer_id < 7)",
-        "-- The first few.\nWITH few AS (select * from t where customer_id < 7) select * from few --",
+        "-- A few.\nWITH few AS (select * from t where customer_id < 7) select * from few --",
     ],
 )
 def test_a_subquery(engine, source):

@@ -8,9 +8,7 @@ from polars_ml.core.formula.functions import SPELLED_OUT
 from polars_ml.core.formula.graph import Rules
 from polars_ml.core.formula.terms import Term
 from polars_ml.model.sql.dialects import Dialect
-from polars_ml.model.sql.snippets import in_runs, snippet
-
-_MIN_COORDINATES = 400
+from polars_ml.model.sql.snippets import MIN_COORDINATES, in_runs, snippet
 
 
 def table_rules(dialect: Dialect) -> Rules:
@@ -20,7 +18,7 @@ def table_rules(dialect: Dialect) -> Rules:
 
 def _nearest(term: Term, dialect: Dialect) -> Term:
     points, factor = term.value
-    if points.size < _MIN_COORDINATES or len(factor) >= dialect.max_columns:
+    if points.size < MIN_COORDINATES or len(factor) >= dialect.max_columns:
         return SPELLED_OUT["nearest"](term)
     if dialect.name == "postgres":  # It sets up each constant of VALUES anew for every row.
         cells = [f"'{{{{{str(point)[1:-1]}}}}}'::float8[]" for point in points.tolist()]

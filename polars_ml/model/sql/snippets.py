@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from polars_ml.core.formula.terms import Kind, Term
 
+MIN_COORDINATES = 400  # Centres with fewer in all are fastest in plain arithmetic.
 _RUN = 32  # Terms to a bracket. Engines limit an expression's depth, and a call's arguments.
 
 

@@ -1,13 +1,9 @@
 """Names, text and numbers as SQL that means exactly them."""
 
 import math
-import re
 from collections.abc import Iterable
 
 from polars_ml.errors import InputError
-
-_PART = r'(?:"(?:[^"\0]|"")+"|[^\W\d]\w*)'
-_QUALIFIED = re.compile(rf"{_PART}(?:\.{_PART}){{0,2}}")
 
 
 def identifier(name: str) -> str:
@@ -15,15 +11,6 @@ def identifier(name: str) -> str:
     if not name or "\0" in name:
         raise InputError(f"{name!r} cannot be a name in SQL", "rename it.")
     return '"' + name.replace('"', '""') + '"'
-
-
-def table_name(table: str) -> str:
-    """A table, perhaps qualified as in `sales.customers`. Anything else is one literal name."""
-    if not isinstance(table, str):
-        raise InputError(f"`table` must be the name of a table or view, got {type(table).__name__}")
-    if not _QUALIFIED.fullmatch(table):
-        return identifier(table)
-    return ".".join(p if p[0] == '"' else identifier(p) for p in re.findall(_PART, table))
 
 
 def literal(text: str | None) -> str:
@@ -34,11 +21,6 @@ def literal(text: str | None) -> str:
 def literals(texts: Iterable[str]) -> str:
     """A list of strings."""
     return f"[{', '.join(map(literal, texts))}]"
-
-
-def number(value: float) -> str:
-    """A DOUBLE, to the last bit. Unquoted, `0.1` would be a DECIMAL."""
-    return "null::double" if math.isnan(value) else f"'{float(value)!r}'::double"
 
 
 def numbers(values: Iterable[float]) -> str:
