@@ -12,11 +12,12 @@ from benchmarks.harness import Contest, Job
 from benchmarks.jobs.store import Stream, same_frame
 from benchmarks.synthetic import blobs, label
 
+CHAIN = [pml.Standardize(), pml.PCA(3), pml.KMeans(8)]
 
-def expression(n, name):
+
+def expression(n, name, steps):
     """The expression is built once, as a service would. Frames alternate, so none is remembered."""
     frame = blobs(max(n, 2000), 10, 8)
-    steps = [pml.Standardize(), pml.PCA(3, keep=True), pml.KMeans(8)]
     model = frame.head(100_000).ml.fit(*steps)
     frames = [frame.slice(start, n) for start in range(64)] if n == 1 else [frame]
     ours = cycle(frames)
@@ -30,7 +31,9 @@ def expression(n, name):
     def check(found, _):
         rows, scored = found
         scored = scored if name else scored.unnest("outputs")
-        assert_frame_equal(scored, model.transform(rows)[scored.columns])
+        assert_frame_equal(
+            scored.drop(rows.columns), model.transform(rows).select(name or pl.all())
+        )
 
     return Contest(by_expression, {"model.transform": lambda: model.transform(next(theirs))}, check)
 
@@ -55,12 +58,15 @@ def sql_scoring(n, d, k):
     return Contest(lambda: pl.DataFrame(connection.sql(query)), peers, same_frame)
 
 
+def expression_job(n, name, steps, **options):
+    call = f"model.expr({repr(name) if name else ''})"
+    size = f"{label(n, 10)}, {' + '.join(type(step).__name__ for step in steps)}"
+    return Job(call, size, partial(expression, n, name, steps), 0.8, 1, slack=0, **options)
+
+
 JOBS = [
-    *(
-        Job(call, label(n, 10), partial(expression, n, name), must=0.8, goal=1, slack=0)
-        for call, name in (("model.expr()", None), ('model.expr("cluster")', "cluster"))
-        for n in (1, 10**7)
-    ),
+    *(expression_job(n, name, CHAIN) for name in (None, "cluster") for n in (1, 10**7)),
+    expression_job(1, "cluster", CHAIN[-1:], suite="wide"),
     Job(
         "SQL scoring in DuckDB",
         "100k×200 k=100",

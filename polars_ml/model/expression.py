@@ -11,7 +11,7 @@ import polars.selectors as cs
 from polars_ml.config import Carried
 from polars_ml.core.chain import Chain
 from polars_ml.core.step import Transformer
-from polars_ml.data.features import frame_of, schema_of, unique
+from polars_ml.data.features import schema_of, unique
 from polars_ml.errors import InputError, quoted
 
 _MOST_KEPT_ROWS = 1 << 21
@@ -60,7 +60,11 @@ class _Reader:
 
     def __call__(self, rows: pl.Series) -> pl.Series:
         columns = self._scorer.outputs(rows.struct.unnest())
-        return frame_of(columns).to_struct() if self._place is None else columns[self._place]
+        return columns[self._place] if self._place is not None else _struct(columns)
+
+
+def _struct(columns: list[pl.Series]) -> pl.Series:
+    return columns[0].to_frame().hstack(columns[1:]).to_struct()
 
 
 @dataclass(eq=False)
@@ -84,8 +88,8 @@ class _Scorer:
 
     def outputs(self, rows: pl.DataFrame) -> list[pl.Series]:
         """All the outputs for these rows."""
-        calls = sum(reader.calls for reader in list(self.readers))
-        if calls == 1:
+        calls = sum(reader.calls for reader in list(self.readers)) if rows.height > 1 else 1
+        if calls == 1:  # For a single row, sharing costs about as much as it saves.
             return self._compute(rows)
         batch, is_new = self._claim(rows, calls)
         if is_new:

@@ -116,7 +116,9 @@ CHAINS = {
         pml.KMeans(3, distance=True),
     ],
     "mixture": lambda: [pml.Mixture(3, FEATURES, covariance="full")],
-    "linear drivers": lambda: [pml.KeyDrivers("tenure", ["spend", "visits", "age", "plan"], methods="lmg")],
+    "linear drivers": lambda: [
+        pml.KeyDrivers("tenure", ["spend", "visits", "age", "plan"], methods="lmg")
+    ],
     "logistic drivers by segment": lambda: [
         pml.KeyDrivers("member", ["spend", "visits"], by="half", methods="lmg")
     ],
@@ -282,7 +284,10 @@ def test_duckdb_skips_no_centre_that_could_be_the_nearest(standardize):
     pairs = np.square(centres[:, None] - centres).sum(axis=2).argsort(axis=1)[:, 1]
     ties = (centres + centres[pairs]) / 2
     rows = np.vstack([centres, ties, centres + rng.normal(0, 50, centres.shape), [[np.nan] * 70]])
-    DuckDB().assert_agrees(model, pl.DataFrame(rows, orient="row"))
+    frame = pl.DataFrame(rows, orient="row")
+    DuckDB().assert_agrees(model, frame)
+    with pytest.raises(DuckDB.Error, match="column 'column_9' holds infinity"):
+        DuckDB().score(model, frame.head(2).with_columns(column_3=np.nan, column_9=-np.inf))
 
 
 def test_a_query_past_an_engines_limit_is_refused():

@@ -222,12 +222,16 @@ def first_of(branches: list[tuple[Term, Any]], otherwise: Operand = None) -> Ter
     return Term("case", (*args, last), kind=last.kind)
 
 
+def is_null(term: Term) -> bool:
+    """Whether a term is the missing constant."""
+    return term.op == "constant" and term.value is None
+
+
 def _alike(*operands: Operand) -> tuple[Term, ...]:
     """The operands as terms of one kind."""
     terms = [constant(operand) for operand in operands]
-    are_null = [term.op == "constant" and term.value is None for term in terms]
-    kinds = {term.kind for term, is_null in zip(terms, are_null, strict=True) if not is_null}
+    kinds = {term.kind for term in terms if not is_null(term)}
     if len(kinds) != 1:
         return tuple(map(real, terms))
     null = Term("constant", kind=kinds.pop())
-    return tuple(null if is_null else term for term, is_null in zip(terms, are_null, strict=True))
+    return tuple(null if is_null(term) else term for term in terms)

@@ -12,12 +12,13 @@ import numpy as np
 
 from polars_ml.core.formula.functions import SPELLED_OUT, Centres, total
 from polars_ml.core.formula.graph import Rules
-from polars_ml.core.formula.terms import Term, first_of, when
+from polars_ml.core.formula.row import Input
+from polars_ml.core.formula.terms import Term, constant, first_of, when
 from polars_ml.model.sql.snippets import MIN_COORDINATES, snippet
 from polars_ml.model.sql.text import numbers
 from polars_ml.numerics.arrays import Matrix, Vector
 
-_NAN = "'nan'::double"
+NAN = "'nan'::double"
 _MIN_WEIGHTS = 24  # With fewer than these, plain arithmetic is faster.
 _MIN_SIDE_TO_PRUNE = 64
 _BOUND_AXES = 10
@@ -37,7 +38,7 @@ def list_rules() -> Rules:
 
 def _packed(terms: Sequence[Term]) -> Term:
     """With NaN where missing: the list functions refuse a NULL, even behind a CASE."""
-    items = (f"coalesce({{{place}}}, {_NAN})" for place in range(len(terms)))
+    items = (f"coalesce({{{place}}}, {NAN})" for place in range(len(terms)))
     return snippet(_list(items), *terms, named=True)
 
 
@@ -56,10 +57,14 @@ def _nearest(term: Term, pack: _Pack) -> Term:
         origin = points.mean(axis=0)
         each = zip(term.args, origin.tolist(), factor.tolist(), strict=True)
         row = pack(tuple((x - at) * by for x, at, by in each))
-        distances = _distances(row, (points - origin) * factor)
+        points = (points - origin) * factor
+    elif all(x.op == "number" and x.value == Input(x.value.column) for x in term.args):
+        row = Term("raw_list", value=[x.value.column for x in term.args])
     else:
-        distances = _distances(pack(term.args), points)
-    least = _or_null(Term("least", tuple(distances)))
+        row = pack(term.args)
+    distances = _distances(row, points)
+    least = Term("least", tuple(distances))
+    least = _or_null(_refusing_infinity(least, row) if row.op == "raw_list" else least)
     place = Term("place", (least, *distances), kind="whole")
     if is_scaled:
         # Near a tie, the rounding of scaled values could decide.
@@ -67,6 +72,14 @@ def _nearest(term: Term, pack: _Pack) -> Term:
         is_close = total(when(distance <= bound, 1.0, 0.0) for distance in distances) > 1
         place = _exact_place(is_close, pack(term.args), term.value).fill_null(place)
     return Term("parts", (place, least))
+
+
+def _refusing_infinity(least: Term, row: Term) -> Term:
+    """Raw columns are looked at only where the result is not finite, which saves a fifth."""
+    complaints = constant("\x1f".join(f"{name!r} holds infinity" for name in row.value))
+    found = "list_position(list_transform({1}, lambda x: isinf(x)), true)"
+    offender = f"case when not isfinite({{0}}) then string_split({{2}}, chr(31))[{found}] end"
+    return least.unless(snippet(offender, least, row, complaints, kind="text"), "column")
 
 
 def _distances(row: Term, points: Matrix) -> list[Term]:
@@ -107,7 +120,7 @@ def _product(row: Term, weights: Vector) -> Term:
 
 
 def _or_null(value: Term) -> Term:
-    return when(~value.eq(snippet(_NAN)), value)
+    return when(~value.eq(snippet(NAN)), value)
 
 
 def _list(items: Iterable[str]) -> str:

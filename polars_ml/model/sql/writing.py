@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from polars_ml.core.formula.functions import SPELLED_OUT, Centres
 from polars_ml.core.formula.graph import Rules, layered, ordered, rewritten
 from polars_ml.core.formula.row import Input
-from polars_ml.core.formula.terms import PADDING, Term, constant, first_of, when
+from polars_ml.core.formula.terms import PADDING, Term, constant, first_of, is_null, when
 from polars_ml.errors import LimitError
 from polars_ml.model.sql.centres import table_rules
 from polars_ml.model.sql.dialects import DUCKDB, Dialect
-from polars_ml.model.sql.lists import list_rules
+from polars_ml.model.sql.lists import NAN, list_rules
 from polars_ml.model.sql.snippets import in_runs, snippet
 
 SOURCE = "_pml_source"
@@ -58,7 +58,7 @@ class Writer:
 
     def layers(self, results: Sequence[Term]) -> tuple[Layers, list[str]]:
         """The working columns that lowered results need, and the results' own SQL."""
-        return layered(results, self._write, str, named=(*_INPUTS, "named_snippet"))
+        return layered(results, self._write, str, named=(*_INPUTS, "raw_list", "named_snippet"))
 
     def _write(self, term: Term, args: list[str]) -> str:
         op = term.op
@@ -71,6 +71,9 @@ class Writer:
                 return self._constant(term.value, term.kind)
             case "snippet" | "named_snippet":
                 return str(term.value.format(*args))
+            case "raw_list":
+                columns = (f"{SOURCE}.{self._dialect.identifier(name)}" for name in term.value)
+                return f"[{', '.join(f'coalesce({x}::double, {NAN})' for x in columns)}]"
             case "add" | "and":
                 between = " + " if op == "add" else " and "
                 return in_runs(args, lambda run: f"({between.join(run)})")
@@ -82,9 +85,11 @@ class Writer:
             case "is_null":
                 return f"({args[0]} is null)"
             case "case":
-                return _case("", args[:-1:2], args[1::2], args[-1])
+                return _case(
+                    "", args[:-1:2], args[1::2], None if is_null(term.args[-1]) else args[-1]
+                )
             case "place":
-                return _case(f" {args[0]}", args[1:], list(map(str, range(len(args) - 1))), "null")
+                return _case(f" {args[0]}", args[1:], list(map(str, range(len(args) - 1))))
             case "lookup":
                 pairs, default = term.value
                 keys = [self._constant(key, term.args[0].kind) for key in pairs]
@@ -171,6 +176,8 @@ def _clip(term: Term) -> Term:
     return first_of([(x < low, low), (x > high, high)], x)
 
 
-def _case(subject: str, tests: Sequence[str], values: Sequence[str], otherwise: str) -> str:
+def _case(
+    subject: str, tests: Sequence[str], values: Sequence[str], otherwise: str | None = None
+) -> str:
     branches = "".join(f" when {test} then {x}" for test, x in zip(tests, values, strict=True))
-    return f"case{subject}{branches} else {otherwise} end"
+    return f"case{subject}{branches}{f' else {otherwise}' if otherwise else ''} end"
