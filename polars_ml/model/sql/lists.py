@@ -103,7 +103,7 @@ def _distances(row: Term, points: Matrix) -> list[Term]:
 
 
 def _exact_place(where: Term, row: Term, centres: Centres) -> Term:
-    """The nearest centre as `transform` finds it, subtracting before scaling. That is far slower."""
+    """The nearest centre as `transform` finds it, subtracting before scaling. It is slow."""
     gaps = f"list_transform(c, lambda v, j: ({{1}}[j] - v) * ({numbers(centres.factor)})[j])"
     square = f"list_sum(list_transform({gaps}, lambda gap: gap * gap))"
     squares = f"list_transform({_list(map(numbers, centres.points))}, lambda c: {square})"
