@@ -92,7 +92,7 @@ class PreparationVerbs(Verbs[FrameT]):
 
         Null is the level `(missing)`. An Enum gives just its categories, seen or not, and is
         the only type that a LazyFrame can encode without `fit`. Without `columns`, it takes the
-        text, Categorical and Enum columns.
+        text, Categorical and Enum columns of up to 30 levels.
 
         Parameters
         ----------

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import compress
 from typing import ClassVar
 
 import numpy as np
@@ -54,6 +55,11 @@ class Stateless(Preparation):
     def learn(self, data: Dataset) -> Tables:
         return {}
 
+    def fit_apply(self, data: Dataset) -> list[pl.Series]:
+        if data.n_seen == 0:  # There is nothing to learn, so no rows are no obstacle.
+            return pl.DataFrame(schema=self.expected_outputs(data.features, {})).get_columns()
+        return super().fit_apply(data)
+
     def fit_apply_groups(self, data: Dataset, bounds: Indices) -> GroupOutputs:
         return self.fit_apply(data), np.ones(len(bounds) - 1, dtype=bool)
 
@@ -78,11 +84,13 @@ class ByStatistics(Preparation):
         return {name: floats.select(each).to_numpy()[0] for name, each in wanted.items()}
 
     def learn(self, data: Dataset) -> Tables:
-        names = np.array(data.features.names, dtype=object)
-        if len(empty := names[data.moments().by_column.count == 0]):
+        data.moments()  # The checks of the input come first.
+        found = self.measure(data)
+        names = data.features.names
+        if empty := list(compress(names, np.isnan(list(found.values())).any(axis=0))):
             warn(f"column {quoted(empty)} has no values for {type(self).__name__} to learn from.")
         [learned] = self.TABLES
-        return {learned.name: table(learned, feature=data.features.names, **self.measure(data))}
+        return {learned.name: table(learned, feature=names, **found)}
 
     def formula(self, fitted: Fitted, row: Row) -> Outputs:
         learned = fitted.tables[self.TABLES[0].name].drop("feature")

@@ -191,6 +191,13 @@ def test_normalize_uses_the_values_that_a_row_has():
     assert frame.ml.normalize(to="centered").rows() == [(-0.5, None, 0.5), (1, 0, -1), (None,) * 3]
 
 
+def test_steps_that_learn_nothing_need_no_values():
+    empty = pl.DataFrame(schema={"ease": pl.String, "x": pl.Int64, "y": pl.Int64})
+    found = empty.ml.recode("ease", scale=EASE).ml.log("x").ml.normalize(["x", "y"])
+    assert_frame_equal(found, empty.cast(pl.Float64))
+    assert column([None], pl.Float64).ml.impute(method=0)["x"].to_list() == [0]
+
+
 def test_only_normalize_narrows_the_next_steps_choice():
     frame = pl.DataFrame({"a": [1, 2, 9], "b": [2, 1, 4], "c": [5, 3, 1]})
     for step in pml.Impute("a"), pml.Clip("a"), pml.Log("a"), pml.Recode("a", missing=0):
