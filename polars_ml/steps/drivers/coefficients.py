@@ -52,12 +52,14 @@ def _influence(
     fit: LinearFit, bread: Matrix, weights: Vector | None, span: slice, values: Matrix
 ) -> tuple[slice, Matrix]:
     """Each row's influence on the coefficients, above its square per unit of error (2c, n)."""
-    terms, scores = fit.scores(values)
+    terms, errors, covariances = fit.scores(values)
+    own = 1.0 if weights is None else weights[span]
     both = np.empty((2, *terms.shape))
-    np.matmul(bread, scores, out=both[0])
     np.matmul(bread, terms, out=both[1])
-    if weights is not None:
-        both *= weights[span]
+    both[1] *= own
+    np.multiply(both[1], errors, out=both[0])
+    if covariances is not None:
+        both[0] += bread @ covariances * own
     both[1] *= both[1]
     return span, both.reshape(-1, terms.shape[1])
 

@@ -66,8 +66,12 @@ class Design:
 
     def reported(self, values: Matrix) -> Matrix:
         """The drivers' values (…, k), with 0 for a constant one and NaN for one not asked."""
-        values = np.where(self.drivers.total(self.std[:-1]) > 0, values, 0 * values)
-        return np.where(self.drivers.total(self.is_asked) > 0, values, np.nan)
+        return values * self._reported + 0.0  # The sum makes -0.0 into 0.0.
+
+    @cached_property
+    def _reported(self) -> Vector:
+        varies = self.drivers.total(self.std[:-1]) > 0
+        return np.where(self.drivers.total(self.is_asked) > 0, varies, np.nan)
 
     def regression(self, corr: Matrix | None = None) -> Regression:
         """Least squares on the segment's own correlations, or on a stack of others."""

@@ -117,8 +117,11 @@ def _count(data: Dataset, by: Sequence[str], names: Sequence[str]) -> _Found:
 
 
 def _found_in(by: Sequence[str], names: Sequence[str], frame: pl.DataFrame, _: int) -> _Found:
-    keys = frame_of(clean(frame.get_column(n)).alias(f"key{i}") for i, n in enumerate(by))
-    distinct = keys.drop_nulls().unique().get_columns() if by else []
+    distinct = [clean(frame.get_column(name)).alias(f"key{i}") for i, name in enumerate(by)]
+    if len(by) == 1:  # Several times as fast as a frame's `unique`.
+        distinct = [distinct[0].unique().drop_nulls()]
+    elif by:
+        distinct = frame_of(distinct).unique().drop_nulls().get_columns()
     order = zip(*(series.to_physical() for series in distinct), strict=True)
     segments = dict(zip(order, zip(*map(as_text, distinct), strict=True), strict=True))
     _refuse_many_segments(by, len(segments))

@@ -111,13 +111,16 @@ class LinearFit:
         """Of a coefficient's t statistic, without weights or respondents."""
         return self.design.n_rows - self.n_coefs
 
-    def scores(self, values: Matrix) -> tuple[Matrix, Matrix]:
-        """The terms of rows from `Design.standardized`, and the terms times the rows' errors."""
+    def scores(self, values: Matrix) -> tuple[Matrix, Vector, Matrix | None]:
+        """The terms and errors of rows from `Design.standardized`, whose products are the scores.
+
+        Where there are gaps, those are expectations, and the third is their covariance.
+        """
         residual = np.append(-self.coefs, 1.0)
         if self.imputer is None:
-            return values[:-1], values[:-1] * (residual @ values)
+            return values[:-1], residual @ values, None
         rows = self.imputer.completed(values)
-        return rows.values[:-1], rows.expected_products(residual)[:-1]
+        return rows.values[:-1], residual @ rows.values, rows.covariance_with(residual)[:-1]
 
     def independent(
         self, cases: Cases, weights: Vector | None, units: Units | None

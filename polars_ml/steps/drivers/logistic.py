@@ -119,9 +119,8 @@ class LogisticFit(LinearFit):
     def degrees_of_freedom(self) -> float:
         return np.inf
 
-    def scores(self, values: Matrix) -> tuple[Matrix, Matrix]:
-        terms = values[:-1]
-        return terms, terms * ((values[-1] > 0) - sigmoid(self.coefs @ terms))
+    def scores(self, values: Matrix) -> tuple[Matrix, Vector, Matrix | None]:
+        return values[:-1], (values[-1] > 0) - sigmoid(self.coefs @ values[:-1]), None
 
     def independent(
         self, cases: Cases, weights: Vector | None, units: Units | None

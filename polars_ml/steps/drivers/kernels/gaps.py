@@ -83,12 +83,12 @@ class Completed:
             )
         return vstack(parts, format="csr")[number]
 
-    def expected_products(self, direction: Vector) -> Matrix:
-        """The expectation (m, n) of each value times the row's combination along a direction."""
-        out: Matrix = self.values * (direction @ self.values)
+    def covariance_with(self, direction: Vector) -> Matrix:
+        """The covariance (m, n) of each missing value with the row's combination `direction`."""
+        out = np.zeros(self.values.shape)
         for group in self._groups:
             own = np.einsum("uij,uj->ui", group.covariances, direction[group.places])
-            out.reshape(-1)[self._gaps_of(group)] += own[group.pattern]
+            out.put(self._gaps_of(group), own[group.pattern])
         return out
 
     def noise(self, rng: np.random.Generator) -> Matrix:

@@ -6,11 +6,11 @@ For a target of 0 and 1 the squared error is the Gini impurity, and the mean a p
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from polars_ml.numerics.arrays import Indices, Matrix, Places, Singles, Vector
 from polars_ml.numerics.jit import kernel
+from polars_ml.numerics.simd import trailing_zeros
 
 # In nodes with over a tenth of the rows no term is tried often. That makes room for splits that
 # gain nothing at once, which is how a pure interaction starts.
