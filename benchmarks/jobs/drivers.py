@@ -252,22 +252,22 @@ def explain(n, d):
     slopes = dict(model.tables["driver_coefficients"][1:].select("term", "coef").rows())
     means = frame.mean().row(0, named=True)
 
-    def by_hand():
+    def by_hand(rows):
         parts = [(pl.col(n).fill_null(means[n]) - means[n]) * b for n, b in slopes.items()]
-        return (
-            frame.lazy()
-            .with_columns(
-                prediction=means["y"] + pl.sum_horizontal(parts),
-                baseline=means["y"],
-                contributions=pl.struct(parts),
-            )
-            .collect()
+        return rows.with_columns(
+            prediction=means["y"] + pl.sum_horizontal(parts),
+            baseline=means["y"],
+            contributions=pl.struct(parts),
         )
 
     def check(ours, peers):
         assert_frame_equal(ours.gather_every(997), peers["Polars"].gather_every(997))
 
-    return Contest(partial(model.explain, frame), {"Polars": by_hand}, check, 8 * n * d)
+    peers = {
+        "Polars": partial(by_hand, frame),
+        "Polars, lazy": lambda: by_hand(frame.lazy()).collect(),
+    }
+    return Contest(partial(model.explain, frame), peers, check, 8 * n * d)
 
 
 def tuned_model(n, d, name):
