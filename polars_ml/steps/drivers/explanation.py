@@ -23,8 +23,8 @@ def predicted_columns(step: "KeyDrivers", fitted: Fitted) -> Schema:
     if fitted.tables["driver_effects"].is_empty():
         return {}
     has_classes = len(classes_in(fitted, step.target)) > 1
-    likeliest = {f"{step.prefix}predicted_class": TEXT} if has_classes else {}
-    return {f"{step.prefix}prediction": REAL, **likeliest}
+    likeliest = {"predicted_class": TEXT} if has_classes else {}
+    return {"prediction": REAL, **likeliest}
 
 
 def predicted_terms(step: "KeyDrivers", fitted: Fitted, row: Row) -> dict[str, Term]:
@@ -34,9 +34,9 @@ def predicted_terms(step: "KeyDrivers", fitted: Fitted, row: Row) -> dict[str, T
 
 def _terms(step: "KeyDrivers", prediction: Prediction) -> dict[str, Term]:
     score = prediction.score
-    terms = {f"{step.prefix}prediction": sigmoid(score) if step.logistic else score}
+    terms = {"prediction": sigmoid(score) if step.logistic else score}
     if prediction.likeliest is not None:
-        terms[f"{step.prefix}predicted_class"] = prediction.likeliest
+        terms["predicted_class"] = prediction.likeliest
     return terms
 
 
@@ -62,23 +62,22 @@ class _Explainer(Transformer):
         return self.step.also_reads(schema)
 
     def outputs(self, fitted: Fitted) -> Schema:
-        prefix = self.step.prefix
         return {
             **predicted_columns(self.step, fitted),
-            f"{prefix}baseline": REAL,
-            f"{prefix}contributions": pl.Struct(dict.fromkeys(contributors_in(fitted), REAL)),
+            "baseline": REAL,
+            "contributions": pl.Struct(dict.fromkeys(contributors_in(fitted), REAL)),
         }
 
     def applier(self, fitted: Fitted) -> Applier:
         prediction = Prediction(fitted, Row(fitted.features), self.step.target)
-        *plain, (struct_name, _) = fitted.outputs.items()
-        terms = _terms(self.step, prediction) | {plain[-1][0]: prediction.baseline}
-        fields = {f"{struct_name}{i}": x for i, x in enumerate(prediction.contributions.values())}
-        evaluate = Evaluator(terms | fields, dict(plain) | dict.fromkeys(fields, REAL))
+        terms = _terms(self.step, prediction) | {"baseline": prediction.baseline}
+        fields = {f"field_{i}": term for i, term in enumerate(prediction.contributions.values())}
+        plain = {name: fitted.outputs[name] for name in terms}
+        evaluate = Evaluator(terms | fields, plain | dict.fromkeys(fields, REAL))
 
         def apply(frame: pl.DataFrame) -> list[pl.Series]:
             columns = evaluate(frame)
             named = map(pl.Series.alias, columns[len(plain) :], prediction.contributions)
-            return [*columns[: len(plain)], frame_of(named).to_struct(struct_name)]
+            return [*columns[: len(plain)], frame_of(named).to_struct("contributions")]
 
         return apply

@@ -176,7 +176,7 @@ def _e_step(
 
 
 class _Search:
-    """One segment's EM, with Anderson (1965) acceleration: about a third of the plain steps."""
+    """One segment's EM, with Anderson (1965) acceleration."""
 
     def __init__(self, design: Design) -> None:
         self._design = design

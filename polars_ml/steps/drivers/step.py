@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 class KeyDrivers(Analysis, FormulaStep, SavesColumns):
     """The step of `frame.ml.key_drivers`, which describes the options.
 
-    Its model adds `prediction` to a frame, with `prefix` before the name, and has `explain`.
+    Its model adds `prediction` to a frame, and has `explain`.
     """
 
     target: str
@@ -55,7 +55,6 @@ class KeyDrivers(Analysis, FormulaStep, SavesColumns):
     estimators: Mapping[str, Any] | None = None
     labels: Mapping[str, str] | None = None
     seed: int = 0
-    prefix: str = ""
 
     TABLES: ClassVar = tables.TABLES
     ROLES: ClassVar = ("target", "weights", "by", "respondent")

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.text import refuse_numbers_as_text
-from polars_ml.errors import InputError, LimitError, quoted
+from polars_ml.errors import InputError, LimitError, TooFewRowsError, quoted
 from polars_ml.steps.drivers.labels import MAX_LEVELS, classes_of
 from polars_ml.steps.drivers.rows import Target
 
@@ -29,9 +29,13 @@ def targets_of(step: "KeyDrivers", data: Dataset) -> list[Target]:
             f"target {name!r} has over {MAX_LEVELS} classes",
             "merge its rare classes, or choose a target that is not a key or free text.",
         )
+    if not classes:
+        raise TooFewRowsError(
+            f"no rows have the target {name!r}", "check the filter or file that made the frame."
+        )
     if len(classes) < 2:
         raise InputError(
-            f"target {name!r} is constant: it is {quoted(classes) or 'missing'} in every row",
+            f"target {name!r} is constant: it is {quoted(classes)} in every row",
             "choose a target that varies, or check the filter that made the frame.",
         )
     if len(classes) == 2 and not data.schema[name].is_integer():

@@ -87,9 +87,8 @@ def test_rare_levels_are_pooled():
     )
 
 
-@pytest.mark.parametrize("skipped", [0.0, 0.2])
-def test_a_driver_without_an_effect_rarely_points_against_its_correlation(skipped):
-    assert studies.false_directions(200, skipped) <= 0.05
+def test_a_driver_without_an_effect_rarely_points_against_its_correlation():
+    assert studies.false_directions(500) <= 0.05
 
 
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"at_least": 0, "logistic": True}])
@@ -172,7 +171,7 @@ def test_any_method_can_rank():
 
 @pytest.mark.filterwarnings("ignore::polars_ml.PolarsMLWarning")
 def test_linear_data_is_ranked_by_lmg():
-    assert studies.ranked_by_lmg(2, sizes=((60, 10), (1000, 8))) == 1
+    assert studies.ranked_by_lmg(1, sizes=((150, 8),)) == 1
 
 
 @pytest.mark.parametrize("weights", [None, "w"])

@@ -38,13 +38,12 @@ def test_the_lazy_verb_the_verb_and_the_model_agree(options):
     assert_frame_equal(table[eager.columns], eager)
 
 
-@pytest.mark.filterwarnings("ignore:.*dropped for missing answers")
 @pytest.mark.parametrize(("options", "passes"), [({}, 2), ({"weights": "w"}, 3)])
 def test_a_streamed_fit_is_exact_though_batches_see_other_labels(monkeypatch, options, passes):
     from polars_ml.data.streaming import LazySource
 
-    frame = synthetic(3000).sort("region", "wave", descending=True)
-    frame = frame.with_columns(pl.when(~ROW.is_between(300, 700)).then(pl.col("x1") + 1e6))
+    frame = synthetic(4000).sort("region", "wave", descending=True)
+    frame = frame.with_columns(pl.when(~ROW.is_between(340, 510)).then(pl.col("x1") + 1e6))
     options = {"by": "wave", "groups": {"pair": ["x1", "region"]}, "missing": "drop", **options}
     expected, orders = fit(frame, "y", xs(), **options), [frame, frame.reverse(), frame]
     monkeypatch.setattr(LazySource, "batches", lambda *_: orders.pop().iter_slices(170))

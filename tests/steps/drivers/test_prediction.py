@@ -139,16 +139,16 @@ def test_with_several_classes_the_likeliest_is_predicted_and_explained(options, 
     np.testing.assert_allclose(np.ravel(in_duckdb(model, frame, tmp_path)), found["prediction"])
 
 
-def test_raw_rows_are_explained_through_the_steps_before(tmp_path):
+def test_raw_rows_are_explained_through_the_steps_before():
     frame = synthetic().select("y", e=pl.concat_arr("x0", "x1"), **{"*": "x2"})
 
-    model = frame.ml.fit(pml.Standardize(), pml.KeyDrivers("y", methods="linear", prefix="my_"))
+    model = frame.ml.fit(pml.Standardize(), pml.KeyDrivers("y", methods="linear"))
 
     explained = model.explain(frame)
     assert_frame_equal(explained[frame.columns], frame)
     plain = fit(frame, "y").explain(frame)
-    assert explained["my_contributions"].struct.fields == ["e[0]", "e[1]", "*"]
-    assert_series_equal(explained["my_contributions"], plain["contributions"], check_names=False)
+    assert explained["contributions"].struct.fields == ["e[0]", "e[1]", "*"]
+    assert_series_equal(explained["contributions"], plain["contributions"])
 
 
 def test_a_store_keeps_each_rows_prediction_and_contributions(tmp_path):
