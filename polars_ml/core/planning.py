@@ -38,6 +38,7 @@ class Plan:
     features: Features
     named: Collection[str]  # The features that were not chosen by default.
     suspects: list[str]  # String columns that may turn out to hold numbers.
+    by_default: bool  # Whether this very step made a default choice.
 
     @property
     def reads(self) -> list[str]:
@@ -64,6 +65,7 @@ class Plan:
             label=type(self.step).__name__,
             intake=self.step.intake,
             named=self.named,
+            by_default=self.by_default,
         )
 
     def dataset(self, source: Source, before: Chain, raw_schema: Schema) -> Dataset:
@@ -88,11 +90,13 @@ def plan(
     source: Source | None = None,
     roles: Collection[str] = (),
     inherited: list[str] | None = None,
+    unnamed: Collection[str] = (),
 ) -> Plan:
     """Choose and check a step's columns.
 
     `roles` are the columns with a role in any step of the model, and `inherited` those that
-    the step before passed on. `source` is read only to explain an error better.
+    the step before passed on, of which nobody named the `unnamed`. `source` is read only to
+    explain an error better.
     """
     suspects: list[str] = []
     guessed: list[str] = []
@@ -103,6 +107,7 @@ def plan(
             columns = named_columns(step.columns, schema, roles)
         elif inherited is not None:
             columns = [name for name in inherited if name not in own.values()]
+            guessed = [name for name in columns if name in unnamed]
         else:
             guessed, suspects = default_columns(schema, roles, step.intake.text_by_default)
             columns = guessed
@@ -115,7 +120,8 @@ def plan(
         if source is not None:
             _blame_the_file(error, source, schema, suspects, optional=step.columns is None)
         raise
-    return Plan(step, schema, features, set(features.columns).difference(guessed), suspects)
+    named = set(features.columns).difference(guessed)
+    return Plan(step, schema, features, named, suspects, step.columns is None and inherited is None)
 
 
 def _check_features(step: Step, features: Features, roles: dict[str, str], schema: Schema) -> None:

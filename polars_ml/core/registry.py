@@ -1,9 +1,12 @@
 """The names under which kinds of step are saved and loaded."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from numbers import Real
 from types import MappingProxyType
 from typing import TypeVar, dataclass_transform
+
+import numpy as np
 
 from polars_ml.core.step import Step
 from polars_ml.errors import InputError
@@ -51,6 +54,28 @@ def name_of(kind: type[Step]) -> str:
         f"the step {_origin(kind)} is not registered, so a store could not load it again",
         f'decorate its class with `@polars_ml.extend.step("my_team.{kind.__name__}")`.',
     )
+
+
+def check_options(step: Step) -> None:
+    """Refuse to save an outside step that would load with other options than it has."""
+    kind = type(step)
+    if kind.__module__.startswith("polars_ml.") or kind.options is not Step.options:
+        return
+    for field in fields(step):
+        if not _is_json(value := getattr(step, field.name)):
+            raise InputError(
+                f"{kind.__name__} cannot be saved with `{field.name}={value!r}`",
+                "use numbers, text, lists and dicts with text keys, or override `options` and "
+                "`from_options`.",
+            )
+
+
+def _is_json(value: object) -> bool:
+    if isinstance(value, Mapping):
+        return all(isinstance(key, str) and _is_json(item) for key, item in value.items())
+    if isinstance(value, list | tuple | range):
+        return all(map(_is_json, value))
+    return value is None or isinstance(value, str | Real | np.bool_ | np.ndarray)
 
 
 def _origin(kind: type) -> str:

@@ -1,7 +1,7 @@
 """The step contract: what a step declares, and what a fitted step is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
@@ -18,6 +18,7 @@ from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema
 from polars_ml.data.intake import Doubt, Intake
+from polars_ml.errors import InputError, quoted
 from polars_ml.numerics.arrays import Vector
 
 # From a frame that has the step's features to its output columns.
@@ -80,6 +81,13 @@ class Step(Options, InputHooks, ABC):
 
     def completed(self, learned: Tables, data: Dataset) -> dict[str, pl.DataFrame]:
         """The tables that were learned, with those that every step has, and the rest empty."""
+        if not isinstance(learned, Mapping) or learned.keys() - self.table_schemas().keys():
+            given = quoted(learned) if isinstance(learned, Mapping) else repr(learned)
+            raise InputError(
+                f"`{type(self).__name__}.learn` must return a dict of its declared tables, by "
+                f"name, but gave {given}",
+                "list each `Table` in the class's `TABLES`.",
+            )
         moments = data.moments()
         n_rows = int(moments.by_column.count.max(initial=0)) if data.intake.by_column else None
         found = {

@@ -75,7 +75,8 @@ class Dataset:
     roles: list[str] = field(default_factory=list)  # Its other columns, the weights included.
     label: str = "fit"
     intake: Intake = field(default_factory=Intake)
-    named: Collection[str] = ()  # The features that were not chosen by default.
+    named: Collection[str] = ()  # The features that a user named, to this or an earlier step.
+    by_default: bool = False  # Whether this very step made a default choice.
     upstream: Upstream | None = None
     raw_schema: Schema = field(default_factory=dict)  # The source's, behind an upstream.
     for_model: bool = False  # If not, this is a verb, and no one will read the fit's tables.
@@ -97,14 +98,14 @@ class Dataset:
 
     @property
     def guessed(self) -> bool:
-        """Whether any of the features was chosen by default."""
+        """Whether any of the features came from a default choice."""
         return not set(self.features.columns) <= set(self.named)
 
     @property
     def passed_over(self) -> list[str]:
         """The columns that a default choice has left out."""
         used = {*self.features.columns, *self.roles}
-        return [name for name in self.schema if name not in used] if self.guessed else []
+        return [name for name in self.schema if name not in used] if self.by_default else []
 
     @property
     def inputs(self) -> Features:
@@ -164,7 +165,7 @@ class Dataset:
             checks.refuse_extremes(moments, self.features.names)
             checks.refuse_lost_digits(moments, self.features, self.schema, self._peek)
             doubts.check(self, moments)
-            if Doubt.MIXED_SCALING in self.intake.doubts and self.guessed:
+            if Doubt.MIXED_SCALING in self.intake.doubts and self.by_default:
                 checks.refuse_mixed_scaling(moments, self.features, self.schema, self._peek)
         self.known = moments
         return moments

@@ -17,7 +17,7 @@ from polars_ml.core.planning import Plan, plan
 from polars_ml.core.step import Analysis, Fitted, Rewriter, Step, Transformer
 from polars_ml.data.cluster import ClusterSource
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema, present, schema_of
+from polars_ml.data.features import Schema, present, schema_of
 from polars_ml.data.files import naming_bad_files
 from polars_ml.data.reservoir import Reservoir
 from polars_ml.data.sources import FrameSource, Source
@@ -109,11 +109,14 @@ class _Handover:
 
     schema: Schema
     inherited: list[str] | None = None
+    unnamed: frozenset[str] = frozenset()  # The columns that a default choice brought in.
 
-    def after(self, step: Transformer, features: Features, outputs: Schema) -> "_Handover":
+    def after(self, step: Transformer, used: Plan | Dataset, outputs: Schema) -> "_Handover":
         """What one more step leaves."""
+        features = used.features
         schema = schema_after(self.schema, outputs, step.consumes(features), type(step).__name__)
-        return _Handover(schema, step.passes_on(features, outputs, self.inherited))
+        unnamed = self.unnamed | (set(features.columns) - set(used.named))
+        return _Handover(schema, step.passes_on(features, outputs, self.inherited), unnamed)
 
 
 class _WorkingFrame:
@@ -172,7 +175,7 @@ def _fit(steps: Sequence[Step], raw: Source, raw_schema: Schema, supply: _Suppli
         with single_threaded_blas():
             done.append(fitted := step.fit_to(data))
         if isinstance(step, Transformer) and not isinstance(step, Analysis):
-            handover = handover.after(step, data.features, fitted.outputs)
+            handover = handover.after(step, data, fitted.outputs)
         previous = replace(data, source=FrameSource(pl.DataFrame()))  # Its moments, not its rows.
     kinds = ", ".join(type(step).__name__ for step in steps)
     n_rows = done[-1].tables["model_metrics"].filter(metric="n_rows")["value"].sum()
@@ -189,7 +192,14 @@ def _plans(
         if plans and step.intake.user_units:
             break
         schema = handover.schema
-        each = plan(step, schema, source=source, roles=roles, inherited=handover.inherited)
+        each = plan(
+            step,
+            schema,
+            source=source,
+            roles=roles,
+            inherited=handover.inherited,
+            unnamed=handover.unnamed,
+        )
         plans.append(each)
         source = None
         if isinstance(step, Transformer) and not isinstance(step, Analysis):
@@ -197,7 +207,7 @@ def _plans(
                 outputs = step.expected_outputs(each.features, schema)
             except UnknownOutputsError:
                 break
-            handover = handover.after(step, each.features, outputs)
+            handover = handover.after(step, each, outputs)
     return plans
 
 

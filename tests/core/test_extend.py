@@ -172,3 +172,18 @@ def test_a_step_that_is_not_registered_fails_to_load(banded):
 
     with pytest.raises(pml.StoreError, match=r"'gone.Step'[\s\S]*import the module"):
         pml.Store(connection).load("bands")
+
+
+def test_what_a_store_would_lose_is_refused():
+    @extend.step("tests.Lossy")
+    class Lossy(Root):
+        function: object = None
+        forgetful: bool = False
+
+        def learn(self, data):
+            return {"undeclared": pl.DataFrame()} if self.forgetful else {}
+
+    with pytest.raises(pml.InputError, match="declared tables.*'undeclared'"):
+        FRAME.ml.fit(Lossy(forgetful=True))
+    with pytest.raises(pml.InputError, match="cannot be saved with `function="):
+        pml.Store(duckdb.connect()).save("lossy", FRAME.ml.fit(Lossy(function=np.sqrt)))

@@ -122,3 +122,10 @@ def test_a_fit_is_logged(caplog):
         FRAME.ml.fit(pml.Standardize(), pml.KMeans(2))
 
     assert "fitted Standardize, KMeans on 90 rows" in caplog.text
+
+
+def test_a_copy_of_the_target_is_refused_behind_a_default_choice():
+    frame = FRAME.with_columns(copy=pl.col("spend") * 10)
+
+    with pytest.raises(pml.InputError, match="'copy'"):
+        frame.ml.fit(pml.Standardize(), pml.KeyDrivers("spend", methods="linear"))
