@@ -141,8 +141,10 @@ def test_an_outside_clusterer_is_drawn_with_true_axes(banded):
 
     dots = max(spec["datasets"].values(), key=len)
     assert {"clusters", "profiles"} <= set(banded.plot.available)
-    assert '"title": "spend"' in banded.plot.clusters(FRAME).to_json()
-    assert sorted(dot["x"] for dot in dots) == pytest.approx(sorted(FRAME["spend"]), rel=1e-3)
+    assert '"title": "spend (after Root)"' in banded.plot.clusters(FRAME).to_json()
+    assert sorted(dot["x"] for dot in dots) == pytest.approx(
+        sorted((FRAME["spend"] + 1).sqrt()), rel=1e-3
+    )
 
 
 def test_two_steps_cannot_share_a_name():
@@ -167,7 +169,7 @@ def test_a_subclass_is_never_taken_for_the_step_that_it_is_named_like(tmp_path):
 
 def test_a_step_that_is_not_registered_fails_to_load(banded):
     connection = duckdb.connect()
-    pml.Store(connection).save("bands", banded)
+    pml.Store(connection).save("bands", banded, rows=FRAME, key="row_id")
     connection.execute("update _polars_ml.runs set steps = ['gone.Step', steps[2], steps[3]]")
 
     with pytest.raises(pml.StoreError, match=r"'gone.Step'[\s\S]*import the module"):
@@ -183,7 +185,7 @@ def test_what_a_store_would_lose_is_refused():
         def learn(self, data):
             return {"undeclared": pl.DataFrame()} if self.forgetful else {}
 
-    with pytest.raises(pml.InputError, match="declared tables.*'undeclared'"):
+    with pytest.raises(pml.InputError, match=r"declared tables.*'undeclared'"):
         FRAME.ml.fit(Lossy(forgetful=True))
     with pytest.raises(pml.InputError, match="cannot be saved with `function="):
         pml.Store(duckdb.connect()).save("lossy", FRAME.ml.fit(Lossy(function=np.sqrt)))

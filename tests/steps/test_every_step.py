@@ -192,7 +192,7 @@ def test_names_are_literal(verb, names):
 @pytest.mark.parametrize("gap", [None, float("nan")])
 def test_rows_with_a_gap_stay_out_of_the_fit_and_in_the_result(verb, gap):
     has_gap = pl.col("occasion").is_in([0, 17])
-    gaps = FEATURES if verb in {*REWRITERS, "profile"} else ["b"]
+    gaps = FEATURES if verb in {*REWRITERS, "profile", "key_drivers"} else ["b"]
     frame = FRAME.with_columns(pl.when(has_gap).then(gap).otherwise(n).alias(n) for n in gaps)
     expected = results(verb, call(verb, FRAME.filter(~has_gap)))
 
