@@ -48,8 +48,8 @@ def contributions(stage: Stage, frame: Frame, row: int = 0, *, top: int = 12) ->
     chain = Chain([*stage.before, stage.fitted])
     answers = _row_of(chain, frame, whole_number("row", row, 0))
     explained = step.explain(chain, answers).row(0, named=True)
-    baseline = explained[f"{step.prefix}baseline"]
-    parts = explained[f"{step.prefix}contributions"]
+    baseline = explained["baseline"]
+    parts = explained["contributions"]
     if baseline is None:
         raise InputError(
             f"row {row} has no prediction, since the model has no fit for its segment",
@@ -66,14 +66,14 @@ def contributions(stage: Stage, frame: Frame, row: int = 0, *, top: int = 12) ->
         amounts.append(sum(parts[name] for name in rest))
 
     segments = Segments.of(stage)
-    likeliest = explained.get(f"{step.prefix}predicted_class")
+    likeliest = explained.get("predicted_class")
     outcome = (
         f"{step.target} = {likeliest}" if likeliest else segments.outcome(list(segments.values))
     )
     notes = ["The baseline is the prediction at the drivers' means."]
     if step.logistic:
         start = (1 + np.tanh(baseline / 2)) / 2  # The sigmoid, which cannot overflow in this form.
-        end = explained[f"{step.prefix}prediction"]
+        end = explained["prediction"]
         notes.append(f"As a probability, it moves from {start:.1%} to {end:.1%}.")
     waterfall = _waterfall(baseline, amounts, labels, "Log-odds" if step.logistic else "Prediction")
     width = _WIDTH + widest(map(folded, labels))
