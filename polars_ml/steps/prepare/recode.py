@@ -7,6 +7,8 @@ from functools import cached_property
 from numbers import Real
 from typing import ClassVar, TypeAlias
 
+import numpy as np
+
 from polars_ml.core.formula import Outputs, Row, Term, when
 from polars_ml.core.formula.terms import fold
 from polars_ml.core.registry import step
@@ -97,6 +99,8 @@ class Recode(Stateless):
     def _recoded(self, given: Term, column: str) -> Term:
         places = {key: place for place, key in enumerate(self._values)}
         codes = {code: at for key, at in places.items() if (code := _number(key)) is not None}
+        # A Float32 column holds -99.9 as -99.9000015.
+        codes = {float(np.float32(code)): at for code, at in codes.items() if code % 1} | codes
         if given.kind == "text":
             label = given.folded()
             number = label.parsed()

@@ -40,6 +40,7 @@ def test_recode_ignores_case_and_padding(dtype):
         (["no", "Yes", "?"], {"scale": {"yes": 1, "no": 0, "?": None}}, [0, 1, None]),
         ([1, 5, 99, None], {"missing": 99}, [1, 5, None, None]),
         ([1.5, -9.0, np.nan], {"missing": ["-9", "n/a"]}, [1.5, None, None]),
+        (np.float32([1.5, -99.9]), {"missing": -99.9}, [1.5, None]),
         ([1, 3, 9], {"scale": [3, 2, 1], "missing": [9]}, [3, 1, None]),
         (["1", "2.0", "5+"], {"scale": {1: 1, 2: 2, "5+": 6}}, [1, 2, 6]),
         ([" 29.85", " ", "n/a", "99.0"], {"missing": ["N/A", 99]}, [29.85, None, None, None]),
