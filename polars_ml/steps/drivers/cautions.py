@@ -1,6 +1,5 @@
 """What a reader should know before trusting a table."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import TYPE_CHECKING
@@ -171,11 +170,11 @@ def describe_gaps(data: Dataset, reader: "Reader", summary: "Summary") -> str:
     if reader.required:  # A row without a label is read as one without the target, so count again.
         labelled = [*reader.required, reader.target.name]
 
-        def count_nulls(frame: pl.DataFrame, _: int) -> Counter[str]:
-            return Counter({n: as_labels(frame.get_column(n)).null_count() for n in labelled})
+        def count_nulls(frame: pl.DataFrame, _: int) -> list[int]:
+            return [as_labels(frame.get_column(name)).null_count() for name in labelled]
 
-        nulls = data.reduce_frames(count_nulls, lambda found: found, Counter.__add__)
-        counts |= {name: nulls[name] for name in labelled}
+        nulls: list[list[int]] = data.reduce_frames(count_nulls, lambda own: [own], list.__add__)
+        counts |= zip(labelled, map(sum, zip(*nulls, strict=True)), strict=True)
     worst = sorted(counts, key=lambda name: -counts[name])[:5]
     return ", ".join(
         f"{name!r} is missing in {counts[name]:,.0f}" for name in worst if counts[name]

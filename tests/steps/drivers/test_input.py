@@ -38,20 +38,21 @@ def test_the_lazy_verb_the_verb_and_the_model_agree(options):
     assert_frame_equal(table[eager.columns], eager)
 
 
-@pytest.mark.parametrize(("options", "passes"), [({}, 2), ({"weights": "w"}, 3)])
+# Labels, then moments. Weights add standard errors, and among so few rows the check for totals.
+@pytest.mark.parametrize(("options", "passes"), [({}, 2), ({"weights": "w"}, 4)])
 def test_a_streamed_fit_is_exact_though_batches_see_other_labels(monkeypatch, options, passes):
     from polars_ml.data.streaming import LazySource
 
     frame = synthetic(4000).sort("region", "wave", descending=True)
     frame = frame.with_columns(pl.when(~ROW.is_between(340, 510)).then(pl.col("x1") + 1e6))
     options = {"by": "wave", "groups": {"pair": ["x1", "region"]}, "missing": "drop", **options}
-    expected, orders = fit(frame, "y", xs(), **options), [frame, frame.reverse(), frame]
+    expected, orders = fit(frame, "y", xs(), **options), [frame, frame.reverse()] * 2
     monkeypatch.setattr(LazySource, "batches", lambda *_: orders.pop().iter_slices(170))
 
     with pml.Config(memory_limit=1):
         streamed = fit(frame.lazy(), "y", xs(), **options)
 
-    assert 3 - len(orders) == passes
+    assert 4 - len(orders) == passes
     for name, table in expected.tables.items():
         assert_frame_equal(streamed.tables[name], table, rel_tol=1e-9, abs_tol=1e-12)
 
