@@ -38,7 +38,8 @@ TASKS: dict[str, tuple[list[str], list[str], list[str]]] = {
 
 def run(command: list[str]) -> None:
     """Run a program of the environment, and stop if it fails."""
-    if code := subprocess.run([str(BIN / command[0]), *command[1:]], cwd=ROOT).returncode:
+    code = subprocess.run([str(BIN / command[0]), *command[1:]], cwd=ROOT).returncode
+    if code:
         sys.exit(code)
 
 
