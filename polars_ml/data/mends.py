@@ -13,10 +13,15 @@ MISSING = re.compile(
     re.IGNORECASE,
 )
 _DIGITS = r"(?:\d{1,3}(?:[,.'\s]\d{3})+(?:[.,]\d*)?|\d+(?:[.,]\d*)?|[.,]\d+)"
-NUMBER = re.compile(
-    rf"[-+−(]?[$€£¥]?\s?[-+−]?{_DIGITS}(?:e[-+]?\d+)?\s?[%$€£¥]?\)?|true|false", re.IGNORECASE
+CURRENCY = r"(?:(?:US|[RCA])?\$|[€£¥₹₩₽]|USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|INR|Rs\.?|kr\.?)"
+_AMOUNT = rf"[-+−(]?{CURRENCY}?\s?[-+−]?{_DIGITS}"
+NUMBER = re.compile(rf"{_AMOUNT}(?:e[-+]?\d+)?\s?(?:%|{CURRENCY})?\)?|true|false", re.IGNORECASE)
+WITH_UNIT = re.compile(
+    rf"\s*[-+−]?{_DIGITS}\s?(?P<unit>°?[^\W\d_]+(?:/[^\W\d_]+)?(?:[²³.]|(?<=m)[23])?|°)\s*"
 )
-WITH_UNIT = re.compile(rf"\s*[-+−]?{_DIGITS}\s?(?P<unit>°?[^\W\d_]+(?:/[^\W\d_]+)?[²³]?|°)\s*")
+SHORTENED = re.compile(rf"\s*{_AMOUNT}\s?(?P<multiple>[kKMB])\s*")  # Such as `$1.2M`.
+_UNIT_WITH_DIGIT = "[a-z][.]|m[23]"  # As in `Rs.` and `m2`, which are no part of the number.
+_MULTIPLES = '{"k": "e3", "K": "e3", "M": "e6", "B": "e9"}'
 
 _UNHEADED = re.compile(r"|_duplicated_\d+|Unnamed: \d+")
 _MOST_HEADER_ROWS = 10
@@ -84,7 +89,9 @@ def _is_empty(cell: object) -> bool:
 def _is_word(cell: object) -> bool:
     if not isinstance(cell, str) or _is_empty(cell):
         return False
-    return not (NUMBER.fullmatch(cell.strip()) or WITH_UNIT.fullmatch(cell))
+    return not (
+        NUMBER.fullmatch(cell.strip()) or WITH_UNIT.fullmatch(cell) or SHORTENED.fullmatch(cell)
+    )
 
 
 def mend_of(columns: Sequence[pl.Series]) -> tuple[str, str]:
@@ -95,6 +102,12 @@ def mend_of(columns: Sequence[pl.Series]) -> tuple[str, str]:
     if first.are_labels:
         evidence = f" such as {first.example!r}"
         return evidence, f"they look like labels, so use {as_labels}."
+    if first.name in first.markers:
+        names = [text.name for text in texts]
+        line = _line(
+            names, ".cast(pl.Float64)", f"frame.remove(pl.col({first.name!r}) == {first.name!r})"
+        )
+        return " and the header again", f"drop such rows, which joined files leave, with {line}."
     if first.markers and not first.written:
         markers = list(dict.fromkeys(marker for text in texts for marker in text.markers))
         if len(markers) <= _MOST_MARKERS:
@@ -106,8 +119,8 @@ def mend_of(columns: Sequence[pl.Series]) -> tuple[str, str]:
     return f" such as {first.example!r}", hint
 
 
-def _line(names: list[str], conversion: str) -> str:
-    return f"`frame.with_columns(pl.col({', '.join(map(repr, names))}){conversion})`"
+def _line(names: list[str], conversion: str, frame: str = "frame") -> str:
+    return f"`{frame}.with_columns(pl.col({', '.join(map(repr, names))}){conversion})`"
 
 
 class _Text:
@@ -144,6 +157,12 @@ class _Text:
         ending_in_zero = [value for value in self.plain if re.fullmatch(r"\d+\.[1-9]\d*0", value)]
         return ending_in_zero if len(decimals) > 1 else []
 
+    @property
+    def _mixes_multiples(self) -> bool:
+        """Whether the letters of `900`, `1.2k` and `3M` matter. One on every value is a unit."""
+        matches = map(SHORTENED.fullmatch, [*self.plain, *self.written])
+        return len({match and match["multiple"] for match in matches}) > 1
+
     def conversion(self) -> tuple[str, str]:
         """What to do, in words and as the methods that follow `pl.col(...)`."""
         cast = ".cast(pl.Float64, strict=False)" if self.markers else ".cast(pl.Float64)"
@@ -155,19 +174,26 @@ class _Text:
             return "convert them", cast
         if all(re.fullmatch(r"\s*[-+]?\d*\.?\d*(?:[eE][-+]?\d+)?\s*", x) for x in self.written):
             return "remove the padding", f".str.strip_chars(){cast}"
-        signs = ""
+        first = ""
         if any(re.search(r"[(−]", value) for value in self.written):
-            signs = '.str.replace("[(−]", "-")'
-        bare = [re.sub(r"[^\d,.]", "", value) for value in self.written]
+            first += '.str.replace("[(−]", "-")'
+        if any(re.search(_UNIT_WITH_DIGIT, value) for value in self.written):
+            first += f'.str.replace("{_UNIT_WITH_DIGIT}", "")'
+        letters = ""
+        if self._mixes_multiples:
+            letters = "kKMB"
+            cast = f".str.replace_many({_MULTIPLES}){cast}"
+        bare = [re.sub(rf"{_UNIT_WITH_DIGIT}|[^\d,.]", "", value) for value in self.written]
         # A comma that is not followed by three digits, or follows a point, marks decimals.
         if any(re.search(r",(?!\d{3}(?:\D|$))|\..*[,.]|^0,", value) for value in bare):
             verb = "convert them"
             if all(re.fullmatch(r"[-+]?\d*,\d+", value) for value in self.written):
                 verb = "read the file with `decimal_comma=True`, or convert them"
-            return verb, f'{signs}.str.replace_all("[^0-9,-]", "").str.replace(",", "."){cast}'
-        verb = "keep the digits alone"
+            digits = f'.str.replace_all("[^0-9{letters},-]", "").str.replace(",", ".")'
+            return verb, first + digits + cast
+        verb = "write them out" if letters else "keep the digits alone"
         if all(re.fullmatch(r"[-+]?\d{1,3},\d{3}", value) for value in self.written):
             verb = (
                 "if commas mark decimals, read the file with `decimal_comma=True`; else drop them"
             )
-        return verb, f'{signs}.str.replace_all("[^0-9.-]", ""){cast}'
+        return verb, f'{first}.str.replace_all("[^0-9{letters}.-]", ""){cast}'

@@ -9,8 +9,10 @@ import polars as pl
 
 from polars_ml.data.levels import MAX_LEVELS
 from polars_ml.data.mends import (
+    CURRENCY,
     MISSING,
     NUMBER,
+    SHORTENED,
     WITH_UNIT,
     header_mend,
     means_missing,
@@ -49,7 +51,7 @@ def check_text(
     """The same for a source that is to be fitted, which may be all text for want of rows.
 
     `optional` are the columns that nobody named. With `units_as_levels`, a few repeated values
-    such as `55g` are labels.
+    such as `55g` or `$1.99` are labels.
     """
     columns = [source.filled(name) for name in names]
     if columns and columns[0].is_empty():
@@ -90,15 +92,17 @@ def _holds_numbers(series: pl.Series, units_as_levels: bool) -> bool:
     sample = _sample(series)
     if len(sample) < len(series) and pl.select(means_missing(pl.lit(sample)).all()).item():
         sample = _sample(series.unique(maintain_order=True))  # Rare answers among many gaps.
-    if not sample.str.contains(r"(?i)^[^\p{L}]*\d|true|false").any():
+    if not sample.str.contains(rf"(?i)^[^\p{{L}}]*(?:{CURRENCY}\s?-?)?\d|true|false").any():
         return False
     counts = Counter(sample.to_list())
     values = [value for value in counts if not MISSING.fullmatch(value.strip())]
     n_given = sum(counts[value] for value in values)
     numbers = [value for value in values if NUMBER.fullmatch(value.strip())]
     are_levels = len(values) <= MAX_LEVELS and n_given >= 2 * len(values)
-    if not (units_as_levels and are_levels):
-        numbers += _with_one_unit(values)
+    if units_as_levels and are_levels:
+        numbers = [value for value in numbers if not re.search(f"%|{CURRENCY}", value)]
+    else:
+        numbers = list({*numbers, *_with_one_unit(values), *filter(SHORTENED.fullmatch, values)})
     by_row = 2 * sum(counts[value] for value in numbers) > n_given
     return (by_row or 2 * len(numbers) > len(values)) and not _are_codes(list(counts))
 

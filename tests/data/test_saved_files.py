@@ -89,7 +89,14 @@ def test_every_marker_for_a_missing_value_is_in_the_hint(first):
         ("length", "{}%".format),
         ("length", " {} ".format),
         ("length", lambda x: f"{x} mm".replace(".", ",")),
+        ("length", "{} m2".format),
+        ("length", "{} in.".format),
         ("price", "${:,.0f}".format),
+        ("price", "USD {:,.0f}".format),
+        ("price", "Rs. {:,.2f}".format),
+        ("price", lambda x: f"R$ {x:,.2f}".translate(str.maketrans(",.", ".,"))),
+        ("price", lambda x: f"{x / 1000}k" if x > 2000 else str(x)),
+        ("price", lambda x: f"${x / 1e6}M" if x > 2000 else f"${x / 1e3}K"),
         ("price", "{:,.2f} €".format),
         ("price", lambda x: f"{x:,.2f}".translate(str.maketrans(",.", ".,"))),
         ("price", lambda x: f"{x:,.0f}".replace(",", " ")),
@@ -101,6 +108,25 @@ def test_numbers_with_units_are_refused_with_a_line_that_converts_them(column, w
     error = refusal(lambda: frame.ml.kmeans(2), message=f"'{column}' is text, but holds numbers")
 
     assert_frame_equal(pasted(error, frame), CLEAN)
+
+
+def test_a_header_that_is_repeated_is_named_as_the_cause():
+    frame = pl.read_csv(io.StringIO(f"{HEADER}\n{BODY}" * 2))
+
+    error = refusal(frame.ml.standardize, message="numbers and the header again")
+
+    assert_frame_equal(pasted(error, frame), pl.concat([CLEAN, CLEAN]))
+
+
+@pytest.mark.filterwarnings("ignore:.*a small base")
+@pytest.mark.parametrize("levels", [["55g", "60g"], ["$1.99", "$2.49"], ["70%", "85%"]])
+def test_a_few_values_with_a_unit_are_levels_of_a_driver(levels):
+    frame = CLEAN.with_columns(offer=np.resize(levels, 60)).with_columns(
+        pl.col("length") + 30 * (pl.col("offer") == levels[0])
+    )
+
+    assert frame.ml.key_drivers("length", methods="lmg")["driver"][0] == "offer"
+    refusal(frame.ml.standardize, message="'offer' is text, but holds numbers")
 
 
 def test_negative_amounts_in_brackets_keep_their_sign():
