@@ -14,7 +14,7 @@ from polars_ml.data.blocks import read_weights, refuse_infinity
 from polars_ml.data.features import Features, is_number
 from polars_ml.data.in_place import columns_in_place
 from polars_ml.data.labels import Codes, as_labels, encode
-from polars_ml.data.text import refuse_numbers_as_text
+from polars_ml.data.text import is_blank, refuse_numbers_as_text
 from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Indices, Mask, Vector
 from polars_ml.steps.latent_class.kernels.sets import Sets
@@ -124,7 +124,7 @@ def refuse_merged_sets(
 
 def marks(frame: pl.DataFrame, name: str) -> tuple[Mask, Mask]:
     """Which rows were chosen, and for which that is not known."""
-    if name not in frame or frame[name].dtype == pl.Null:
+    if name not in frame or is_blank(frame[name]):
         return np.zeros(len(frame), dtype=bool), np.ones(len(frame), dtype=bool)
     column = as_labels(frame[name])
     refuse_numbers_as_text(frame, [name])

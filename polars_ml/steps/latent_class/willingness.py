@@ -6,6 +6,7 @@ from polars_ml.core.chain import Chain
 from polars_ml.core.scaling import Scaling
 from polars_ml.core.step import Rewriter
 from polars_ml.errors import InputError, quoted, warn
+from polars_ml.steps.prepare import Clip, Impute
 
 
 def willingness_to_pay(chain: Chain, price: str) -> pl.DataFrame:
@@ -54,6 +55,8 @@ def _in_original_units(chain: Chain, numbers: list[str]) -> tuple[pl.DataFrame, 
                 earlier.features.names, Scaling.of(earlier).factor, strict=True
             ):
                 factors[name] = factors.get(name, 1.0) * factor
+        elif isinstance(step, Impute | Clip):
+            continue  # They keep the units.
         elif changed := [name for name in numbers if name in Chain([earlier]).changed]:
             warn(
                 f"{type(step).__name__} has rewritten {quoted(changed)}, so willingness to pay is "

@@ -286,3 +286,21 @@ def test_each_person_has_a_probability_of_each_class(panel, model):
     assert table["person", "cluster"].rows() == [(p, c) for p in range(150) for c in range(2)]
     np.testing.assert_allclose(table["probability"], wanted.ravel())
     assert model.class_probabilities(panel.clear()).schema == table.schema
+
+
+@pytest.mark.parametrize("n_rows", [0, 6])
+def test_a_file_whose_choices_are_blank_is_scored_as_offers(study, conjoint, n_rows):
+    offers = study.head(n_rows).with_columns(chosen=None)
+
+    scored = conjoint.transform(pl.read_csv(offers.write_csv().encode()))
+
+    assert_frame_equal(scored.select(OUTPUTS), conjoint.transform(offers).select(OUTPUTS))
+
+
+@pytest.mark.filterwarnings("error")
+def test_willingness_to_pay_is_in_money_behind_an_imputation(study):
+    step = pml.LatentClass("chosen", 1, person="person")
+
+    filled = study.ml.fit(pml.Impute(), step).willingness_to_pay("price")
+
+    assert_frame_equal(filled, study.ml.fit(step).willingness_to_pay("price"))

@@ -106,7 +106,8 @@ def _split_merge_starts(point: Point, rng: np.random.Generator) -> Matrix:
         push = rng.normal(scale=width**-0.5, size=width)
         push[-1] = 0.0
         start[split, -1] = start[split, -1] - np.log(2)
-        start[dropped], start[split] = start[split] + push, start[split] - push
+        start[dropped] = start[split] + push
+        start[split] -= push
         starts.append(start)
     return np.array(starts)
 
