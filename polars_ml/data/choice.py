@@ -35,7 +35,7 @@ _COMPONENT = re.compile(r"pc[1-9]\d*")
 _OUTPUT = re.compile(
     r"(?:^|_)(?:cluster|cluster_distance|cluster_probability|choice_probability|silhouette"
     r"|reconstruction_error|knn_prediction|knn_probability|cluster_name|neighbor_distances)$"
-    r"|^(?:prediction|neighbors)$"
+    r"|^prediction$"
 )
 
 
@@ -55,6 +55,8 @@ def _is_excluded(name: str, schema: Schema) -> bool:
         return False  # Wide frames have many thousands of such names, and none of them can match.
     if _UNHEADED.fullmatch(name):
         return name[:-1] + "1" not in schema
+    if name.rpartition("_")[2] == "neighbors":  # A plain number of that name is a count.
+        return is_vector(schema[name])
     is_level = "=" in name  # Such as `country=ID`.
     return not is_level and (is_key(name) or bool(_OUTPUT.search(name)))
 

@@ -24,15 +24,21 @@ if TYPE_CHECKING:
 _KEY_MIN_ROWS = 50
 _KEY_MAX_SPAN = 2
 
-_HIGH_CODES = [97, 98, 99, 997, 998, 999, 9997, 9998, 9999, 99999, 77, 88, 777, 888, 7777, 8888]
-_LOW_CODES = [-7, -8, -9, -66, -77, -88, -97, -98, -99, -997, -998, -999, -9998, -9999]
-_CODES = np.array([*_HIGH_CODES, *_LOW_CODES, -1], dtype=np.float64)
+_SURE_CODES = [98, 99, 997, 998, 999, 9997, 9998, 9999, 99999, -98, -99, -997, -998, -999, -9999]
+# One of these alone may as well be the far tail of a count or a difference.
+_UNSURE_CODES = [77, 88, 97, 777, 888, 7777, 8888, -7, -8, -9, -66, -77, -88, -97, -9998]
+_CODES = np.array([*_SURE_CODES, *_UNSURE_CODES, -1], dtype=np.float64)
 _SCALE_MAX_SPAN = 10
 _SCALE_MAX_POINT = 11
 
 _TOTALS_MIN_ROWS = 10
 _TOTALS_TOLERANCE = 1e-3  # A spreadsheet sums the cells before it rounds them for display.
 _TOTALS_MAX_WEIGHTED_ROWS = 1 << 17
+_TOTALS_MIN_WHOLE = 5
+
+COPY_R2 = 0.999
+_COPY_MIN_ROWS = 30
+_COPY_SAMPLE_ROWS = 2048
 
 _LOST_SHARE_TO_WARN = 0.1
 _LOST_SHARE_TO_REFUSE = 0.5
@@ -104,11 +110,7 @@ def check_codes(data: "Dataset", name: str, *extremes: float) -> None:
     codes = [int(code) for code in values[is_code]]
     if not codes or len(scale) < 2 or len(sampled) < 2 * len(values):
         return
-    span = scale[-1] - scale[0]
-    is_short = span <= _SCALE_MAX_SPAN and np.abs(scale).max() <= _SCALE_MAX_POINT
-    is_scale = is_short and (scale == np.round(scale)).all() and len(scale) > 0.6 * span
-    is_isolated = all(code == -1 or code > scale[-1] or code < scale[0] - 3 for code in codes)
-    if is_scale and is_isolated:
+    if _is_scale(scale) and _stand_apart(codes, scale, sampled):
         doubt(
             f"column {name!r} is a scale from {scale[0]:.0f} to {scale[-1]:.0f}, but also holds "
             f'{quoted(codes)}, which looks like a code for "no answer"',
@@ -117,10 +119,62 @@ def check_codes(data: "Dataset", name: str, *extremes: float) -> None:
         )
 
 
+def _is_scale(points: Vector) -> bool:
+    """Whether these are small whole numbers that fill over half of a short range."""
+    span = points[-1] - points[0]
+    is_short = span <= _SCALE_MAX_SPAN and np.abs(points).max() <= _SCALE_MAX_POINT
+    return bool(is_short and (points == np.round(points)).all() and 2 * len(points) > span + 1)
+
+
+def _stand_apart(codes: list[int], scale: Vector, values: Vector) -> bool:
+    """Whether codes are isolated from a scale, and are more than the tail of its distribution."""
+    if not all(code == -1 or code > scale[-1] or code < scale[0] - 3 for code in codes):
+        return False
+    if not set(codes) <= set(_UNSURE_CODES) or (codes[-1] < 0 <= scale[0]):
+        return True
+    return bool(np.isin(values, codes).sum() > len(codes) and scale[0] in (0, 1, -scale[-1]))
+
+
+def check_target(data: "Dataset", name: str, low: float, high: float) -> None:
+    """Refuse a numeric target, of this range, that holds a code or has a copy among the features.
+
+    A copy counts only in the default choice, and beside other features.
+    """
+    if low in _CODES or high in _CODES:
+        check_codes(data, name, low, high)
+    if len(data.features.columns) < 2 or not data.guessed:
+        return
+    rows = data.sample_frame(_COPY_SAMPLE_ROWS)
+    target = as_floats(rows.get_column(name))
+    for j, values in enumerate(data.features.read(rows)):
+        column = _plain_column(data, j)
+        if column is not None and column not in data.named and _is_copy(values, target):
+            doubt_copy(column, name)
+
+
+def doubt_copy(column: str, target: str) -> None:
+    """Refuse a column of the default choice that is a copy of the target."""
+    doubt(
+        f"column {column!r} is a copy of the target {target!r}: their squared correlation is "
+        f"{COPY_R2} or more, so it would leave nothing to the others",
+        f"drop it with `frame.drop({column!r})`, or name the columns to use.",
+    )
+
+
+def _is_copy(values: Vector, target: Vector) -> bool:
+    both = ~np.isnan(values + target)
+    if both.sum() < _COPY_MIN_ROWS:
+        return False
+    x = values[both] - values[both].mean()
+    y = target[both] - target[both].mean()
+    return bool((x @ y) ** 2 > COPY_R2 * (x @ x) * (y @ y))
+
+
 def _check_totals(data: "Dataset", moments: Moments) -> None:
     """A row that is the sum of the others holds half of each column's sum."""
     features = data.features
-    places = [j for j, (name, _) in enumerate(features.origins) if name not in features.levels]
+    unsummed = {*features.levels, *(data.upstream.changed if data.upstream else ())}
+    places = [j for j, (name, _) in enumerate(features.origins) if name not in unsummed]
     if moments.n_seen < _TOTALS_MIN_ROWS or len(places) < 2:
         return
     if data.weights is not None:
@@ -135,29 +189,38 @@ def _check_totals(data: "Dataset", moments: Moments) -> None:
     slack = _TOTALS_TOLERANCE * np.abs(total)
     is_possible = (low - slack <= total) & (total <= high + slack)
     is_possible &= np.abs(total) > 1e-9 * count * (high - low)
-    is_flag = (low == 0) & (high == 1)  # With two ones, each is the sum of the others.
-    if (is_possible & ~is_flag).sum() < 2 or not (is_possible | (count < moments.n_seen)).all():
+    is_high = np.abs(total - high) <= slack
+    at_an_end = is_possible & (is_high | (np.abs(total - low) <= slack))
+    # Small whole numbers, and those amid a column's values, equal such a sum by chance.
+    is_whole = (low == np.round(low)) & (high == np.round(high))
+    is_telling = np.where(is_whole, at_an_end & (np.abs(total) + slack >= _TOTALS_MIN_WHOLE), True)
+    is_telling &= is_possible
+    fits_every_column = (is_possible | (count < moments.n_seen)).all()
+    if not (fits_every_column and is_telling.sum() >= 2 and at_an_end.any()):
         return
 
-    def matching(columns: ColumnViews) -> list[Mask]:
+    def matching(columns: ColumnViews) -> list[tuple[Mask, bool]]:
+        """For each row with a telling total: which cells are totals, and whether all are."""
         values = np.array([columns[j] for j in places])
         is_total = (np.abs(values - total[:, None]) <= slack[:, None]) & is_possible[:, None]
-        rows = (is_total | np.isnan(values)).all(axis=0) & (is_total[~is_flag].sum(axis=0) >= 2)
-        return list(is_total[:, rows].T)
+        rows = np.flatnonzero(is_total[is_telling].any(axis=0))
+        return [
+            (is_total[:, i], bool((is_total[:, i] | np.isnan(values[:, i])).all())) for i in rows
+        ]
 
     found = data.reduce_frames(lambda frame, _: features.read(frame), matching, list.__add__)
-    if len(found) != 1:
+    totals = [cells for cells, are_all in found if are_all]
+    is_telling &= sum(cells.astype(int) for cells, _ in found) == 1  # Or two rows are just equal.
+    if len(totals) != 1 or (totals[0] & is_telling).sum() < 2:
         return
-    at_an_end = found[0] & (np.minimum(np.abs(total - high), np.abs(total - low)) <= slack)
-    for j in np.flatnonzero(at_an_end):
+    for j in np.flatnonzero(totals[0] & is_telling & at_an_end):
         if (name := _plain_column(data, places[j])) is not None:
-            is_high = abs(total[j] - high[j]) <= slack[j]
             column = f"pl.col({name!r})"
+            end, value = ("max", high[j]) if is_high[j] else ("min", low[j])
             doubt(
-                f"one row is the sum of all the others, with {(high if is_high else low)[j]:,.10g} "
-                f"in column {name!r}, so it looks like a row of totals",
-                "drop it with "
-                f"`frame.filter({column}.ne_missing({column}.{'max' if is_high else 'min'}()))`.",
+                f"one row is the sum of all the others, with {value:,.10g} in column {name!r}, so "
+                "it looks like a row of totals",
+                f"drop it with `frame.filter({column}.ne_missing({column}.{end}()))`.",
             )
             return
 

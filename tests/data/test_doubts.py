@@ -253,3 +253,61 @@ def test_real_files_raise_no_doubt(name):
 
     with warnings.catch_warnings(action="error"):
         assert frame.ml.pca(1, standardize=True).height == frame.height
+
+
+@pytest.mark.parametrize(
+    ("usual", "rare"),
+    [(range(-3, 4), [-9]), (range(-4, 6), [-8, -8]), (range(1, 6), [77]), (range(5), [88, 97])],
+    ids=["a difference", "a lopsided one", "a count", "a skewed count"],
+)
+def test_the_far_tail_of_whole_numbers_is_no_code(usual, rare):
+    frame = pl.DataFrame({"x": [*np.resize(usual, 60), *rare]})
+
+    assert frame.ml.standardize()["x"].std() == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("points", "code"), [(range(-3, 4), -9), (range(1, 6), 88), ([0, 5, 7, 8, 9, 10], 99)]
+)
+def test_a_repeated_code_is_refused_beside_other_scales(points, code):
+    frame = pl.DataFrame({"x": [*np.resize(points, 60), code, code]})
+
+    refusal(lambda f: f.ml.standardize(), frame, f"also holds {code}")
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"returns": [2, 1, 1] + [0] * 7, "calls": [3, 0, 1, 1, 1] + [0] * 5},
+        {"fee": [49.9, 49.9] + [0.0] * 8, "tax": [9.5, 0.0, 9.5] + [0.0] * 7},
+        {"change": [6, 3, 3] + [0] * 7, "trend": [1, 4, -3] + [0] * 7},
+    ],
+    ids=["small counts", "two equal amounts", "signed"],
+)
+def test_a_row_that_is_a_sum_by_chance_is_data(columns):
+    assert pl.DataFrame(columns).ml.standardize().height == 10
+
+
+def test_a_row_of_totals_is_refused_behind_a_step_on_one_column():
+    refusal(lambda f: f.ml.fit(pml.Log("spend"), pml.KMeans(2)), with_totals(CLEAN), "of totals")
+
+
+def test_a_regression_on_neighbours_refuses_a_copy_of_its_target():
+    frame = CLEAN.with_columns(gross=1.2 * pl.col("spend"))
+
+    error = refusal(lambda f: f.ml.knn("spend"), frame, "'gross' is a copy of the target 'spend'")
+
+    assert_frame_equal(pasted(error, frame), CLEAN)
+    assert frame.ml.knn("spend", 5, ["gross", "visits"]).height == N
+
+
+def test_a_regression_on_neighbours_refuses_a_code_in_its_target():
+    refusal(lambda f: f.ml.knn("rating", task="regression"), with_code(99), "holds 99")
+
+
+def test_listed_neighbours_are_no_features_but_a_count_of_them_is():
+    found = CLEAN.with_row_index("id").ml.neighbors(2, key="id", prefix="near_")
+
+    model = found.with_columns(neighbors=pl.col("id") % 3).ml.fit(pml.Standardize())
+
+    assert model.steps[0].step.columns == [*CLEAN.columns, "neighbors"]

@@ -14,6 +14,7 @@ from polars_ml.core.tables import REAL, metrics_table
 from polars_ml.data.arguments import one_of, whole_numbers
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
+from polars_ml.data.doubts import check_target
 from polars_ml.data.features import Features, Schema
 from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Matrix
@@ -53,7 +54,7 @@ class KNN(Transformer):
             one_of("task", self.task, (target.CLASSIFICATION, target.REGRESSION))
 
     def roles(self) -> dict[str, str]:
-        return {"target": self.target}
+        return {"target": self.target}  # Even if it is None, which is then refused.
 
     @property
     def _ks(self) -> list[int]:
@@ -88,7 +89,10 @@ class KNN(Transformer):
         target.task_of_type(self.target, data.schema[self.target], self.task)
         purpose = f"leave-one-out with k={k}" if leave_one_out else f"KNN with k={k}"
         labelled = Labelled.of(data, self.target, self.standardize, k + leave_one_out, purpose)
-        return labelled, Training.read(labelled, self.target, self.task, k, copy=data.for_model)
+        training = Training.read(labelled, self.target, self.task, k, copy=data.for_model)
+        if training.task == target.REGRESSION and labelled.column.dtype.is_numeric():
+            check_target(data, self.target, training.targets.min(), training.targets.max())
+        return labelled, training
 
     def expected_outputs(self, features: Features, schema: Schema) -> Schema:
         """A target whose values must settle the task counts as classes until they have."""

@@ -72,18 +72,21 @@ def _has_few_values(target: pl.Series) -> bool:
 
 
 def _may_number_classes(target: pl.Series) -> bool:
-    """Whether integers run from 0 or 1, repeat, and lack the smooth histogram of a quantity."""
+    """Whether integers count up from 0 or 1, without the histogram of a score or a count.
+
+    That changes gradually, and thins out or piles up at an end. Codes' counts are level, or jump.
+    """
     least = cast(int, target.min())
     if least not in (0, 1) or cast(int, target.max()) - least >= _MOST_CODES:
         return False
     counts = np.bincount(target.drop_nulls().cast(pl.UInt8).to_numpy())[least:]
     if counts.mean() < 3 or (counts > 0).mean() < 0.9:
         return False
-    # Near a common value of a quantity lie other common ones. Among codes the autocorrelations
-    # at lags 1 and 2 are about 0, each with a variance of one over their number.
-    ranks = pl.Series(counts).rank().to_numpy() - (len(counts) + 1) / 2
-    products = ranks[1:] @ ranks[:-1] + ranks[2:] @ ranks[:-2]
-    return bool(products <= 2.5 * (ranks @ ranks) * (2 / len(counts)) ** 0.5)
+    ends = np.array([counts[:3].mean(), counts[-3:].mean()]) / counts.mean()
+    is_level = ends.min() >= 1 / 2 and ends.max() <= 2
+    pairs = counts[1:] + counts[:-1]
+    jumps = np.abs(np.diff(counts)) > np.maximum(pairs / 4, 2 * np.sqrt(pairs))  # Beyond chance.
+    return bool(is_level or jumps.mean() > 1 / 4)
 
 
 def _is_flag(target: pl.Series) -> bool:

@@ -458,6 +458,19 @@ def test_whole_quantities_need_no_task(draw):
     assert "knn_probability" not in result
 
 
+def test_few_small_tables_of_marks_need_a_task():
+    rng = np.random.default_rng(0)
+    asked = 0
+    for _ in range(40):
+        marks = rng.binomial(25, rng.beta(2, 2, 200))
+        try:
+            frame_of(rng.normal(size=(200, 2)), marks).ml.knn("y")
+        except pml.InputError:
+            asked += 1
+
+    assert asked <= 6
+
+
 @pytest.mark.skipif(not reference.FOLDER.is_dir(), reason=reference.REASON)
 def test_months_of_tenure_need_no_task():
     customers = pl.read_csv(reference.FOLDER / "telco.csv")
