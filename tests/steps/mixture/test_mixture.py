@@ -148,11 +148,11 @@ def test_no_component_collapses_onto_one_rating(covariance, before):
 @pytest.mark.parametrize("covariance", ["auto", "full", "diag"])
 def test_no_component_collapses_onto_the_value_that_filled_the_gaps(covariance):
     rng = np.random.default_rng(0)
-    truth = rng.integers(2, size=1500)
-    other = np.where(rng.random(1500) < 0.15, np.nan, rng.normal(size=1500))
+    truth = rng.integers(3, size=1500)
+    other = np.where(rng.random(1500) < 0.25, np.nan, rng.normal(size=1500))
     frame = frame_of([rng.normal(5 * truth), other])
 
-    model = frame.ml.fit(pml.Impute(), pml.Mixture(2, covariance=covariance))
+    model = frame.ml.fit(pml.Impute(), pml.Mixture(3, covariance=covariance))
 
     assert adjusted_rand_score(truth, model.transform(frame)["cluster"]) > 0.9
 
