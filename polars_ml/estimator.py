@@ -16,7 +16,7 @@ from polars_ml.core.chain import Chain
 from polars_ml.core.clusters import Clusterer
 from polars_ml.core.scaling import Scaling
 from polars_ml.core.step import Step
-from polars_ml.data.features import Features, frame_of
+from polars_ml.data.features import Features, frame_of, is_category
 from polars_ml.data.foreign import as_frame
 from polars_ml.errors import InputError, quoted
 from polars_ml.namespace import ml
@@ -78,7 +78,9 @@ class Estimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             return None
         if hasattr(self, "model_"):
             has_classes = self._output("probability") or self._output("predicted_class")
-            return "classifier" if has_classes else "regressor"
+            return "classifier" if has_classes or self._outcomes is not None else "regressor"
+        if _is_logistic(self.steps[-1]):
+            return "classifier"
         task = getattr(self.steps[-1], "task", "regress")
         return "regressor" if str(task).startswith("regress") else "classifier"
 
@@ -133,9 +135,24 @@ class Estimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.n_features_in_ = len(columns)
         if hasattr(X, "columns"):
             self.feature_names_in_ = np.array(columns, dtype=object)
-        if self._estimator_type == "classifier" and target is not None:
-            self.classes_ = np.unique(frame[target].drop_nulls().to_numpy())
+        self._outcomes: NDArray[Any] | None = None
+        if target is not None:
+            if target not in frame.columns:  # An earlier step makes it.
+                frame = Chain(self.model_.steps[:-1]).apply(frame)
+            known = frame.select(target).fill_nan(None).to_series().drop_nulls()
+            self._outcomes = self._two_outcomes(known)
+            if self._estimator_type == "classifier":
+                self.classes_ = np.unique(known.to_numpy())
         return self
+
+    def _two_outcomes(self, target: pl.Series) -> NDArray[Any] | None:
+        """The classes coded 0 and 1, if the step's `prediction` is the probability of the 1."""
+        last = self.model_.steps[-1]
+        is_coded = is_category(target.dtype) or _is_logistic(last.step)
+        if not is_coded or list(last.outputs) != ["prediction"]:
+            return None
+        values = target.unique().sort()
+        return values.to_numpy() if len(values) == 2 else None
 
     def transform(self, X: Any) -> pl.DataFrame:
         """The last step's outputs, as a Polars frame. An Array gives a column per element."""
@@ -157,6 +174,9 @@ class Estimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> NDArray[Any]:
         """Each row's cluster or prediction. A row that gets none has NaN or None."""
         outputs = self._outputs(X)
+        if self._outcomes is not None:
+            places = (outputs["prediction"] > 0.5).cast(pl.UInt32)
+            return _column(self._outcomes).gather(places).to_numpy(writable=True)
         is_clusterer = isinstance(self.steps[-1], Clusterer)
         name = "" if is_clusterer else self._output("predicted_class") or self._output("prediction")
         return outputs[name or outputs.columns[0]].to_numpy(writable=True)
@@ -170,9 +190,13 @@ class Estimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """The probability of each of two classes, in the order of `classes_`."""
         outputs = self._outputs(X)
-        chosen = outputs[self._output("probability")].to_numpy()
-        is_second = outputs[self._output("prediction")].to_numpy() == self.classes_[1]
-        second = np.where(is_second, chosen, 1 - chosen)
+        if self._outcomes is None:
+            label = outputs[self._output("prediction")].to_numpy()
+            probability = outputs[self._output("probability")].to_numpy()
+        else:
+            label = self._outcomes[1]
+            probability = outputs["prediction"].clip(0, 1).to_numpy()  # A linear fit overshoots.
+        second = np.where(label == self.classes_[1], probability, 1 - probability)
         return np.column_stack([1 - second, second])
 
     def _has_probabilities(self) -> bool:
@@ -224,6 +248,11 @@ class Estimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 def _target_of(steps: tuple[Step, ...]) -> str | None:
     roles = steps[-1].roles()
     return next((roles[role] for role in _TARGET_ROLES if role in roles), None)
+
+
+def _is_logistic(step: Step) -> bool:
+    """Whether the step fits the classes of its target as they are, without a cut-off."""
+    return bool(getattr(step, "logistic", False)) and getattr(step, "at_least", None) is None
 
 
 def _frame(X: Any, names: list[str] | None = None) -> pl.DataFrame:

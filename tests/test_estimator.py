@@ -61,6 +61,26 @@ def test_drivers_of_three_classes_predict_a_class():
     assert not hasattr(estimator, "predict_proba")
 
 
+@pytest.mark.parametrize("classes", [[0, 1], [False, True], ["stays", "leaves"]])
+@pytest.mark.parametrize("scoring", [None, "roc_auc", "neg_log_loss"])
+def test_logistic_drivers_are_a_classifier(classes, scoring):
+    X, y = make_blobs(300, centers=[[0, 0], [1, 1]], random_state=0)
+    ours = pml.Estimator(pml.KeyDrivers("y", methods="linear", logistic=True))
+    scores, expected = (
+        cross_val_score(each, X, np.array(classes)[y], cv=2, scoring=scoring, error_score="raise")
+        for each in (ours, LogisticRegression(C=1e9, tol=1e-9))
+    )
+    assert scores == pytest.approx(expected, abs=1e-5)
+
+
+def test_drivers_of_two_labels_predict_them_in_any_order_of_an_enum():
+    X, y = make_blobs(300, centers=[[0, 0], [9, 0]], random_state=0)
+    labels = pl.Series(np.array(["stays", "leaves"])[y], dtype=pl.Enum(["stays", "leaves"]))
+    estimator = pml.Estimator(pml.KeyDrivers("y", methods="linear")).fit(X, labels)
+    assert estimator.score(X, labels) == 1
+    assert (estimator.classes_[estimator.predict_proba(X).argmax(axis=1)] == labels).all()
+
+
 def test_it_feeds_the_next_step_of_a_pipeline():
     X, y = load_breast_cancer(return_X_y=True)
     ours = make_pipeline(pml.Estimator(pml.Standardize(ddof=0), pml.PCA(3)), LogisticRegression())

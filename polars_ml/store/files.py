@@ -35,11 +35,14 @@ def resolved(given: str | os.PathLike[str]) -> Path:
     """The path without links, but for the one that `publish` makes, since it comes to change."""
     path = Path(given).expanduser().resolve()
     copies = path.parent.parent
-    return copies.with_name(path.name) if copies.name == copies_of(path).name else path
+    if copies.name != copies_of(path).name:
+        return path
+    link = copies.with_name(path.name)
+    return link if link.resolve() == path else path  # A link that was renamed keeps its copy.
 
 
 def copies_of(path: Path) -> Path:
-    """The folder that a published copy links into, once a client has held it for writing."""
+    """The folder that a published copy links into, while a client holds one for writing."""
     return path.with_name(f".{path.name}.copies")
 
 
@@ -126,7 +129,7 @@ def _open(path: Path, write: bool) -> Connection:
     if path_of(connection) is None:
         connection.close()
         raise _unreadable(path, "it holds data in another format")
-    if not is_shared(connection) or _is_open(path):
+    if not is_shared(connection) or is_open(path):
         return connection
     # DuckDB has joined a connection of this process to a file that has since been replaced.
     name = identifier(value_of(connection, "select current_database()"))
@@ -143,7 +146,7 @@ def _open(path: Path, write: bool) -> Connection:
     return connection
 
 
-def _is_open(path: Path) -> bool:
+def is_open(path: Path) -> bool:
     """Whether this process has open the very file that is now at the path."""
     descriptors = Path("/dev/fd")
     if not descriptors.is_dir():  # Windows cannot replace a file that is open.

@@ -116,9 +116,14 @@ class Outputs:
         return wanted
 
     def doubt_key_as_feature(self) -> None:
-        """Refuse a key that the model has learned from, as if it measured something."""
+        """Refuse a key that the model has learned from, as if it measured something.
+
+        A category such as the country may be both a feature and one of several key columns.
+        """
         learners = [f for f in self.chain.steps if not isinstance(f.step, Rewriter)]
         used = self.sources(name for fitted in learners for name in fitted.outputs)
+        if len(self.key) > 1:
+            used -= self.chain.originals.levels.keys()
         if both := [name for name in self.key if name in used]:
             doubt(
                 f"the model was fitted on {quoted(both)}, which is given as the key: its results "

@@ -60,7 +60,7 @@ def publish(connection: Connection, target: Path) -> None:
         was_held = _require_earlier_copy(target, connection)
         with files.draft_of(target) as draft:
             _copy(connection, draft)
-            _replace(target, draft, by_link=was_held or _has_writer(target))
+            _replace(target, draft, was_held=was_held)
     except OSError as error:
         raise StoreError(
             f"cannot replace {str(target)!r}: {error}",
@@ -151,39 +151,63 @@ def _copy(connection: Connection, draft: Path) -> None:
             connection.execute(f"detach {copy}")
 
 
-def _replace(target: Path, draft: Path, *, by_link: bool) -> None:
+def _replace(target: Path, draft: Path, *, was_held: bool) -> None:
     """Move the draft to the target, or to a folder of its own that the target then links to.
 
-    A client that holds the old file for writing keeps its log at `<target>.wal`, and DuckDB does
-    not open a file beside another file's log. It looks for the log where a link leads. Nobody can
-    tell when that client has gone, so a link stays a link.
+    A client that holds an old copy for writing may keep its log at `<target>.wal`, and DuckDB does
+    not open a file beside another file's log. It looks for the log where a link leads. A link is
+    harder to move or archive, so it lasts only while there is such a client.
     """
     if target.exists():
         draft.chmod(target.stat().st_mode)
     copies = files.copies_of(target)
-    if os.name == "nt" or not (by_link or copies.is_dir()):  # Windows replaces no open file.
+    folders = list(copies.glob(_drafts(target)))
+    is_held = was_held or _has_writer(target) or any(_is_held(f / target.name) for f in folders)
+    if is_held and os.name != "nt":  # Windows replaces no open file.
+        _link(target, draft)
+    else:
         files.log_of(target).unlink(missing_ok=True)  # That of a client that was killed.
         draft.replace(target)
-        return
-    home = copies / draft.name / target.name  # A database is named after its file.
-    home.parent.mkdir(parents=True)
-    draft.replace(home)
+    if folders:
+        linked = {path.resolve().parent for path in target.parent.iterdir() if path.is_symlink()}
+        for folder in set(folders) - linked:
+            if _is_orphan(folder) and not _is_held(folder / target.name):
+                shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):  # Some are still needed.
+            copies.rmdir()
+
+
+def _link(target: Path, draft: Path) -> None:
+    """Turn the target into a link to the draft."""
     with files.draft_of(target) as link:
+        if target.exists() and not target.is_symlink():
+            # Under this second name, the old file's lock will tell when its client has gone.
+            _home(target, link).hardlink_to(target)
+        home = draft.replace(_home(target, draft))
         link.symlink_to(home.relative_to(target.parent))
         link.replace(target)
     files.log_of(target).unlink(missing_ok=True)
-    for folder in copies.glob(_drafts(target)):
-        if _is_abandoned(folder.name, folder / target.name) and folder != target.resolve().parent:
-            shutil.rmtree(folder, ignore_errors=True)
 
 
-def _is_abandoned(draft_name: str, path: Path) -> bool:
-    """Whether no other publish or client is at work on a file that began as this draft.
+def _home(target: Path, draft: Path) -> Path:
+    """A path in a new folder. It has the target's name, since a database is named after that."""
+    folder = files.copies_of(target) / draft.name
+    folder.mkdir(parents=True)
+    return folder / target.name
 
-    The lock also covers a process in another container, whose id means nothing here.
+
+def _is_orphan(draft: Path) -> bool:
+    """Whether the other process that named this draft has ended.
+
+    Callers ask the file's lock too, which covers a process in another container.
     """
-    maker = int(draft_name.split(".")[-2][:8], 16)
-    return (maker == os.getpid() or maker not in psutil.pids()) and not _has_writer(path)
+    maker = int(draft.name.split(".")[-2][:8], 16)
+    return maker == os.getpid() or maker not in psutil.pids()
+
+
+def _is_held(old_copy: Path) -> bool:
+    """A lock does not bar its own process, and closing the file there would release it."""
+    return old_copy.exists() and (files.is_open(old_copy) or _has_writer(old_copy))
 
 
 def _has_writer(path: Path) -> bool:
@@ -206,5 +230,5 @@ def _clear_drafts(target: Path) -> None:
     pattern = _drafts(target)
     logs = target.parent.glob(f"{pattern}.wal")
     for draft in {*target.parent.glob(pattern), *(log.with_suffix("") for log in logs)}:
-        if _is_abandoned(draft.name, draft):
+        if _is_orphan(draft) and not _has_writer(draft):
             files.remove(draft)

@@ -7,6 +7,7 @@ from itertools import chain
 from tempfile import TemporaryFile
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from polars_ml.core.chain import Chain
@@ -58,8 +59,8 @@ class Rows:
         self.expected = None if self.is_streamed else scored.height
         self.width = row_width(scored.head(1))
         keys = scored[outputs.key]
-        if keys.n_unique() < keys.height:
-            raise outputs.repeated(keys.filter(keys.is_duplicated()).row(0))
+        if _may_repeat(keys) and (repeated := keys.filter(keys.is_duplicated())).height:
+            raise outputs.repeated(repeated.row(0))
         if second is None:
             self.inputs.doubt_scale()
             self._batches = slices(scored, 48 * _ROW_GROUP)
@@ -125,6 +126,12 @@ def _batches(
     source = LazySource(query)
     with naming_bad_files(query):
         yield from source.batches(columns, size) if size else [source.collect(columns)]
+
+
+def _may_repeat(keys: pl.DataFrame) -> bool:
+    """Whether two rows have one hash. NumPy's vectorized sort is quicker than a hash table."""
+    codes = np.sort(keys.hash_rows().to_numpy())
+    return bool((codes[1:] == codes[:-1]).any())
 
 
 def _row_groups(rows: int) -> int:

@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import polars as pl
 
-from polars_ml.core.registry import name_of, registered_steps
+from polars_ml.core.registry import check_options, name_of, registered_steps
 from polars_ml.core.step import Fitted, Step
 from polars_ml.core.tables import Table, Tables
 from polars_ml.data.foreign import read_relation
@@ -182,6 +182,8 @@ def _as_declared(series: pl.Series, declared: Table) -> pl.Series:
 def records_of(model: Model) -> tuple[list[str], str]:
     """The names of a model's steps, and their options as JSON."""
     kinds = [name_of(type(fitted.step)) for fitted in model.steps]
+    for fitted in model.steps:
+        check_options(fitted.step)
     try:
         return kinds, json.dumps([fitted.step.options() for fitted in model.steps])
     except TypeError as error:

@@ -150,11 +150,35 @@ def test_a_client_that_writes_to_the_old_copy_does_the_new_one_no_harm(store, co
         holder.wait()
     assert plain_sql(copy, "select count(*) from dashboard.main.segments") == [(70,)]
     store.publish(copy)
-    assert len(list(copy.parent.glob(".dashboard*/*/*"))) == 1
-    assert not list(copy.parent.glob("*.wal"))
+    assert not copy.is_symlink()
+    assert {path.name for path in copy.parent.iterdir()} == {"dashboard.duckdb", "results.duckdb"}
     for client in clients():
         if isinstance(client, str):
             assert len(ask(client, copy, "from segments")) == 70
+
+
+@posix_only
+def test_a_client_may_write_many_nights_after_it_opened_the_copy(store, copy, hold):
+    holder = hold(copy, "write")
+    for _ in range(3):
+        store.publish(copy)
+
+    print("create table t as select 1", file=holder.stdin, flush=True)
+
+    assert holder.stdout.readline() == "1\n"
+    assert members(copy) == 60
+
+
+@posix_only
+def test_a_linked_copy_that_was_renamed_keeps_its_rows(store, copy, hold):
+    hold(copy, "write")
+    store.publish(copy)
+    march = copy.rename(copy.with_name("march.duckdb"))
+    add_five(store)
+
+    store.publish(copy)
+
+    assert (members(march), members(copy)) == (60, 65)
 
 
 @posix_only

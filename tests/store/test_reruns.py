@@ -348,3 +348,11 @@ def test_saves_and_scores_are_logged(store, caplog):
     saved, scored = (message for message in caplog.messages if "run 2" in message)
     assert saved.startswith("saved run 2 of 'm' with 60 rows")
     assert scored.startswith("scored 5 rows into run 2 of 'm'")
+
+
+def test_a_category_may_be_a_feature_and_part_of_the_key(store):
+    rows = pl.DataFrame({"no": [1, 2, 1, 2], "shop": ["a", "a", "b", "b"], "spend": [1, 2, 8, 9]})
+    store.save("m", rows.ml.fit(pml.KMeans(2, ["shop", "spend"])), rows, ["shop", "no"])
+    assert store.sql("from m").height == 4
+    with pytest.raises(pml.InputError, match="fitted on 'no'"):
+        store.save("m", rows.ml.fit(pml.KMeans(2, ["shop", "no"])), rows, ["shop", "no"])
