@@ -225,8 +225,11 @@ def test_infinity_and_no_rows_are_errors(verb):
 
     with pytest.raises(pml.InputError, match="'b' holds infinity"):
         call(verb, infinite)
-    with pytest.raises(pml.TooFewRowsError):
-        call(verb, FRAME.clear())
+    if verb in ("recode", "log", "normalize"):  # These learn nothing from the rows.
+        assert_frame_equal(call(verb, FRAME.clear()), call(verb, FRAME).clear())
+    else:
+        with pytest.raises(pml.TooFewRowsError):
+            call(verb, FRAME.clear())
 
 
 @pytest.mark.parametrize("verb", [verb for verb in VERBS if verb not in {*REWRITERS, "profile"}])
