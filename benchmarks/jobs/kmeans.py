@@ -207,7 +207,7 @@ JOBS = [
         for x in ((20_000, 384, 20), (100_000, 384, 20))
     ),
     *(
-        Job("KMeans transform", described(n, 10, 8), partial(transform, n), suite="wide")
+        Job("KMeans transform", described(n, 10, 8), partial(transform, n), suite="wide", slack=0)
         for n in (1, 10**7)
     ),
     *(

@@ -213,7 +213,9 @@ JOBS = [
         Job("KNN fit", label(n, d), partial(fit_alone, n, d), suite="wide")
         for n, d in ((200_000, 20), (2_000_000, 4), (10_000, 2_000))
     ),
-    Job("knn transform", "100k×10, 1 query", partial(fitted, 100_000, 10, 1), suite="wide"),
+    Job(
+        "knn transform", "100k×10, 1 query", partial(fitted, 100_000, 10, 1), suite="wide", slack=0
+    ),
     Job("knn transform", "10k×4, 10M queries", partial(fitted, 10_000, 4, 10**7), suite="wide"),
     Job("knn, k=1 to 30", "100k×4", partial(selection, 100_000, 4), suite="wide"),
     Job("knn, k=1 to 30", "30k×20", partial(selection, 30_000, 20), suite="wide"),

@@ -222,7 +222,7 @@ JOBS = [
         "standardize().over(), struct",
         f"{label(*TALL[0])}, 10k groups",
         partial(standardize, *TALL[0], by_struct, 10_000),
-        must=0,
+        must=0.9,
     ),
     wide(
         "standardize, lazy",
@@ -248,7 +248,7 @@ JOBS = [
     wide("pca(3), weights", "1M×10", partial(weighted_pca, 1_000_000, 10)),
     wide("pca(3).over()", "1,000 groups × 200", partial(pca_of_groups, 1000, 200)),
     *(
-        wide("Standardize + PCA transform", label(n, 10), partial(transform, n))
+        wide("Standardize + PCA transform", label(n, 10), partial(transform, n), slack=0)
         for n in (1, 10_000_000)
     ),
 ]

@@ -90,7 +90,9 @@ def against_partial_fit(count):
     )
 
 
-JOBS = [Job("streamed fit and transform", "100M×10 Parquet", partial(against_partial_fit, 100), 5)]
+JOBS = [
+    Job("streamed fit and transform", "100M×10 Parquet", partial(against_partial_fit, 100), 4, 8)
+]
 
 
 def main(route, folder, count):

@@ -11,6 +11,7 @@ from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal
 
 import polars_ml as pml
+from tests.processes import posix_only
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*holds only 8 of")  # The tiny far cluster.
 
@@ -186,6 +187,7 @@ def test_parts_must_be_lazy_frames(client):
         pml.fit_distributed([GOOD], pml.Standardize(), client=client)
 
 
+@posix_only
 def test_a_worker_killed_midway_changes_nothing(client, files, tmp_path):
     steps = (*EXACT["standardize and pca"], pml.KMeans(4))
     parts = [pl.scan_parquet(path) for path in files]
