@@ -9,6 +9,7 @@ import polars as pl
 from polars_ml.data.blocks import refuse_infinity
 from polars_ml.data.choice import is_component
 from polars_ml.data.features import Features, Schema, unique
+from polars_ml.data.text import no_rows_error
 from polars_ml.errors import InputError, TooFewRowsError, quoted, warn
 from polars_ml.numerics.arrays import ColumnViews, Mask, Vector
 from polars_ml.numerics.moments import Moments, Spread, measure
@@ -33,7 +34,7 @@ def measured(
 def refuse_no_rows(moments: Moments, weights: str | None) -> None:
     """Refuse data in which no row could count."""
     if moments.n_seen == 0:
-        raise TooFewRowsError("the frame has no rows", "check the filter or file that made it.")
+        raise no_rows_error([])
     if moments.n_weighted == 0:
         raise TooFewRowsError(f"every weight in column {weights!r} is 0 or missing")
 

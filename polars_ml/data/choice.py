@@ -18,6 +18,7 @@ from polars_ml.data.features import (
     require_columns,
     unique,
 )
+from polars_ml.data.mends import column_code
 from polars_ml.data.text import is_blank, refuse_numbers_as_text
 from polars_ml.errors import InputError, quoted
 
@@ -145,7 +146,7 @@ def check_types(names: Sequence[str], schema: Schema, *, categories: bool = Fals
 
 
 def _mend(name: str, dtype: pl.DataType) -> str:
-    column = f"pl.col({name!r})"
+    column = column_code(name)
     if isinstance(dtype, pl.Date | pl.Datetime):
         return f"make it a Duration, as in `frame.with_columns({column} - {column}.min())`."
     if dtype.is_temporal():

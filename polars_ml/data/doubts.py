@@ -13,6 +13,7 @@ import polars as pl
 from polars_ml.config import doubt
 from polars_ml.data.features import as_floats
 from polars_ml.data.intake import Doubt
+from polars_ml.data.mends import column_code
 from polars_ml.errors import quoted, warn
 from polars_ml.numerics.arrays import ColumnViews, Mask, Vector
 from polars_ml.numerics.moments import Moments
@@ -38,7 +39,7 @@ _TOTALS_MIN_WHOLE = 5
 
 COPY_R2 = 0.999
 _COPY_MIN_ROWS = 30
-_COPY_SAMPLE_ROWS = 2048
+_COPY_SAMPLE_ROWS = 512
 
 _LOST_SHARE_TO_WARN = 0.1
 _LOST_SHARE_TO_REFUSE = 0.5
@@ -142,14 +143,22 @@ def check_target(data: "Dataset", name: str, low: float, high: float) -> None:
     """
     if low in _CODES or high in _CODES:
         check_codes(data, name, low, high)
-    if len(data.features.columns) < 2 or not data.guessed:
+    features = data.features
+    guessed = [n for n in features.columns if n not in data.named and n not in features.widths]
+    if len(features.columns) < 2 or not guessed:
         return
+    features = features.subset(guessed)
     rows = data.sample_frame(_COPY_SAMPLE_ROWS)
-    target = as_floats(rows.get_column(name))
-    for j, values in enumerate(data.features.read(rows)):
-        column = _plain_column(data, j)
-        if column is not None and column not in data.named and _is_copy(values, target):
-            doubt_copy(column, name)
+    values = np.array([*features.read(rows), as_floats(rows.get_column(name))])
+    values = values[:, ~np.isnan(values).any(axis=0)]
+    if values.shape[1] < _COPY_MIN_ROWS:
+        return
+    values -= values.mean(axis=1, keepdims=True)
+    with np.errstate(all="ignore"):  # A constant has no correlation.
+        values /= np.linalg.norm(values, axis=1, keepdims=True)
+        r2 = (values[:-1] @ values[-1]) ** 2
+    for j in np.flatnonzero(r2 >= COPY_R2):
+        doubt_copy(features.origins[j][0], name)
 
 
 def doubt_copy(column: str, target: str) -> None:
@@ -159,15 +168,6 @@ def doubt_copy(column: str, target: str) -> None:
         f"{COPY_R2} or more, so it would leave nothing to the others",
         f"drop it with `frame.drop({column!r})`, or name the columns to use.",
     )
-
-
-def _is_copy(values: Vector, target: Vector) -> bool:
-    both = ~np.isnan(values + target)
-    if both.sum() < _COPY_MIN_ROWS:
-        return False
-    x = values[both] - values[both].mean()
-    y = target[both] - target[both].mean()
-    return bool((x @ y) ** 2 > COPY_R2 * (x @ x) * (y @ y))
 
 
 def _check_totals(data: "Dataset", moments: Moments) -> None:
@@ -214,8 +214,9 @@ def _check_totals(data: "Dataset", moments: Moments) -> None:
     if len(totals) != 1 or (totals[0] & is_telling).sum() < 2:
         return
     for j in np.flatnonzero(totals[0] & is_telling & at_an_end):
-        if (name := _plain_column(data, places[j])) is not None:
-            column = f"pl.col({name!r})"
+        name, element = features.origins[places[j]]
+        if element is None:
+            column = column_code(name)
             end, value = ("max", high[j]) if is_high[j] else ("min", low[j])
             doubt(
                 f"one row is the sum of all the others, with {value:,.10g} in column {name!r}, so "

@@ -34,6 +34,12 @@ def means_missing(text: pl.Expr) -> pl.Expr:
     return text.str.contains(rf"(?i)^\s*(?:{MISSING.pattern})\s*$").fill_null(True)
 
 
+def column_code(*names: str) -> str:
+    """Code that selects these columns. `pl.col` would read `*` and `^a$` as patterns."""
+    has_pattern = any(re.fullmatch(r"\*|\^.*\$", name) for name in names)
+    return f"{'pl.selectors.by_name' if has_pattern else 'pl.col'}({', '.join(map(repr, names))})"
+
+
 def separator_hint(names: Sequence[str]) -> str | None:
     """The mend for a frame whose header was not split into columns, or from the rows."""
     if any("\r" in name for name in names):
@@ -105,7 +111,7 @@ def mend_of(columns: Sequence[pl.Series]) -> tuple[str, str]:
     if first.name in first.markers:
         names = [text.name for text in texts]
         line = _line(
-            names, ".cast(pl.Float64)", f"frame.remove(pl.col({first.name!r}) == {first.name!r})"
+            names, ".cast(pl.Float64)", f"frame.remove({column_code(first.name)} == {first.name!r})"
         )
         return " and the header again", f"drop such rows, which joined files leave, with {line}."
     if first.markers and not first.written:
@@ -120,7 +126,7 @@ def mend_of(columns: Sequence[pl.Series]) -> tuple[str, str]:
 
 
 def _line(names: list[str], conversion: str, frame: str = "frame") -> str:
-    return f"`{frame}.with_columns(pl.col({', '.join(map(repr, names))}){conversion})`"
+    return f"`{frame}.with_columns({column_code(*names)}{conversion})`"
 
 
 class _Text:

@@ -182,3 +182,19 @@ def test_any_ordered_collection_of_names_will_do(kind):
 def test_switches_and_prefixes_are_checked(options):
     with pytest.raises(pml.InputError, match=f"`{next(iter(options))}` must be"):
         pl.DataFrame({"a": NUMBERS}).ml.pca(1, **options)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda ml: ml.silhouette(None),
+        lambda ml: ml.silhouette(["a"]),
+        lambda ml: ml.latent_class("a", 1, occasion="b", person=["c"]),
+        lambda ml: ml.latent_class("a", 1, occasion=["b", "c"]),
+    ],
+)
+def test_a_role_of_one_column_takes_no_list_and_no_none(call):
+    frame = pl.DataFrame({"a": [0, 1], "b": [1, 1], "c": [1, 1], "x": [0.5, 2.0]})
+
+    with pytest.raises(pml.InputError, match="must be the name of one column"):
+        call(frame.ml)

@@ -311,3 +311,21 @@ def test_listed_neighbours_are_no_features_but_a_count_of_them_is():
     model = found.with_columns(neighbors=pl.col("id") % 3).ml.fit(pml.Standardize())
 
     assert model.steps[0].step.columns == [*CLEAN.columns, "neighbors"]
+
+
+@pytest.mark.parametrize("name", ["*", "^s.*$"])
+def test_hints_work_for_names_that_look_like_patterns(name):
+    def mended(frame):
+        frame = frame.rename({"spend": name})
+        return pasted(refusal(lambda f: f.ml.standardize(), frame, "Hint"), frame).to_numpy()
+
+    np.testing.assert_equal(mended(with_totals(CLEAN)), CLEAN.to_numpy())
+    with_unit = CLEAN.with_columns(spend=pl.format("{} kg", "spend"))
+    np.testing.assert_equal(mended(with_unit), CLEAN.to_numpy())
+
+
+def test_a_row_of_totals_is_refused_among_durations():
+    times = CLEAN.select(calls=pl.duration(minutes="rating"), waits=pl.duration(hours="rating"))
+    frame = with_totals(times)
+
+    assert_frame_equal(pasted(refusal(lambda f: f.ml.pca(1), frame, "of totals"), frame), times)

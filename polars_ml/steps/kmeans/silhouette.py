@@ -33,6 +33,9 @@ class Silhouette(Transformer):
     ROLES: ClassVar = ("labels",)
     ROW_WISE: ClassVar = False
 
+    def roles(self) -> dict[str, str]:
+        return {"labels": self.labels}
+
     def learn(self, data: Dataset) -> Tables:
         raise TypeError("a silhouette has nothing to learn")
 

@@ -54,7 +54,7 @@ class KNN(Transformer):
             one_of("task", self.task, (target.CLASSIFICATION, target.REGRESSION))
 
     def roles(self) -> dict[str, str]:
-        return {"target": self.target}  # Even if it is None, which is then refused.
+        return {"target": self.target}
 
     @property
     def _ks(self) -> list[int]:

@@ -71,7 +71,9 @@ class LatentClass(Clusterer, PoolsRows):
         return Intake(text_by_default=True)
 
     def roles(self) -> dict[str, str]:
-        return {"chosen": self.chosen, "occasion": self.occasion, **super().roles()}
+        optional = {"person": self.person, "weights": self.weights}
+        given = {role: name for role, name in optional.items() if name is not None}
+        return {"chosen": self.chosen, "occasion": self.occasion, **given}
 
     @property
     def _roles(self) -> Roles:
