@@ -78,7 +78,7 @@ def test_drivers_of_two_labels_predict_them_in_any_order_of_an_enum():
     labels = pl.Series(np.array(["stays", "leaves"])[y], dtype=pl.Enum(["stays", "leaves"]))
     estimator = pml.Estimator(pml.KeyDrivers("y", methods="linear")).fit(X, labels)
     assert estimator.score(X, labels) == 1
-    assert (estimator.classes_[estimator.predict_proba(X).argmax(axis=1)] == labels).all()
+    assert list(estimator.classes_[estimator.predict_proba(X).argmax(axis=1)]) == list(labels)
 
 
 def test_it_feeds_the_next_step_of_a_pipeline():

@@ -45,7 +45,7 @@ def _is_instance(value: object, module: str, name: str) -> bool:
 def read_relation(relation: "DuckDBPyRelation") -> pl.DataFrame:
     """All rows of a relation. A repeated column name gets a number."""
     names = _distinct(relation.columns)
-    if names == relation.columns and "INTERVAL" not in map(str, relation.types):
+    if names == relation.columns and all(_readable_sql("", t) == "" for t in relation.types):
         return pl.DataFrame(relation)
     return _scan_once(relation, dict(enumerate(names))).collect()
 
@@ -77,16 +77,20 @@ def _read_ahead(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 
 
 def _scan_once(relation: "DuckDBPyRelation", names: dict[int, str]) -> pl.LazyFrame:
-    """The columns at these places, under these names. Polars has no type for an INTERVAL."""
+    """The columns at these places, under these names."""
     types = relation.types
     intervals = {place for place in names if str(types[place]) == "INTERVAL"}
-    items = (
-        f"epoch_us(#{place + 1}) as c{place}" if place in intervals else f"#{place + 1} as c{place}"
-        for place in names
-    )
+    items = (f"{_readable_sql(f'#{place + 1}', types[place])} as c{place}" for place in names)
     query = pl.scan_arrow_c_stream(relation.project(", ".join(items)))
     durations = query.cast({f"c{place}": pl.Duration("us") for place in intervals})
     return durations.select(pl.col(f"c{place}").alias(name) for place, name in names.items())
+
+
+def _readable_sql(column: str, sql_type: object) -> str:
+    """Polars has no type for an INTERVAL, and panics at a UNION."""
+    if str(sql_type) == "INTERVAL":
+        return f"epoch_us({column})"
+    return f"{column}::varchar" if "UNION(" in str(sql_type) else column
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
@@ -118,15 +122,26 @@ def _from_pandas(frame: Any) -> pl.DataFrame:
 
 
 def _through_duckdb(frame: Any) -> list[pl.Series]:
-    """DuckDB reads every type of pandas. A category of text keeps its levels, as an Enum."""
+    """A category of text keeps its levels, as an Enum."""
     import duckdb
 
+    numbered = frame.set_axis([f"c{place}" for place in range(frame.shape[1])], axis=1)
+    numbered = numbered.assign(**{name: _readable(column) for name, column in numbered.items()})
     with duckdb.connect() as connection:
-        numbered = frame.set_axis([f"c{place}" for place in range(frame.shape[1])], axis=1)
         columns = read_relation(connection.from_df(numbered)).get_columns()
     return [
         series.cast(pl.String).cast(pl.Enum(list(dtype.categories)))
         if series.dtype == pl.Categorical
         else series
-        for series, dtype in zip(columns, frame.dtypes, strict=True)
+        for series, dtype in zip(columns, numbered.dtypes, strict=True)
     ]
+
+
+def _readable(column: Any) -> Any:
+    """Periods and intervals, such as the bins of `pd.cut`, as text: DuckDB has no such types."""
+    pandas = sys.modules["pandas"]
+    is_category = isinstance(column.dtype, pandas.CategoricalDtype)
+    dtype = column.dtype.categories.dtype if is_category else column.dtype
+    if not isinstance(dtype, pandas.PeriodDtype | pandas.IntervalDtype):
+        return column
+    return column.astype("category").cat.rename_categories(str)

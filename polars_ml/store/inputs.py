@@ -5,8 +5,9 @@ import polars as pl
 
 from polars_ml.config import doubt
 from polars_ml.core.chain import Chain
+from polars_ml.core.saving import PoolsRows
 from polars_ml.data.choice import typed_blanks
-from polars_ml.data.features import as_floats
+from polars_ml.data.features import Schema, as_floats
 from polars_ml.data.text import is_blank
 
 _LEAST_ROWS = 30  # Fewer than these say too little about their scale.
@@ -20,7 +21,7 @@ _BY_CHANCE = 1e-4
 class InputCheck:
     """Counts, batch by batch, what the model's inputs hold in the user's own units."""
 
-    def __init__(self, chain: Chain, used: set[str]) -> None:
+    def __init__(self, chain: Chain, used: set[str], schema: Schema) -> None:
         self._chain = chain
         self._features = chain.originals.subset(n for n in chain.originals.columns if n in used)
         self._training = pl.concat(
@@ -39,7 +40,10 @@ class InputCheck:
         self._high = as_floats(numbers["max"]) + margin
         self._n_rows = 0
         self._counts = np.zeros((3, numbers.height))  # Present, too low and too high.
-        self._blank = list(self._features.columns)
+        # A segment column is no feature, but is needed as much. Rows without choices never win.
+        steps = [fitted.step for fitted in chain.steps if not isinstance(fitted.step, PoolsRows)]
+        others = [name for step in steps for name in step.also_reads(schema) if name in schema]
+        self._blank = list(dict.fromkeys([*self._features.columns, *others]))
 
     def add(self, batch: pl.DataFrame) -> None:
         """Take the next rows, which the model has already accepted."""

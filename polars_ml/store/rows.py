@@ -48,8 +48,9 @@ class Rows:
         batches: Iterator[pl.DataFrame],
     ) -> None:
         self.outputs = outputs
-        self.inputs = InputCheck(outputs.chain, outputs.sources(outputs.chain.outputs))
         first = next(batches)
+        used = outputs.sources(outputs.chain.outputs)
+        self.inputs = InputCheck(outputs.chain, used, schema_of(first))
         second = next(batches, None)
         self.is_streamed = second is not None
         # The rows as they were given, but without the cost of another pass if they are few.

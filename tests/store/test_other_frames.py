@@ -140,3 +140,16 @@ def test_pandas_types_need_no_pyarrow():
         pml.ml(frame[["n", "n"]])
     with pytest.raises(pml.InputError, match="got Series"):
         pml.ml(frame["n"])
+
+
+def test_types_that_polars_lacks_arrive_as_text():
+    pd = pytest.importorskip("pandas")
+    model = pl.DataFrame({"x": [1.0, 2.0, 9.0]}).ml.fit(pml.KMeans(2))
+    frame = pd.DataFrame({"x": [1.0, 9.0], "month": pd.PeriodIndex(["2026-01", None], freq="M")})
+    frame["band"] = pd.cut(frame["x"], [0, 5, 10])
+    relation = duckdb.connect().sql("select 1 as x, union_value(a := 7) as either")
+
+    rows = model.transform(frame).select("month", "band").rows()
+
+    assert rows == [("2026-01", "(0, 5]"), (None, "(5, 10]")]
+    assert model.transform(relation).collect()["either"].to_list() == ["7"]

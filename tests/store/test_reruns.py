@@ -356,3 +356,18 @@ def test_a_category_may_be_a_feature_and_part_of_the_key(store):
     assert store.sql("from m").height == 4
     with pytest.raises(pml.InputError, match="fitted on 'no'"):
         store.save("m", rows.ml.fit(pml.KMeans(2, ["shop", "no"])), rows, ["shop", "no"])
+
+
+def test_a_blank_segment_column_does_not_erase_predictions(store):
+    rows = pl.DataFrame({"id": range(400)}).with_columns(
+        x=pl.col("id").sin(),
+        y=pl.col("id").sin() + pl.col("id").cos(),
+        shop=(pl.col("id") % 2).cast(pl.String),
+    )
+    model = rows.ml.fit(pml.KeyDrivers("y", ["x"], methods="linear", by="shop"))
+    store.save("m", model, rows, "id")
+
+    with pytest.raises(pml.InputError, match="'shop' has no value"):
+        store.score("m", rows.with_columns(shop=pl.lit(None, pl.String)).lazy())
+
+    assert store.sql("select count(prediction) from m").item() == 400
