@@ -16,6 +16,9 @@ from polars_ml.threads import kept_threads, parallel_map, share_out
 
 _STRIP_COLUMNS = 1024
 _GRAM_ROWS = 256
+_SPARE_VECTORS = 5
+_ROWS_PER_PRODUCT = 25  # The Gram matrix costs as much as a vector's pass for each so many rows.
+_MIN_PASSES = 5
 
 
 def wide_axes(
@@ -23,9 +26,24 @@ def wide_axes(
 ) -> tuple[Vector, Matrix]:
     """The leading eigenpairs of `z @ z.T`, where z (d, n) is `(x - centre) * factor * root`.
 
-    `root` (n) is 0 for the rows to leave out. The pairs come from the n × n Gram matrix
-    `z.T @ z`, by the method of snapshots (Sirovich 1987). z is made a strip at a time.
+    `root` (n) is 0 for the rows to leave out. z is made a strip at a time.
     """
+    found = None
+    width = (count or len(root)) + _SPARE_VECTORS
+    passes = len(root) // (_ROWS_PER_PRODUCT * width)
+    if count is not None and passes >= _MIN_PASSES:
+        from polars_ml.numerics.matrix_free import separated_axes
+
+        found = separated_axes(columns, centre, factor, root, count, width, passes)
+    values, axes = found or _snapshots(columns, centre, factor, root, count)
+    # QR scales the axes, and gives a direction even to a component without variance.
+    return np.maximum(values, 0.0), np.linalg.qr(axes)[0].T
+
+
+def _snapshots(
+    columns: ColumnViews, centre: Vector, factor: Vector, root: Vector, count: int | None
+) -> tuple[Vector, Matrix]:
+    """The values and unscaled axes (d, c) from the n × n Gram matrix `z.T @ z` (Sirovich 1987)."""
     n = len(root)
     unused = np.flatnonzero(root == 0)
 
@@ -41,9 +59,7 @@ def wide_axes(
     gram *= root[:, None]
     values, scores = leading_eigenvectors(gram, count)
     weights = (scores * root).T
-    axes = np.vstack(list(parallel_map(lambda strip: scaled(strip) @ weights, strips)))
-    # QR scales the axes, and gives a direction even to a component without variance.
-    return np.maximum(values, 0.0), np.linalg.qr(axes)[0].T
+    return values, np.vstack(list(parallel_map(lambda strip: scaled(strip) @ weights, strips)))
 
 
 def _gram(read: Callable[[slice], Matrix], strips: list[slice], n: int) -> Matrix:
