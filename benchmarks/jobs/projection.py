@@ -59,7 +59,7 @@ def pca(n, d, standardize=False, awkward=None, call=None):
 
 
 def pca_of_embeddings(dtype):
-    """Ours works in float64. Both peers work in float32, so only the variances are compared."""
+    """All three multiply in float32, so only the variances are compared."""
     import faiss
     from sklearn.decomposition import PCA
 

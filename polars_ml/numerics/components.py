@@ -98,4 +98,5 @@ def project(columns: ColumnViews, centre: Vector, axes: Matrix, base: Vector, ou
         scores = out[:, start : start + step]
         tile = columns[:, start : start + step] if isinstance(columns, np.ndarray) else columns
         np.matmul(axes, centred(tile, scores.shape[1], centre), out=scores)
-    out += base[:, None]
+    if base.any():
+        out += base[:, None]

@@ -19,9 +19,10 @@ from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features, Schema
 from polars_ml.errors import InputError, LimitError, TooFewRowsError
-from polars_ml.numerics.arrays import Vector
+from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.numerics.components import axes_of, signs_of
 from polars_ml.numerics.moments import Moments, reciprocal
+from polars_ml.numerics.single import measure_single, single_axes
 from polars_ml.numerics.wide import wide_axes
 from polars_ml.plotting.plane import component_title
 from polars_ml.steps.pca import charts
@@ -32,6 +33,8 @@ from polars_ml.steps.prepare.standardize import Standardize
 
 MAX_SIDE = 10_000  # The smaller of rows and features: the side of the matrix to decompose.
 _WIDE_MIN_FEATURES = 256
+_SINGLE_MIN_FEATURES = 128
+_SINGLE_MIN_VALUES = 1 << 21
 
 PCA_VARIANCE = Table(
     "pca_variance",
@@ -89,13 +92,14 @@ class PCA(FormulaStep):
         return int(self.n) if self.n is not None and self.n >= 1 else None
 
     def learn(self, data: Dataset) -> Tables:
+        solved = self._solve_in_float32(data)
         moments = self._measure(data)
         scaling = Scaling.fit(data, self.standardize)
         std = moments.complete.std() * scaling.factor
         total = float(std @ std)
         if total == 0:
             raise TooFewRowsError("PCA needs a column that varies, but all are constant")
-        found = self._components(data, scaling.factor, std)
+        found = self._components(data, scaling.factor, std, solved)
         variances, weights, correlations = found if self.rotate is None else varimax(found, std)
 
         names = pl.Series(data.features.names)
@@ -136,10 +140,36 @@ class PCA(FormulaStep):
         data.moments(cross=not wide, whole=wide)
         return data.require_rows(max(2, self._count or 0), f"PCA({self.n})")
 
-    def _components(self, data: Dataset, factor: Vector, std: Vector) -> Components:
+    def _solve_in_float32(self, data: Dataset) -> tuple[Vector, Matrix] | None:
+        """A few axes of one large Float32 embedding in memory, if float32 resolves them."""
+        first, *others = data.features.columns
+        count = self._count or 0
+        n = data.n_seen or 0
+        d = len(data.features.names)
+        is_lone = not others and getattr(data.schema[first], "inner", None) == pl.Float32
+        is_large = _SINGLE_MIN_FEATURES <= d <= min(n, MAX_SIDE) and n * d >= _SINGLE_MIN_VALUES
+        if not (is_lone and is_large and 0 < count <= d // 2) or self.weights or data.known:
+            return None
+        moments = measure_single(np.asarray(data.features.read_as_stored(data.frame())).T)
+        if moments is None:
+            return None
+        covariance = moments.complete.covariance()
+        if self.standardize:
+            factor = reciprocal(moments.complete.std())
+            covariance *= factor * factor[:, None]
+        if solved := single_axes(covariance, count):
+            data.accept(moments)
+        return solved
+
+    def _components(
+        self, data: Dataset, factor: Vector, std: Vector, solved: tuple[Vector, Matrix] | None
+    ) -> Components:
         """The components to keep, of features that `factor` scales to this spread."""
         moments = data.moments()
-        if _is_wide(data):
+        if solved:
+            variances, axes = solved
+            covariances = axes * variances[:, None]
+        elif _is_wide(data):
             columns, weights = data.whole
             root = np.sqrt(moments.complete_weights(columns, weights) / (moments.n_rows - 1))
             variances, axes = wide_axes(columns, moments.complete.mean, factor, root, self._count)
