@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import psutil
@@ -52,6 +53,7 @@ class Job:
     goal_against: str | None = None
     enough: float = 0.0  # A time under this many seconds meets the Must, whatever the ratio.
     slack: float = 0.05  # So does one within this many seconds of the time that the Must asks for.
+    once: bool = False  # For a dear job whose setup has warmed it: time each side's only call.
 
     def peer(self, peers: dict[str, float]) -> str:
         """The name of the peer that the Must is set against."""
@@ -75,7 +77,10 @@ def run(job: Job) -> dict[str, Any]:
         contest = job.setup()
     except Skip as reason:
         return {"skipped": str(reason)}
-    ours, peak = _with_peak_memory(contest.ours, contest.input_bytes > 10e6)
+    if not job.once:
+        contest.ours()
+    timed = partial(_timed, contest.ours, contest.seconds.get("ours"))
+    (ours, seconds), peak = _with_peak_memory(timed, contest.input_bytes > 10e6)
     first = {name: _timed(call, contest.seconds.get(name)) for name, call in contest.peers.items()}
     results = {name: result for name, (result, _) in first.items()}
     note = contest.check(ours, results)
@@ -83,13 +88,13 @@ def run(job: Job) -> dict[str, Any]:
         (True, "") if condition is None else condition(ours, results)
         for condition in (contest.quality, contest.goal_quality)
     )
-    peers = {name: seconds for name, (_, seconds) in first.items()}
+    peers = {name: taken for name, (_, taken) in first.items()}
     del ours, first, results
     for name, call in contest.peers.items():
-        if peers[name] < 3 * _SECONDS_PER_SIDE:
+        if not job.once and peers[name] < 3 * _SECONDS_PER_SIDE:
             peers[name] = min(peers[name], _best(call, contest.seconds.get(name)))
     return {
-        "ours": _best(contest.ours, contest.seconds.get("ours")),
+        "ours": seconds if job.once else _best(contest.ours, contest.seconds.get("ours")),
         "peers": peers,
         "peak": peak,
         "input_bytes": contest.input_bytes,
@@ -116,8 +121,7 @@ def _best(call: Callable[[], Any], own_clock: Clock | None) -> float:
 
 
 def _with_peak_memory(call: Callable[[], Any], large: bool) -> tuple[Any, int]:
-    """The result of a warm call, and the most resident memory that it added, result included."""
-    call()
+    """The result of a call, and the most resident memory that it added, result included."""
     gc.collect()
     time.sleep(1.2 if large else 0)  # Polars' allocator hands freed pages back after a moment.
     process, finished = psutil.Process(), threading.Event()
