@@ -28,13 +28,16 @@ def choose(step: "KeyDrivers", segments: Sequence[Segment], notes: Cautions) -> 
     if step.rank_by is not None or first != "lmg" or not scored:
         return first
     candidates = {
-        name: _pooled_r2(scored, METHODS[name].model)
+        name: _pooled(scored, f"holdout_r2_{METHODS[name].model}")
         for name in step.method_names
         if METHODS[name].speaks_for_model and any(name in each.values for each in scored)
     }
     best = max(candidates, key=candidates.__getitem__, default=None)
-    linear = max(_pooled_r2(scored, BASELINE), 0.0)
-    if best is None or candidates[best] < max(_RATIO * linear, linear + _MARGIN):
+    linear = _pooled(scored, f"holdout_r2_{BASELINE}")
+    # With few rows to a term, a model can beat least squares just by shrinking its coefficients.
+    # That is no sign of a curve unless it also beats what the true line would explain.
+    true_line = _pooled(scored, "adj_r2")
+    if best is None or candidates[best] < max(_RATIO * linear, linear + _MARGIN, true_line):
         return first
     finding = (
         f"the {METHODS[best].model} model predicts held-out rows far better than the regression "
@@ -53,7 +56,7 @@ def choose(step: "KeyDrivers", segments: Sequence[Segment], notes: Cautions) -> 
     return best
 
 
-def _pooled_r2(segments: Sequence[Segment], model: str | None) -> float:
-    """The mean over the segments' rows. A fit that fails badly in one counts as no fit there."""
-    r2 = [each.metrics.get(f"holdout_r2_{model}", 0.0) for each in segments]
+def _pooled(segments: Sequence[Segment], metric: str) -> float:
+    """An R² averaged over the segments' rows. A fit that fails badly in one counts as 0 there."""
+    r2 = [each.metrics.get(metric, 0.0) for each in segments]
     return float(np.average(np.fmax(r2, 0), weights=[each.design.n_rows for each in segments]))

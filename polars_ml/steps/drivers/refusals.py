@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from polars_ml.config import doubt
 from polars_ml.data import doubts
 from polars_ml.data.dataset import Dataset
 from polars_ml.errors import InputError, LimitError, TooFewRowsError, quoted
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
     from polars_ml.steps.drivers.step import KeyDrivers
 
 MAX_LEARNED_SEGMENTS = 1_000
-_COPY_R2 = 0.999
 _COPY_SPARE_ROWS = 8  # With fewer beyond the terms, so close a fit may be chance.
 
 
@@ -120,11 +118,7 @@ def doubt_target(
     column_of = {n: c for c in data.features.columns for n in data.features.names_in(c)}
     for name in _copies(parts, grouping) or _copies_of_uncut_target(step, data):
         if (column := column_of.get(name)) is not None and column not in data.named:
-            doubt(
-                f"column {name!r} is a copy of the target {step.target!r}: their squared "
-                f"correlation is {_COPY_R2} or more, so it would leave nothing to the others",
-                f"drop it with `frame.drop({column!r})`, or name the columns to use.",
-            )
+            doubts.doubt_copy(column, step.target)
 
 
 def _copies(parts: Sequence["Regressions"], grouping: Grouping) -> list[str]:
@@ -138,7 +132,7 @@ def _copies(parts: Sequence["Regressions"], grouping: Grouping) -> list[str]:
     is_copy = np.full(len(grouping.drivers), bool(designs))
     for design in designs:
         if is_copy.any():
-            is_copy &= design.regression().pearson()[0] ** 2 >= _COPY_R2
+            is_copy &= design.regression().pearson()[0] ** 2 >= doubts.COPY_R2
     return [grouping.drivers[number] for number in np.flatnonzero(is_copy)]
 
 
@@ -151,6 +145,6 @@ def _copies_of_uncut_target(step: "KeyDrivers", data: Dataset) -> list[str]:
     for name, column in zip(data.features.names, data.features.read(frame), strict=True):
         both = measure([column, target], len(frame), None, cross=True)
         r2 = correlations(np.asarray(both.complete.cross))[0, 1] ** 2
-        if r2 >= _COPY_R2 and both.n_rows > _COPY_SPARE_ROWS:
+        if r2 >= doubts.COPY_R2 and both.n_rows > _COPY_SPARE_ROWS:
             copies.append(name)
     return copies
