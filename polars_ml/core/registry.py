@@ -14,6 +14,7 @@ from polars_ml.errors import InputError
 StepT = TypeVar("StepT", bound=Step)
 
 _steps: dict[str, type[Step]] = {}
+_names: dict[type[Step], str] = {}  # Also of the classes that a second definition has replaced.
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -35,6 +36,7 @@ def step(name: str) -> Callable[[type[StepT]], type[StepT]]:
             )
         made = dataclass(frozen=True, eq=False, repr=False)(cls)
         _steps[name] = made
+        _names[made] = name
         return made
 
     return register
@@ -47,9 +49,8 @@ def registered_steps() -> Mapping[str, type[Step]]:
 
 def name_of(kind: type[Step]) -> str:
     """The name of a kind of step. An unregistered one would load as another, or not at all."""
-    for name, known in _steps.items():
-        if _origin(known) == _origin(kind):
-            return name
+    if kind in _names:
+        return _names[kind]
     raise InputError(
         f"the step {_origin(kind)} is not registered, so a store could not load it again",
         f'decorate its class with `@polars_ml.extend.step("my_team.{kind.__name__}")`.',

@@ -189,3 +189,19 @@ def test_what_a_store_would_lose_is_refused():
         FRAME.ml.fit(Lossy(forgetful=True))
     with pytest.raises(pml.InputError, match="cannot be saved with `function="):
         pml.Store(duckdb.connect()).save("lossy", FRAME.ml.fit(Lossy(function=np.sqrt)))
+
+
+def test_steps_from_one_factory_keep_their_own_names():
+    def made(name):
+        @extend.step(name)
+        class Made(Root):
+            pass
+
+        return Made
+
+    _, second = made("tests.First"), made("tests.Second")
+    store = pml.Store(duckdb.connect())
+
+    store.save("made", FRAME.ml.fit(second()))
+
+    assert type(store.load("made").steps[0].step) is second
