@@ -59,6 +59,11 @@ class Levels:
 
     def codes(self, series: pl.Series) -> pl.Series:
         """Each row's place among the levels, as Int32. Any other value gets `len(kept)`."""
+        if isinstance(series.dtype, pl.Enum) and len(series) > 8 * len(series.dtype.categories):
+            # Each category is looked up once, and null after them.
+            known = series.dtype.categories.extend_constant(None, 1)
+            places = series.alias("label").to_physical().cast(pl.UInt32)
+            return self.codes(known).gather(places.fill_null(len(known) - 1)).rechunk()
         labels = as_text(series)
         if None in self.kept and labels.has_nulls():
             labels = labels.fill_null(_NULL)
