@@ -59,7 +59,9 @@ def _effects(
     design = segment.design
     coefs = np.nan_to_num(segment.coefficients["coef"])
     means = np.nan_to_num(design.topline)
-    yield None, None, "baseline", None, None, coefs[0] + coefs[1:] @ means
+    # From the intercept, a driver with a large offset would cost the baseline its digits.
+    baseline = segment.at_means + coefs[1:] @ (means - design.mean[:-1])
+    yield None, None, "baseline", None, None, baseline
     bases = dict(zip(design.base_columns, design.base_levels, strict=True))
     for column, (feature, owner) in enumerate(
         zip(design.features, design.column_owners, strict=True)

@@ -221,6 +221,8 @@ class Regressions:
         information: Information | None,
     ) -> None:
         segment = self.segments[number]
+        offset, factor = fit.target_scale
+        segment.at_means = offset + factor * fit.coefs[0]
         segment.coefficients = coefficients(fit, sandwich, n_units, information)
         segment.directions = directions(fit, n_units, segment.coefficients["p_value"])
 

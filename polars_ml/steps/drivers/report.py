@@ -32,6 +32,7 @@ class Segment:
     chance: Values = field(default_factory=dict)  # By method: what extra terms gain by chance.
     intervals: dict[str, Values] = field(default_factory=dict)  # By method, then column.
     coefficients: Values = field(default_factory=dict)
+    at_means: float = np.nan  # The score at the means of the design's terms.
     share_draws: Matrix = field(default_factory=lambda: np.empty((0, 0)))
     resampled_with: int = 0  # The same for segments whose resamples draw the same units.
 
