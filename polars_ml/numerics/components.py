@@ -85,18 +85,28 @@ def with_fixed_signs(axes: Matrix) -> Matrix:
 def project(columns: ColumnViews, centre: Vector, axes: Matrix, base: Vector, out: Matrix) -> None:
     """Write base (c) plus the coordinates along axes (c, d) to out (c, n). NaN spreads."""
     n = out.shape[1]
-    if is_by_row(columns):  # Widened in tiles that stay in cache.
-        step = max(_TILE_VALUES // len(centre), 64)
+    if isinstance(columns, np.ndarray) and is_by_row(columns):
+        _project_rows(columns.T, centre, axes, base, out)
     elif n * len(centre) >= FUSED_MIN_VALUES and len(axes) <= _FUSED_MAX_AXES:
         from polars_ml.numerics import tall
 
         tall.project_into(out, columns, centre, axes, base)
-        return
     else:
-        step = max(n, 1)
-    for start in range(0, n, step):
-        scores = out[:, start : start + step]
-        tile = columns[:, start : start + step] if isinstance(columns, np.ndarray) else columns
-        np.matmul(axes, centred(tile, scores.shape[1], centre), out=scores)
-    if base.any():
+        np.matmul(axes, centred(columns, n, centre), out=out)
         out += base[:, None]
+
+
+def _project_rows(rows: Matrix, centre: Vector, axes: Matrix, base: Vector, out: Matrix) -> None:
+    """`project` for an embedding (n, d), widened in tiles that stay in cache."""
+    step = max(_TILE_VALUES // len(centre), 64)
+    buffer = np.empty((min(step, len(rows)), len(centre)))
+    # Float32 leaves nine digits to spare, so centring the scores instead loses none of its own.
+    is_narrow = rows.itemsize < buffer.itemsize
+    shift = (base - axes @ centre if is_narrow else base)[:, None]
+    for start in range(0, len(rows), step):
+        tile = buffer[: len(rows) - start]
+        tile[:] = rows[start : start + step]
+        if not is_narrow:
+            tile -= centre
+        scores = np.matmul(axes, tile.T, out=out[:, start : start + step])
+        scores += shift
