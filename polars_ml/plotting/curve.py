@@ -26,11 +26,13 @@ def curve(
     percent: bool = False,
     series: Spec | None = None,
     baseline: float | None = None,
+    reference: str | None = None,
 ) -> Spec:
     """A line chart with a ring on the flagged rows. Each axis is a column and its title.
 
     `series` is a colour channel that parts the rows into several lines. A `baseline` is drawn
-    as a dashed rule, unless it is so far off that it would flatten the line.
+    as a dashed rule, unless it is so far off that it would flatten the line. `reference`
+    is a column to draw as a dashed line.
     """
     counts = table[x[0]].unique().sort()
     known = table.drop_nulls(y[0])
@@ -55,4 +57,7 @@ def curve(
     if baseline is not None and abs(baseline - size.mean()) < 4 * np.ptp(size):
         level = pl.DataFrame({y[0]: [baseline]})
         layers.append(layer("rule", level, {"y": at["y"]}, color=MUTED, strokeDash=[5, 4]))
+    if reference is not None:
+        other = table.select(x[0], pl.col(reference).alias(y[0])).drop_nulls()
+        layers.append(layer("line", other, at, color=MUTED, strokeDash=[5, 4]))
     return panel(layers, width, 250)

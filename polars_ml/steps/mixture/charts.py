@@ -95,6 +95,12 @@ def _covariance_on(plane: Plane, stage: Stage, number: int) -> Matrix:
         covariance += (
             plane.forward[:, group] @ (np.diag(p) - np.outer(p, p)) @ plane.forward[:, group].T
         )
+    # So is a feature of two values, with a Bernoulli's variance.
+    for (name,), both in levels.filter(pl.len().over("feature") == 2).group_by(
+        "feature", maintain_order=True
+    ):
+        along = plane.forward[:, places[name]] * np.ptp(both["value"].to_numpy())
+        covariance += both["probability"].product() * np.outer(along, along)
     return np.asarray(covariance)
 
 

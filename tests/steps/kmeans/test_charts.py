@@ -30,6 +30,15 @@ def test_the_elbow_chart_adds_stability_if_it_was_measured():
     assert layers(chart, "line")[2].filter(k=3)["stability"].item() == 1
 
 
+def test_the_elbow_chart_adds_the_reference_if_it_was_measured():
+    frame = pl.DataFrame({"a": np.linspace(0, 1, 90), "b": np.resize([0, 0.1, 5], 90)})
+    model = frame.ml.fit(pml.ChooseK([2, 3, 4], reference=True))
+
+    dashed = layers(model.plot.elbow(), "line")[1]["inertia"]
+
+    assert dashed.to_list() == model.tables["k_selection"]["reference_inertia"].to_list()
+
+
 @pytest.fixture
 def history(penguins):
     start = np.array([[33.01, 210.3], [34.02, 220.7], [38.04, 230.1]])

@@ -32,3 +32,15 @@ def test_bic_has_a_line_for_each_covariance_and_rings_the_choice():
     assert texts(chart, "legend-label") == ["full", "tied", "diag"]
     assert "keeps k = 3" in subtitle(chart)
     assert sum(item.get("size") == 240 for item in drawn(chart, "symbol")) == 1
+
+
+def test_an_ellipse_includes_the_variance_of_a_column_of_two_values():
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame(rng.normal(size=(400, 2)), ["a", "b"], orient="row").with_columns(
+        flag=np.resize([0.0, 0.0, 0.0, 2.0], 400)
+    )
+
+    chart = frame.ml.fit(pml.Mixture(1)).plot.ellipses(frame, "a", "flag")
+
+    radius = np.ptp(layers(chart, "line")[0]["y"].to_numpy()) / 2
+    assert radius == pytest.approx(np.sqrt(5.991 * frame["flag"].var(ddof=0)), rel=0.01)

@@ -26,10 +26,12 @@ def elbow(stage: Stage) -> Figure:
             ("stability", "Stability", "is_elbow", "Adjusted Rand index. The ring is the elbow")
         )
     x = ("k", "Number of clusters, k")
-    panels = [
-        captioned(curve(table, x, (column, title), flag, width=320), title, note)
-        for column, title, flag, note in measures
-    ]
+    panels = []
+    for column, title, flag, note in measures:
+        is_compared = column == "inertia" and table["reference_inertia"].is_not_null().any()
+        reference = "reference_inertia" if is_compared else None
+        lines = curve(table, x, (column, title), flag, width=320, reference=reference)
+        panels.append(captioned(lines, title, note + ". Dashed: without clusters" * is_compared))
     sampled = table.filter("is_sampled")["silhouette_rows"]
     note = f"Silhouettes are from a sample of {sampled[0]:,} rows." if len(sampled) else ""
     return finished(grid(panels, len(panels), 36), heading("How many clusters?", note, width=700))
