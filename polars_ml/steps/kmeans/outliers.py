@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 # A column is to blame if tiny clusters that lie this many of its standard deviations out hold this
 # share of its variance. Bell-shaped or bounded columns reach neither, whatever k is.
 _FAR = 6.0
+_FAR_AMONG_FEW = 4.0
 _VARIANCE_SHARE = 0.2
 
 
@@ -28,7 +29,9 @@ def blame(counts: Matrix, weights: Matrix, means: Matrix, overall: Spread) -> Ma
     """The share of each feature's variance (..., k, d) that each tiny, far cluster holds."""
     z = (means - overall.mean[..., None, :]) * reciprocal(overall.std(0))[..., None, :]
     shares = are_tiny(counts) * weights / weights.sum(axis=-1, keepdims=True)
-    held: Matrix = shares[..., None] * z * z * (np.abs(z) >= _FAR)
+    # None of n rows can lie beyond sqrt(n - 1), so among a few dozen, nearly that is far enough.
+    far = np.clip(0.95 * np.sqrt(counts.sum(axis=-1) - 1), _FAR_AMONG_FEW, _FAR)[..., None, None]
+    held: Matrix = shares[..., None] * z * z * (np.abs(z) >= far)
     held *= held.sum(axis=-2, keepdims=True) >= _VARIANCE_SHARE
     return held
 

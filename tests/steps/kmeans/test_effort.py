@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.spatial.distance import pdist
 from sklearn.cluster import KMeans as SklearnKMeans
 from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
@@ -188,3 +189,23 @@ def test_the_swap_search_fills_every_cluster_up_to_the_distinct_rows(n, share, c
     assert frame.ml.kmeans(k, effort="quick", seed=seed)["cluster"].n_unique() == k
     with pytest.raises(pml.TooFewRowsError):
         frame.ml.kmeans(n + 1, effort="quick", seed=seed)
+
+
+@pytest.mark.parametrize("distinct", [5, 4000])
+def test_thousands_of_clusters_are_refused_or_found_without_a_search(distinct):
+    # A search among thousands of coincident centres would take many minutes.
+    frame = pl.DataFrame({"x": np.arange(12_000) % distinct, "y": np.arange(12_000) % 5})
+
+    if distinct < 4000:
+        with pytest.raises(pml.TooFewRowsError, match="has only 5"):
+            frame.ml.kmeans(4000, ["x", "y"])
+    else:
+        assert inertia_of(frame.ml.fit(pml.KMeans(4000, ["x", "y"]))) == 0
+
+
+def test_nearly_as_many_clusters_as_rows_join_the_closest_pairs():
+    rows = np.random.default_rng(0).normal(size=(1000, 2))
+
+    model = frame_of(rows.T).ml.fit(pml.KMeans(995))
+
+    assert inertia_of(model) == pytest.approx(np.sort(pdist(rows, "sqeuclidean"))[:5].sum() / 2)

@@ -29,6 +29,11 @@ def test_one_extreme_value_is_named_in_the_users_column(before):
         with_one_code().ml.fit(*before, pml.KMeans(3))
 
 
+def test_one_extreme_value_among_two_dozen_rows_is_named():
+    with pytest.warns(pml.PolarsMLWarning, match="only 1 of the 26 rows.*'age'"):
+        with_one_code().gather_every(12).ml.kmeans(3, standardize=True)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_skewed_money_warns_until_it_is_logged(seed):
     frame = skewed_money(seed)

@@ -3,6 +3,8 @@
 from functools import cached_property, partial
 from operator import itemgetter
 
+import numpy as np
+
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.steps.kmeans.kernels.coreset import Coreset, Sampler, finalists, pilot_of
 from polars_ml.steps.kmeans.kernels.effort import Settings
@@ -10,7 +12,7 @@ from polars_ml.steps.kmeans.kernels.genetic import POPULATION, GeneticSearch, af
 from polars_ml.steps.kmeans.kernels.lloyd import LloydRun, lloyd
 from polars_ml.steps.kmeans.kernels.rows import HeldRows, Span
 from polars_ml.steps.kmeans.kernels.swaps import SwapSearch
-from polars_ml.threads import share_out, single_threaded_blas
+from polars_ml.threads import share_out, single_threaded_blas, stop_if_cancelled
 
 _CORESET_ROWS = 8192
 _CORESET_VALUES = 1 << 20
@@ -21,6 +23,7 @@ _LARGER = 8  # The second coreset, as a multiple of the first.
 _ROUGH_CENTRES = 64  # More would hardly change which rows count as far.
 _SWAPS_MIN_WORK = 1500  # For one row and all centres. Below it, a full sweep is as cheap as a list.
 _SWAPS_MIN_CLUSTERS = 8  # With fewer, a list would hold them all.
+_COUNTED_MIN_CLUSTERS = 32  # For fewer, a needless search is soon over.
 _SAMPLE_TOL = 1e-5
 _WIDE = 48  # From this many features, lists of near centres are small beside the rows.
 
@@ -67,6 +70,21 @@ def _affords_breeding(n: int, d: int, k: int, settings: Settings) -> bool:
     return bool(affordable(min(n, _coreset_size(n, d, k)), n, d, k, settings) >= POPULATION / 2)
 
 
+def _few_distinct(span: Span, k: int) -> Matrix | None:
+    """The distinct rows, with the last repeated to make k, or None if there are more."""
+    stride = span.n // max(2 * k, 512) + 1
+    places: dict[bytes, int] = {}
+    for first in range(stride):
+        stop_if_cancelled()
+        at = np.arange(first, span.n, stride)
+        rows = np.ascontiguousarray(span.take(at).T)
+        places.update(zip(rows.view(f"V{rows[0].nbytes}")[:, 0].tolist(), at.tolist(), strict=True))
+        if len(places) > k:
+            return None
+    at = np.pad(list(places.values()), (0, k - len(places)), mode="edge")
+    return np.ascontiguousarray(span.take(at).T, np.float64)
+
+
 class Starter:
     """Finds a start for any number of clusters up to `most`. Its coresets serve them all."""
 
@@ -78,6 +96,8 @@ class Starter:
 
     def centres(self, k: int) -> Matrix:
         """The best centres found (k, d)."""
+        if k >= _COUNTED_MIN_CLUSTERS and (few := _few_distinct(self.whole, k)) is not None:
+            return few
         job = (self.whole.n, len(self._factor), k, self._settings)
         swapped = None
         if suits_swaps(*job):

@@ -207,9 +207,12 @@ def merge_centres(
                             square += gap * gap
                         square *= masses[s, a] * masses[s, b]
                         both = masses[s, a] + masses[s, b] + 1e-300
-                        if square < cost[a] * both and a != b:
+                        # An empty cluster would be everyone's partner, and its merge outdate all.
+                        if square < cost[a] * both and a != b and masses[s, b] > 0:
                             cost[a] = square / both
                             partner[a] = b
+                            if square == 0:
+                                break
                 if cost[a] < cost[cheapest]:
                     cheapest = a
             kept = cheapest if cheapest < partner[cheapest] else partner[cheapest]

@@ -9,7 +9,10 @@ from polars_ml.threads import share_out
 
 def merged(centres: Singles, masses: Vector, k: int, leading: Leading | None) -> Singles:
     """The k centres that remain after Ward's cheapest merges, which are made many at a time."""
-    centres = centres.copy()
+    # Empty clusters go first. Copies of one centre would all pick one partner, a round for each.
+    filled = np.sort((masses <= 0).argsort(kind="stable")[: max(k, np.count_nonzero(masses))])
+    centres = centres[filled]
+    masses = masses[filled]
     seen = centres if leading is None else centres @ leading.axes
     masses = np.maximum(masses, 1e-9 * masses.mean())
     partners = np.zeros(len(centres), np.int64)
