@@ -1,12 +1,17 @@
 """K-means on real tables and embeddings, against the call that each peer's users would make."""
 
+import json
+import os
+import tempfile
 import time
 import warnings
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import polars as pl
+import psutil
 
 import polars_ml
 from benchmarks.harness import Contest, Job, Skip
@@ -66,11 +71,28 @@ def with_seeds(cluster, frame, k, seeds):
     return labels, (time.perf_counter() - start) / seeds
 
 
+def shared_with_next_job(cluster, frame, k, seeds):
+    """`with_seeds` for a slow peer of two jobs. The second takes over the first one's result."""
+    # Each job has a process of its own, and their parent stands for this run of the suite.
+    run = f"{os.getppid()}-{psutil.Process().parent().create_time()}"
+    path = Path(tempfile.gettempdir(), f"polars_ml-{run}-{cluster.__name__}-{len(frame)}-{k}.json")
+    if path.exists():
+        labels, seconds = json.loads(path.read_text())
+        path.unlink()
+        return list(map(pl.Series, labels)), seconds
+    labels, seconds = with_seeds(cluster, frame, k, seeds)
+    path.write_text(json.dumps([[each.to_list() for each in labels], seconds]))
+    return labels, seconds
+
+
 def contest(load, k, effort, peers, seeds, goal_peer=None):
     """Our mean inertia must be below the first peer's. For the goal, below that of `goal_peer`."""
     if "SuperKMeans" in peers and not find_spec("superkmeans"):
         raise Skip("superkmeans is not installed")
     frame = load()
+
+    def runner(name):
+        return shared_with_next_job if name == "faiss" and len(frame) > 10**5 else with_seeds
 
     def mean_inertia(result):
         return np.mean([inertia(frame, labels) for labels in result[0]])
@@ -88,7 +110,7 @@ def contest(load, k, effort, peers, seeds, goal_peer=None):
 
     return Contest(
         partial(with_seeds, partial(by_polars_ml, effort=effort), frame, k, seeds),
-        {name: partial(with_seeds, PEERS[name], frame, k, seeds) for name in peers},
+        {name: partial(runner(name), PEERS[name], frame, k, seeds) for name in peers},
         check,
         frame.estimated_size(),
         seconds=dict.fromkeys(["ours", *peers], lambda result: result[1]),
