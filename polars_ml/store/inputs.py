@@ -6,6 +6,7 @@ import polars as pl
 from polars_ml.config import doubt
 from polars_ml.core.chain import Chain
 from polars_ml.core.saving import PoolsRows
+from polars_ml.core.step import Transformer
 from polars_ml.data.choice import typed_blanks
 from polars_ml.data.features import Schema, as_floats
 from polars_ml.data.text import is_blank
@@ -41,8 +42,13 @@ class InputCheck:
         self._n_rows = 0
         self._counts = np.zeros((3, numbers.height))  # Present, too low and too high.
         # A segment column is no feature, but is needed as much. Rows without choices never win.
-        steps = [fitted.step for fitted in chain.steps if not isinstance(fitted.step, PoolsRows)]
-        others = [name for step in steps for name in step.also_reads(schema) if name in schema]
+        others = [
+            name
+            for step in (fitted.step for fitted in chain.steps)
+            if isinstance(step, Transformer) and not isinstance(step, PoolsRows)
+            for name in step.also_reads(schema)
+            if name in schema
+        ]
         self._blank = list(dict.fromkeys([*self._features.columns, *others]))
 
     def add(self, batch: pl.DataFrame) -> None:
