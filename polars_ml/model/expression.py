@@ -1,6 +1,7 @@
 """A fitted model as a Polars expression."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, ref
@@ -30,8 +31,9 @@ def model_expression(chain: Chain, name: str | None) -> pl.Expr:
         cs.by_name(chain.inputs.columns), cs.by_name(_other_columns(chain), require_all=False)
     )
     dtype = pl.Struct(outputs) if name is None else outputs[name]
-    reader = Carried(_Reader(chain, name))
-    return rows.map_batches(reader, dtype, is_elementwise=chain.row_wise).alias(name or "outputs")
+    reader = _Reader(chain, name)
+    scores = pl.map_batches([rows], Carried(reader), dtype, is_elementwise=chain.row_wise)
+    return scores.pipe_with_dtype(reader.begin_query).alias("outputs" if name is None else name)
 
 
 def _other_columns(chain: Chain) -> list[str]:
@@ -58,8 +60,14 @@ class _Reader:
     def __reduce__(self) -> tuple[Any, ...]:
         return _Reader, (self._chain, self._name)
 
-    def __call__(self, rows: pl.Series) -> pl.Series:
-        columns = self._scorer.outputs(rows.struct.unnest())
+    def begin_query(self, scores: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+        """Polars calls this as it plans a query."""
+        self._scorer.forget()
+        return scores
+
+    def __call__(self, inputs: Sequence[pl.Series], return_dtype: object = None) -> pl.Series:
+        """Polars offers `return_dtype` first, and calls again without it after a TypeError."""
+        columns = self._scorer.outputs(inputs[0].struct.unnest())
         return columns[self._place] if self._place is not None else _struct(columns)
 
 
@@ -104,6 +112,11 @@ class _Scorer:
             if batch.running.acquire(timeout=patience):
                 batch.running.release()
         return batch.outputs or self._compute(rows)
+
+    def forget(self) -> None:
+        """Drop the batches of earlier queries: their rows may lie in an array since refilled."""
+        with self._lock:
+            self._batches = []
 
     def _claim(self, rows: pl.DataFrame, calls: int) -> tuple[_Batch, bool]:
         """The batch of these rows, and whether this call is the first for it."""

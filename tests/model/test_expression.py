@@ -140,3 +140,16 @@ def test_errors(model):
         customers().with_columns(spend=pl.date(2020, 1, 1)).select(model.expr("cluster"))
     with pytest.raises(pl.exceptions.ColumnNotFoundError, match="spend"):
         customers().drop("spend").select(model.expr("cluster"))
+
+
+@ENGINES
+@pytest.mark.parametrize("name", [None, "twice"])
+def test_a_refilled_numpy_buffer_is_scored_anew(engine, name):
+    """A frame shares the array's memory, so the rows of the last query change with it."""
+    model = customers().ml.fit(Counting("spend"))
+    kept = {None: model.expr().struct.field("twice"), "twice": model.expr("twice")}
+    buffer = np.zeros(50)
+    for value in 1.0, 2.0, 3.0:
+        buffer[7] = value
+        found = collected(pl.DataFrame({"spend": buffer}), lambda x: x.select(kept[name]), engine)
+        assert found["twice"][7] == 2 * value
