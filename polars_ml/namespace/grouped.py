@@ -21,6 +21,7 @@ from polars_ml.data.intake import Doubt
 from polars_ml.errors import TooFewRowsError, each_warning_once, warn
 from polars_ml.numerics.arrays import Indices
 from polars_ml.progress import track
+from polars_ml.steps.prepare.base import Stateless
 from polars_ml.threads import single_threaded_blas
 
 _FEW_ROWS = 50
@@ -85,7 +86,7 @@ class GroupFit:
             doubts.check(whole, whole.measure())
         bounds = np.append(0, sizes[sizes > 0].cumsum())
         together = None
-        if self._plan.features.are_counted:
+        if self._plan.features.are_counted or isinstance(self._step, Stateless):
             together = self._step.fit_apply_groups(_without(Doubt.ALL, whole), bounds)
         columns, is_done = together or ([], np.zeros(len(bounds) - 1, dtype=bool))
         left = np.column_stack([bounds[:-1], bounds[1:]])[~is_done].tolist()
