@@ -290,6 +290,14 @@ def test_duckdb_skips_no_centre_that_could_be_the_nearest(standardize):
         DuckDB().score(model, frame.head(2).with_columns(column_3=np.nan, column_9=-np.inf))
 
 
+def test_names_that_postgres_would_cut_to_the_same_are_refused():
+    question = "How satisfied were you with the time that it took to get an answer?"
+    frame = pl.DataFrame({question: ["Very", "Not at all"] * 3})
+    with pytest.raises(pml.LimitError, match="first 63 bytes"):
+        frame.ml.fit(pml.Encode(question)).to_sql("t", "postgres")
+    assert frame.ml.fit(pml.Encode(question), pml.KMeans(2)).to_sql("t", "postgres")
+
+
 def test_a_query_past_an_engines_limit_is_refused():
     values = np.random.default_rng(0).normal(size=(4, 1700))
     with pytest.raises(pml.LimitError, match=r"1,700 columns.*postgres takes at most 1,664"):

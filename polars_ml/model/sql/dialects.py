@@ -48,6 +48,7 @@ class Dialect:
     layout: Literal["nested", "lateral", "correlated"] = "nested"
     max_columns: float = float("inf")
     max_characters: float = float("inf")
+    max_name_bytes: int | None = None  # It cuts longer names short, in silence.
     folds_ascii_only: bool = False  # Whether `lower` may leave É as it is.
     escapes: Mapping[str, str] = field(default_factory=dict)  # Further ones, within a string.
 
@@ -131,6 +132,7 @@ _POSTGRES = Dialect(
     },
     layout="lateral",
     max_columns=1664,
+    max_name_bytes=63,
     folds_ascii_only=True,
 )
 _SQLITE = Dialect(

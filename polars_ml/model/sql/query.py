@@ -42,6 +42,7 @@ class Query:
         returned = kept + self._added if self.keep is None else [*self.keep, *self.outputs]
         for names in (self.inputs, returned):
             refuse_same_names(names, "rename one of them, and fit again.")
+        self._require_distinct_starts(returned)
         self._require_room(len(returned))
         writer = Writer(self.dialect)
         results = writer.lowered(list(self.outputs.values()))
@@ -61,6 +62,18 @@ class Query:
             )
         return sql
 
+    def _require_distinct_starts(self, names: Sequence[str]) -> None:
+        most = self.dialect.max_name_bytes
+        seen: dict[str, str] = {}
+        for name in names:
+            start = name.encode()[:most].decode(errors="ignore")
+            if (earlier := seen.setdefault(start, name)) != name:
+                raise LimitError(
+                    f"{earlier!r} and {name!r} would be two columns of one name, since "
+                    f"{self.dialect.name} keeps only a name's first {most} bytes",
+                    "give the column a shorter name, and fit again.",
+                )
+
     def _require_room(self, columns: int) -> None:
         if columns > self.dialect.max_columns:
             raise LimitError(
@@ -78,7 +91,8 @@ class Query:
             query = f"(\n{_select(['*', *_named(layer)])}\nfrom {query}\n) as _pml_layer_{depth}"
             if depth == 0 and self.dialect is DUCKDB and self.keep is None:
                 query = f"(select * from {query}\nwhere {self._guard()}\n)"
-        quote, spellings = self.dialect.identifier, self.dialect.spellings
+        quote = self.dialect.identifier
+        spellings = self.dialect.spellings
         results = {quote(name): sql for name, sql in zip(self.outputs, values, strict=True)}
         if self.keep is not None:
             return f"{_select([*map(quote, self.keep), *_named(results)])}\nfrom {query}"

@@ -155,7 +155,8 @@ class Writer:
 
     def _lookup(self, term: Term) -> Term:
         """Match the keys in an engine that lowers only ASCII letters, or has no Booleans."""
-        [subject], (pairs, default) = term.args, term.value
+        [subject] = term.args
+        pairs, default = term.value
         if subject.op == "fold" and self._dialect.folds_ascii_only:
             for letter in sorted({letter for key in pairs for letter in key if letter > "\x7f"}):
                 if len(capital := letter.upper()) == 1 and capital != letter:

@@ -87,7 +87,8 @@ class ByStatistics(Preparation):
         data.moments()  # The checks of the input come first.
         found = self.measure(data)
         names = data.features.names
-        if empty := list(compress(names, np.isnan(list(found.values())).any(axis=0))):
+        is_empty = np.asarray(np.isnan(list(found.values())).any(axis=0))
+        if empty := list(compress(names, is_empty)):
             warn(f"column {quoted(empty)} has no values for {type(self).__name__} to learn from.")
         [learned] = self.TABLES
         return {learned.name: table(learned, feature=names, **found)}
