@@ -68,11 +68,9 @@ class _Reader:
     def __call__(self, inputs: Sequence[pl.Series], return_dtype: object = None) -> pl.Series:
         """Polars offers `return_dtype` first, and calls again without it after a TypeError."""
         columns = self._scorer.outputs(inputs[0].struct.unnest())
-        return columns[self._place] if self._place is not None else _struct(columns)
-
-
-def _struct(columns: list[pl.Series]) -> pl.Series:
-    return columns[0].to_frame().hstack(columns[1:]).to_struct()
+        if self._place is not None:
+            return columns[self._place]
+        return columns[0].to_frame().hstack(columns[1:]).to_struct()
 
 
 @dataclass(eq=False)

@@ -110,12 +110,11 @@ class GroupFit:
             with _turn() if is_small else nullcontext():
                 data = self._dataset(frame)
                 outputs = self._step.fit_apply(_without(Doubt.ALL, data) if trusted else data)
-            outputs = self._step.as_expected(self._outputs, outputs)
+            return self._step.as_expected(self._outputs, outputs)
         except TooFewRowsError as error:
             reason = str(error).partition("\n")[0]
             warn(f"groups too small to fit get nulls. In the first of them, {reason}.")
             return pl.DataFrame(schema=self._outputs).clear(frame.height).get_columns()
-        return outputs
 
 
 def _without(unwanted: Doubt, data: Dataset) -> Dataset:

@@ -18,7 +18,8 @@ def table_rules(dialect: Dialect) -> Rules:
 
 def _nearest(term: Term, dialect: Dialect) -> Term:
     points, factor = term.value
-    if points.size < MIN_COORDINATES or len(factor) >= dialect.max_columns:
+    can_search = "fence" in dialect.spellings and len(factor) < dialect.max_columns
+    if points.size < MIN_COORDINATES or not can_search:
         return SPELLED_OUT["nearest"](term)
     if dialect.name == "postgres":  # It sets up each constant of VALUES anew for every row.
         cells = [f"'{{{{{str(point)[1:-1]}}}}}'::float8[]" for point in points.tolist()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from polars_ml.core.formula.functions import SPELLED_OUT, Centres
+from polars_ml.core.formula.functions import Centres
 from polars_ml.core.formula.graph import Rules, layered, ordered, rewritten
 from polars_ml.core.formula.row import Input
 from polars_ml.core.formula.terms import PADDING, Term, constant, first_of, is_null, when
@@ -38,9 +38,7 @@ class Writer:
 
     def lowered(self, results: Sequence[Term]) -> list[Term]:
         """The same results, in the operations that `layers` can write."""
-        whole_rows = list_rules() if self._dialect is DUCKDB else SPELLED_OUT
-        if "fence" in self._dialect.spellings:
-            whole_rows = table_rules(self._dialect)
+        whole_rows = list_rules() if self._dialect is DUCKDB else table_rules(self._dialect)
         if self._dialect is not DUCKDB and (count := _products(results)) > MAX_PRODUCTS:
             raise LimitError(
                 f"the model takes {count:,} multiplications a row, and a query in "
