@@ -100,11 +100,16 @@ def test_match_keeps_the_numbers_of_near_equal_clusters(kind, before):
 def test_segments_that_stay_keep_their_numbers_when_one_ends_and_one_begins(kind, seed):
     earlier = equal_clusters([[0], [10], [20]], seed=seed).ml.fit(kind(3))
     frame = equal_clusters([[10], [20], [30], [30]], seed=seed + 9)
+    numbers = earlier.transform(pl.DataFrame({"x0": [0.0, 10.0, 20.0]}))["cluster"]
+    earlier = earlier.name_clusters(dict(zip(numbers, ["low", "middle", "high"], strict=True)))
 
-    model = frame.ml.fit(kind(3, match=earlier))
+    with pytest.warns(pml.PolarsMLWarning, match=f"800 of 1,600 rows.*has ended.*: {numbers[0]}"):
+        model = frame.ml.fit(kind(3, match=earlier))
 
     points = pl.DataFrame({"x0": [10.0, 20.0]})
     assert moved(earlier, model, points) == 0
+    names = model.transform(pl.DataFrame({"x0": [10.0, 20.0, 30.0]}))["cluster_name"]
+    assert names.to_list() == ["middle", "high", None]
 
 
 @either

@@ -30,6 +30,8 @@ S = TypeVar("S")
 KEEP_WITHIN = 0.9
 _MOST_MOVED = 0.25
 _MOST_MOVED_IN_SILENCE = 0.5
+# An earlier segment has ended if it has under this share of the rows of the cluster paired with it.
+_ENDED_BELOW = 0.02
 _SAMPLE_ROWS = 1 << 14
 _SAMPLE_ROWS_PER_CLUSTER = 20
 
@@ -73,6 +75,18 @@ class _Crosstab:
 
     def merge(self, other: "_Crosstab") -> "_Crosstab":
         return _Crosstab(self.spread.merge(other.spread), self.rows + other.rows)
+
+    def are_successors(self, partners: Indices) -> NDArray[np.bool_]:
+        """Which new clusters were paired, for want of another, with a segment that has ended."""
+        new_sizes: Counter[int] = Counter()
+        old_sizes: Counter[int] = Counter()
+        for (new, old), n in self.rows.items():
+            new_sizes[new] += n
+            old_sizes[old] += n
+        pairs = enumerate(partners.tolist())
+        return np.array(
+            [old >= 0 and old_sizes[old] < _ENDED_BELOW * new_sizes[new] for new, old in pairs]
+        )
 
 
 class Matcher:
@@ -147,17 +161,25 @@ class Matcher:
         n_moved = sum(n for (new, old), n in crosstab.rows.items() if partners[new] != old)
         moved_share = n_moved / n_rows if n_rows else np.nan
         moved = f"{n_moved:,} of {n_rows:,} rows ({moved_share:.0%}) changed cluster"
+        is_successor = crosstab.are_successors(partners)
+        reused = sorted(numbers[is_successor].tolist())
+        if reused:
+            moved += (
+                ", and these numbers went from a segment that has ended to a new one, without "
+                f"any name: {', '.join(map(str, reused))}"
+            )
         if has_left:
             warn(
                 "`match` left the earlier segments, since others fit over 10% better: "
                 f"{moved}. Check the clusters' profiles and names."
             )
-        elif k == n_earlier and moved_share > _MOST_MOVED_IN_SILENCE:
+        elif reused or (k == n_earlier and moved_share > _MOST_MOVED_IN_SILENCE):
             warn(
                 f"`match` started from the earlier segments, but {moved}. See what differs with "
                 "the earlier model's `drift`, and check the clusters' profiles and names."
             )
-        return Pairing(numbers, {"moved_share": moved_share}, self._names(numbers))
+        names = self._names(numbers[~is_successor])
+        return Pairing(numbers, {"moved_share": moved_share}, names)
 
     def _names(self, numbers: Indices) -> dict[str, pl.DataFrame]:
         if self.earlier.names is None:
