@@ -61,9 +61,9 @@ def test_bad_sequences_are_refused(penguins, steps, message):
 
 
 def test_a_model_without_outputs_has_nothing_to_transform(penguins):
-    model = penguins.ml.fit(pml.KeyDrivers("body_mass_g", methods="linear"))
+    model = penguins.ml.fit(pml.ChooseK([2, 3], "body_mass_g"))
 
-    with pytest.raises(pml.InputError, match="driver_rankings"):
+    with pytest.raises(pml.InputError, match="k_selection"):
         model.transform(penguins)
 
 
