@@ -14,6 +14,7 @@ from polars_ml.threads import single_threaded_blas
 
 SIGNIFICANCE = 0.05
 NORMAL_QUANTILE = 1.959964  # Two-sided, at that level.
+_SCORED_ROWS = 4096
 _NO_SIGN = 1e-12
 # A sandwich cannot see the error of a coefficient that rests on one or two units.
 _LEAST_EFFECTIVE_UNITS = 2.5
@@ -30,7 +31,7 @@ def sandwich_sums(
     bread = _contrasts(fit) @ fit.bread
     if units is None:
         influence = partial(_influence, fit, bread, weights)
-        return cases.total(lambda span, values: _summed(influence(span, values)[1]))
+        return cases.total(lambda span, values: _summed(influence(span, values)))
     # The sums of all respondents could be as large as the rows, so some at a time have a pass.
     step = units.total if are_few(units.total, cases.width) else -(-len(cases) // 12)
     total = np.zeros((3, len(bread)))
@@ -38,8 +39,12 @@ def sandwich_sums(
         kept = (units.numbers >= first) & (units.numbers < first + step)
         numbers = units.numbers[kept] - first
         influence = partial(_influence, fit, bread, None if weights is None else weights[kept])
+        # One block at a time: each result is twice its size, and threads would queue several.
+        some = cases.take(kept)
         sums = np.zeros((2 * len(bread), min(step, units.total - first)))
-        for span, both in cases.take(kept).blocks(influence):
+        for start in range(0, len(some), _SCORED_ROWS):
+            span = slice(start, start + _SCORED_ROWS)
+            both = influence(span, some.take(span).array())
             at = numbers[span].astype(np.intp)
             for own, row in zip(sums, both, strict=True):
                 np.add.at(own, at, row)
@@ -50,7 +55,7 @@ def sandwich_sums(
 
 def _influence(
     fit: LinearFit, bread: Matrix, weights: Vector | None, span: slice, values: Matrix
-) -> tuple[slice, Matrix]:
+) -> Matrix:
     """Each row's influence on the coefficients, above its square per unit of error (2c, n)."""
     terms, errors, covariances = fit.scores(values)
     own = 1.0 if weights is None else weights[span]
@@ -61,7 +66,7 @@ def _influence(
     if covariances is not None:
         both[0] += bread @ covariances * own
     both[1] *= both[1]
-    return span, both.reshape(-1, terms.shape[1])
+    return both.reshape(-1, terms.shape[1])
 
 
 def _summed(both: Matrix) -> Matrix:

@@ -80,8 +80,8 @@ class Cases:
         list(self.blocks(lambda span, values: np.copyto(out[:, span], values)))
         return out
 
-    def take(self, places: RowNumbers | Mask) -> "Cases":
-        """Some of the rows, by place or by mask."""
+    def take(self, places: RowNumbers | Mask | slice) -> "Cases":
+        """Some of the rows, by place, mask or slice."""
         values = None if self.values is None else np.ascontiguousarray(self.values[:, places])
         return replace(self, rows=self.rows[places], values=values)
 
