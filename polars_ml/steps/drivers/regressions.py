@@ -1,6 +1,7 @@
 """The linear methods in every segment, from the passes over the data to their results."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from polars_ml.steps.drivers import bootstrap, cautions, missing, refusals
 from polars_ml.steps.drivers.all_rows import AllRows
 from polars_ml.steps.drivers.coefficients import coefficients, directions, sandwich_sums, undecided
 from polars_ml.steps.drivers.design import designs_of, totals_by_segment
+from polars_ml.steps.drivers.design_effect import design_effects
 from polars_ml.steps.drivers.grouping import Grouping
 from polars_ml.steps.drivers.kernels.cases import Cases, Units
 from polars_ml.steps.drivers.kernels.gaps import Information
@@ -153,6 +155,11 @@ class Regressions:
             self._logistic(number, cases, weights) if step.logistic else self._least_squares(number)
         )
         self._estimate(segment, fit)
+        if units is not None and fit.extra_terms.any():
+            excess = design_effects(self._least_squares(number), cases, units) - 1
+            for name in segment.chance:  # It concerns the errors, which a last entrant gains from.
+                last = fit.chance(replace(METHODS[name], position=1.0))
+                segment.chance[name] = segment.chance[name] + excess * last
         needs_errors = self._needs_errors(fit, n_units)
         information = self._information(number) if needs_errors or step.bootstrap else None
         if needs_errors:
