@@ -12,11 +12,9 @@ import numpy as np
 from polars_ml.numerics.arrays import Indices, Labels, Matrix, Places, Singles, Vector
 from polars_ml.numerics.jit import kernel
 from polars_ml.numerics.screen import ROUNDING_RATIO, SINGLE_LANES, narrow_into, screen
-from polars_ml.numerics.simd import SINGLES, bit_count, load, not_above, splat, trailing_zeros
+from polars_ml.numerics.simd import trailing_zeros
 from polars_ml.numerics.strided import SIZE, STRIDE, column_of, fetch, value_at
 from polars_ml.steps.kmeans.kernels.exact import label_rows
-
-_DENSE = 24  # With more rows of a tile due, reading them all costs less than picking them out.
 
 
 class Labeller:
@@ -63,32 +61,8 @@ class Labeller:
 
 
 def due_rows(expiry: Singles, drift: float) -> Places:
-    """The rows whose labels have expired, and perhaps some that lie between them."""
-    rows = np.empty(len(expiry), np.uint32)
-    return rows[: _list_due(expiry, drift * (1 + 2.0**-22) + 1e-37, rows)]
-
-
-@kernel(_nrt=False)
-def _list_due(expiry: Singles, drift: float, rows: Places) -> int:
-    count = 0
-    limit = splat(np.float32(drift))
-    for start in range(0, len(expiry), SINGLE_LANES):
-        size = len(expiry) - start if start + SINGLE_LANES > len(expiry) else SINGLE_LANES
-        flags = -1
-        if size == SINGLE_LANES:
-            flags = 0
-            for at in range(0, SINGLE_LANES, SINGLES):
-                flags |= not_above(load(expiry, start + at), limit) << at
-        if bit_count(flags) > _DENSE:
-            for lane in range(size):
-                rows[np.uint64(count + lane)] = start + lane
-            count += size
-        else:
-            while flags:
-                rows[np.uint64(count)] = start + trailing_zeros(flags)
-                flags &= flags - 1
-                count += 1
-    return count
+    """The rows whose labels have expired. NaN counts as expired."""
+    return np.flatnonzero(~(expiry > drift * (1 + 2.0**-22) + 1e-37)).astype(np.uint32)
 
 
 @kernel(_nrt=False)

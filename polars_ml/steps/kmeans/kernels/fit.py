@@ -171,7 +171,7 @@ class Starter:
         span = self.whole
         if span.n > _WHOLE * size:
             span = self._coreset(size, _CORESET_ROWS // 2).span()
-        return SwapSearch(span, self._factor, self.whole.n, self._most, self._settings), span
+        return SwapSearch(span, self._factor, self.whole.n, self._settings), span
 
     def _by_swaps(self, k: int) -> Matrix | None:
         search, searched = self._swaps
@@ -180,7 +180,7 @@ class Starter:
             return found
         if self._most == k:
             del search, searched, self._swaps  # Or two copies would be held at once.
-        return SwapSearch(self.whole, self._factor, self.whole.n, k, self._settings).refined(found)
+        return SwapSearch(self.whole, self._factor, self.whole.n, self._settings).refined(found)
 
     def _coreset(self, size: int, pilot_size: int) -> Coreset:
         """Draw by distance from rough centres, which come from a small uniform sample."""

@@ -61,19 +61,13 @@ def nearest_centres(points: Points, centres: Singles, count: int) -> tuple[Label
     m = len(points.rows)
     lists = np.empty((m, count), np.int32)
     squares = np.empty((m, count), np.float32)
-    leading = points.leading
-    given = points if leading is None else leading
-    seen = centres if leading is None else centres @ leading.axes
-    doubled = -2 * seen.T.copy()
-    lengths = np.vecdot(seen, seen)
+    doubled = -2 * centres.T.copy()
+    lengths = np.vecdot(centres, centres)
 
     def fill(block: slice) -> None:
-        scores = given.rows[block] @ doubled
-        _list_least(
-            scores, scores.view(np.int32), lengths, given.norms[block], lists[block], squares[block]
-        )
-        if leading is not None:
-            _measure_listed(points.rows[block], centres, lists[block], squares[block])
+        scores = points.rows[block] @ doubled
+        norms = points.norms[block]
+        _list_least(scores, scores.view(np.int32), lengths, norms, lists[block], squares[block])
 
     share_out(fill, blocks(m, len(centres)))
     return lists, squares
@@ -107,24 +101,6 @@ def _list_least(
             lists[i, place] = nearest
             squares[i, place] = scores[i, nearest]
             passed = np.uint32(passed + least + 1)
-
-
-@kernel(fastmath={"reassoc", "contract"}, _nrt=False)
-def _measure_listed(rows: Singles, centres: Singles, lists: Labels, squares: Singles) -> None:
-    """Measure the listed centres in all features, and put each row's nearest first."""
-    for i in range(len(rows)):
-        for place in range(lists.shape[1]):
-            c = np.uint32(lists[i, place])
-            square = np.float32(0.0)
-            for j in range(rows.shape[1]):
-                gap = rows[i, j] - centres[c, j]
-                square += gap * gap
-            squares[i, place] = square
-            if square < squares[i, 0]:
-                squares[i, place] = squares[i, 0]
-                lists[i, place] = lists[i, 0]
-                squares[i, 0] = square
-                lists[i, 0] = c
 
 
 @kernel(fastmath={"reassoc", "contract"}, _nrt=False)

@@ -13,10 +13,6 @@ _BLOCK_MIN_ROWS = 256  # With fewer, packing the centres would cost as much as t
 _BLOCK_MAX_SCORES = 1 << 21
 _FARTHEST = 1e12  # Values are clipped to this, so that their squares stay finite.
 
-_LEADING_MIN_FEATURES = 192
-_LEADING_SHARE = 4  # One component for so many features.
-_LEADING_VARIANCE = 0.6
-
 
 def blocks(m: int, k: int) -> list[slice]:
     """Cut m rows into blocks for their products with k centres."""
@@ -25,45 +21,12 @@ def blocks(m: int, k: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, m, size)]
 
 
-class Leading(NamedTuple):
-    """The rows on about their leading principal components, where near centres are found sooner."""
-
-    axes: Singles  # (d, r), orthonormal.
-    rows: Singles  # (m, r)
-    norms: Singles
-
-    @classmethod
-    def of(cls, rows: Singles, k: int) -> "Leading | None":
-        """By a randomized range finder (Halko et al. 2011). None if they would not pay."""
-        m, d = rows.shape
-        if d < _LEADING_MIN_FEATURES or k < d / 3 or m < 8 * d:
-            return None
-        r = d // _LEADING_SHARE // 16 * 16
-        few = rows[np.linspace(0, m - 1, min(m, 9 * r)).astype(np.int64)]
-        few -= few.mean(axis=0)
-        few /= np.abs(few).max() or 1.0
-        fitted = few[np.arange(len(few)) % 6 > 0]
-        judged = few[::6]
-        probe = np.random.default_rng(0).standard_normal((len(fitted), r), np.float32)
-        spanning = (fitted.T @ (fitted @ (fitted.T @ probe))).astype(np.float64)
-        # Orthonormal by way of the small Gram matrix, which is several times quicker than QR.
-        lengths, turn = np.linalg.eigh(spanning.T @ spanning)
-        lengths = np.maximum(lengths, lengths[-1] * 1e-14 + 1e-300)
-        axes = (spanning @ (turn / np.sqrt(lengths))).astype(np.float32)
-        if not np.linalg.norm(judged @ axes) ** 2 > _LEADING_VARIANCE * np.linalg.norm(judged) ** 2:
-            return None
-        scores = np.empty((m, r), np.float32)
-        share_out(lambda block: np.matmul(rows[block], axes, out=scores[block]), blocks(m, r))
-        return cls(axes, scores, np.vecdot(scores, scores))
-
-
 class Points(NamedTuple):
     """Rows near the origin."""
 
     rows: Singles  # (m, d), read-only.
     norms: Singles  # Their squared lengths.
     weights: Vector
-    leading: Leading | None
 
 
 def coordinates(span: Span, factor: Vector) -> tuple[Vector, Vector]:

@@ -14,7 +14,7 @@ from polars_ml.numerics.arrays import Indices, Labels, Matrix, Singles, Vector
 from polars_ml.progress import Progress
 from polars_ml.steps.kmeans.kernels.effort import Settings
 from polars_ml.steps.kmeans.kernels.hartigan import Optimum, descend, nearest_centres
-from polars_ml.steps.kmeans.kernels.points import Leading, Points, coordinates, single_rows
+from polars_ml.steps.kmeans.kernels.points import Points, coordinates, single_rows
 from polars_ml.steps.kmeans.kernels.rows import Span
 from polars_ml.steps.kmeans.kernels.tiles import rounded
 from polars_ml.steps.kmeans.kernels.ward import merged
@@ -41,14 +41,12 @@ def pass_work(m: int, d: int, k: int) -> float:
 class SwapSearch:
     """Searches some rows, which are all n of the fit's or a coreset of them."""
 
-    def __init__(self, span: Span, factor: Vector, n: int, most: int, settings: Settings) -> None:
+    def __init__(self, span: Span, factor: Vector, n: int, settings: Settings) -> None:
         self._n = n
         self._settings = settings
         self._origin, self._scale = coordinates(span, rounded(factor))
         rows, norms = single_rows(span, self._origin, self._scale)
-        # Lists from the leading components miss a few near centres, which a thorough fit minds.
-        leading = None if settings.effort == "thorough" else Leading.of(rows, most)
-        self._points = Points(rows, norms, span.weights_of(span.all), leading)
+        self._points = Points(rows, norms, span.weights_of(span.all))
 
     def centres(self, k: int) -> Matrix | None:
         """The best centres found (k, d), or None if float32 is too coarse for these rows."""
@@ -89,8 +87,9 @@ class SwapSearch:
         """Descend further than Lloyd's iterations would have to, at a small part of their cost."""
         settings = self._settings
         tol = settings.tol_for(self._n, len(centres)) / 3
-        points = self._points._replace(leading=None) if settings.budget.is_exact else self._points
-        return descend(points, centres, settings.budget.listed, settings.max_iter, tol).centres
+        return descend(
+            self._points, centres, settings.budget.listed, settings.max_iter, tol
+        ).centres
 
     def _to_rows(self, centres: Singles) -> Matrix:
         unscaled: Matrix = centres / np.where(self._scale > 0, self._scale, 1.0) + self._origin
@@ -117,7 +116,7 @@ class SwapSearch:
         points = self._points
         budget = self._settings.budget
         grown = descend(points, centres, budget.listed, _SHORT_SWEEPS, _TOL)
-        centres = merged(grown.centres, grown.masses, k, points.leading)
+        centres = merged(grown.centres, grown.masses, k)
         tol = _TOL if budget.is_exact else 10 * _TOL
         return descend(points, centres, budget.listed, self._settings.max_iter, tol)
 

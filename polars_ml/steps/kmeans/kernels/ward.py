@@ -3,23 +3,22 @@
 import numpy as np
 
 from polars_ml.numerics.arrays import Indices, Singles, Vector
-from polars_ml.steps.kmeans.kernels.points import Leading, blocks
+from polars_ml.steps.kmeans.kernels.points import blocks
 from polars_ml.threads import share_out
 
 
-def merged(centres: Singles, masses: Vector, k: int, leading: Leading | None) -> Singles:
+def merged(centres: Singles, masses: Vector, k: int) -> Singles:
     """The k centres that remain after Ward's cheapest merges, which are made many at a time."""
     # Empty clusters go first. Copies of one centre would all pick one partner, a round for each.
     filled = np.sort((masses <= 0).argsort(kind="stable")[: max(k, np.count_nonzero(masses))])
     centres = centres[filled]
     masses = masses[filled]
-    seen = centres if leading is None else centres @ leading.axes
     masses = np.maximum(masses, 1e-9 * masses.mean())
     partners = np.zeros(len(centres), np.int64)
     costs = np.zeros(len(centres), np.float32)
     stale = np.arange(len(centres))
     while (excess := len(centres) - k) > 0:
-        _find_partners(seen, masses, stale, partners, costs)
+        _find_partners(centres, masses, stale, partners, costs)
         cheapest = costs.argsort(kind="stable")[: 2 * excess]
         is_merged = [False] * len(centres)
         pairs = []
@@ -31,8 +30,6 @@ def merged(centres: Singles, masses: Vector, k: int, leading: Leading | None) ->
         masses[kept] += masses[gone]
         shares = (masses[gone] / masses[kept]).astype(np.float32)
         centres[kept] += (centres[gone] - centres[kept]) * shares[:, None]
-        if leading is not None:
-            seen[kept] = centres[kept] @ leading.axes
         # Merging never brings a cluster nearer to a third, so the others' partners stand.
         is_stale = np.array(is_merged)
         is_stale |= is_stale[partners]
@@ -40,7 +37,6 @@ def merged(centres: Singles, masses: Vector, k: int, leading: Leading | None) ->
         remains[gone] = False
         partners = (remains.cumsum() - 1)[partners][remains]
         centres = centres[remains]
-        seen = centres if leading is None else seen[remains]
         masses = masses[remains]
         costs = costs[remains]
         stale = np.flatnonzero(is_stale[remains])
