@@ -17,7 +17,7 @@ from polars_ml.steps.kmeans.kernels.lloyd import lloyd
 from polars_ml.steps.kmeans.kernels.rows import HeldRows, Span
 from polars_ml.steps.kmeans.kernels.streamed import checked
 from polars_ml.steps.kmeans.kernels.sums import ClusterSums
-from polars_ml.steps.kmeans.reading import Units, holds_all, rows_in_memory, streamed
+from polars_ml.steps.kmeans.reading import DistanceUnits, holds_all, rows_in_memory, streamed
 
 EXACT_SILHOUETTE_ROWS = 10_000
 _SAMPLED_ROWS = 5_000
@@ -35,7 +35,7 @@ class Comparison(NamedTuple):
 
 
 def compare(
-    data: Dataset, units: Units, ks: list[int], seed: int, effort: Effort = "normal"
+    data: Dataset, units: DistanceUnits, ks: list[int], seed: int, effort: Effort = "normal"
 ) -> Comparison:
     """Fit each of the rising ks as `KMeans` would. The data must have rows for the first."""
     factor = units.factor

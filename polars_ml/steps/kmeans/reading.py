@@ -25,7 +25,7 @@ from polars_ml.threads import parallel_map
 S = TypeVar("S")
 
 
-class Units(NamedTuple):
+class DistanceUnits(NamedTuple):
     """The checked moments of the features, and the factors that distances give them."""
 
     moments: Moments
@@ -33,7 +33,7 @@ class Units(NamedTuple):
     scaling: Scaling
 
     @classmethod
-    def of(cls, data: Dataset, k: int, standardize: bool) -> "Units":
+    def of(cls, data: Dataset, k: int, standardize: bool) -> "DistanceUnits":
         """Measure the data, which must have rows enough for k clusters."""
         moments = data.require_rows(k, f"finding {k:,} cluster{'s' * (k > 1)}")
         scaling = Scaling.fit(data, standardize)
@@ -43,6 +43,9 @@ class Units(NamedTuple):
     def total_inertia(self) -> float:
         """The inertia of a single cluster."""
         return float(self.moments.complete.variance(0) @ self.factor**2) * self.moments.n_rows
+
+
+Units = DistanceUnits
 
 
 def held(data: Dataset) -> Span:
@@ -96,7 +99,7 @@ def holds_all(data: Dataset, k: int) -> bool:
     return data.in_memory or data.moments().n_rows <= sample_size(len(data.features.names), k)
 
 
-def rows_in_memory(data: Dataset, units: Units, k: int, seed: int) -> Span:
+def rows_in_memory(data: Dataset, units: DistanceUnits, k: int, seed: int) -> Span:
     """The usable rows, or of a large stream a sample for k clusters. That may take a pass."""
     if data.in_memory:
         return held(data)

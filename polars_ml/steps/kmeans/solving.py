@@ -13,7 +13,13 @@ from polars_ml.steps.kmeans.kernels.lloyd import LloydRun, lloyd
 from polars_ml.steps.kmeans.kernels.order import by_size, pair_up
 from polars_ml.steps.kmeans.kernels.rows import FitRows, HeldRows, Span
 from polars_ml.steps.kmeans.kernels.streamed import checked
-from polars_ml.steps.kmeans.reading import Units, holds_all, profile_held, rows_in_memory, streamed
+from polars_ml.steps.kmeans.reading import (
+    DistanceUnits,
+    holds_all,
+    profile_held,
+    rows_in_memory,
+    streamed,
+)
 
 _UNNOTICED = 1e-6  # Stopping short of a default `tol` of 0 by less than this draws no warning.
 
@@ -23,7 +29,7 @@ class Solution:
     """Centres in the order of their numbers, and the sums of all rows about them."""
 
     data: Dataset
-    units: Units
+    units: DistanceUnits
     rows: FitRows
     run: LloydRun
     starter: Starter | None  # If there was a search.
@@ -119,7 +125,7 @@ class Solution:
 
 
 def solve(
-    data: Dataset, units: Units, k: int, start: Matrix | None, settings: Settings
+    data: Dataset, units: DistanceUnits, k: int, start: Matrix | None, settings: Settings
 ) -> Solution:
     """Search for k centres and number them by size, or go on from a start (k, d) in its order."""
     rows: FitRows
@@ -160,6 +166,5 @@ def find_centres(
     """
     whole = Span.of(columns, weights)
     factor = np.ones(len(columns)) if factor is None else factor
-    return finish(whole, factor, Starter(whole, factor, k, settings).centres(k), settings)[
-        1
-    ].centres
+    start = Starter(whole, factor, k, settings).centres(k)
+    return finish(whole, factor, start, settings)[1].centres

@@ -128,7 +128,7 @@ class KMeans(MatchingClusterer, FormulaStep, SavesColumns):
 
     def _solve(self, data: Dataset) -> tuple["Solution", Pairing | None]:
         from polars_ml.steps.kmeans.match.solving import matched
-        from polars_ml.steps.kmeans.reading import Units
+        from polars_ml.steps.kmeans.reading import DistanceUnits
         from polars_ml.steps.kmeans.solving import solve
 
         matcher = self.matcher(data)
@@ -139,7 +139,7 @@ class KMeans(MatchingClusterer, FormulaStep, SavesColumns):
         start = self.init.copy() if isinstance(self.init, np.ndarray) else None
         pairing = None
         with kept_threads():
-            units = Units.of(data, k, self.standardize)
+            units = DistanceUnits.of(data, k, self.standardize)
             solution = solve(data, units, k, start, self._settings)
             if matcher is None:
                 solution.warn_unless_converged(self.max_iter)
