@@ -2,6 +2,7 @@
 
 import _thread
 import threading
+import tracemalloc
 
 import numpy as np
 import polars as pl
@@ -209,3 +210,20 @@ def test_nearly_as_many_clusters_as_rows_join_the_closest_pairs():
     model = frame_of(rows.T).ml.fit(pml.KMeans(995))
 
     assert inertia_of(model) == pytest.approx(np.sort(pdist(rows, "sqeuclidean"))[:5].sum() / 2)
+
+
+def test_float16_embeddings_are_fitted_within_one_more_copy():
+    rows = np.tile(topics(6000, 384, 20)[0].astype(np.float16), (10, 1))
+    frame = pl.DataFrame({"e": rows})
+    step = pml.KMeans(20, effort="quick")
+    frame.head(2000).ml.fit(step)  # Loads the kernels.
+
+    tracemalloc.start()
+    try:
+        with pml.Config(threads=1):
+            frame.ml.fit(step)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+    assert peak < rows.nbytes

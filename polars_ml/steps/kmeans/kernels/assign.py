@@ -60,6 +60,7 @@ class Labeller:
         return count and self.exactly(layout, doubtful[:count], labels)
 
 
+@np.errstate(over="ignore")  # A drift beyond float32 expires every label.
 def due_rows(expiry: Singles, drift: float) -> Places:
     """The rows whose labels have expired. NaN counts as expired."""
     return np.flatnonzero(~(expiry > drift * (1 + 2.0**-22) + 1e-37)).astype(np.uint32)

@@ -190,5 +190,6 @@ class Starter:
         pilot = pilot_of(self.whole, pilot_size, (seed, 1))
         search = GeneticSearch(pilot, factor, pilot.n, Settings(seed=seed))
         rough = search.tiles.to_rows(search.seeded(1, count).centres[0])
+        del search  # It holds the pilot twice in float64.
         sampler = Sampler.from_pilot(size, pilot, rough, factor, (seed, 2))
         return sampler.sample(HeldRows(self.whole, factor, count), rough)

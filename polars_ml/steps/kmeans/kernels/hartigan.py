@@ -10,10 +10,10 @@ import numpy as np
 
 from polars_ml.numerics.arrays import Labels, Singles, Vector
 from polars_ml.numerics.jit import kernel
-from polars_ml.steps.kmeans.kernels.points import Points, blocks
+from polars_ml.steps.kmeans.kernels.points import Points, blocks, widened
 from polars_ml.threads import share_out, stop_if_cancelled
 
-_CALL_VALUES = 1 << 26  # A sweep is cut into calls, so that Ctrl-C is not kept waiting.
+_CALL_VALUES = 1 << 17  # A sweep is cut into calls, so that widened rows stay in the cache.
 
 # A centre that has travelled t is taken to have changed a row's squared distance s by at most
 # this times t * sqrt(s). The true bound is 2, but in many dimensions no row comes near it.
@@ -37,19 +37,22 @@ def descend(points: Points, centres: Singles, listed: int, sweeps: int, tol: flo
     lists, squares = nearest_centres(points, centres, min(listed, len(centres)))
     masses = np.bincount(lists[:, 0], weights, len(centres)).astype(np.float64)
     shifts = np.zeros_like(centres)
-    _add_deviations(rows, weights, lists, squares, centres, shifts)
+    size = max(_CALL_VALUES // rows.shape[1], 1)
+    calls = [slice(start, start + size) for start in range(0, len(rows), size)]
+    for at in calls:
+        _add_deviations(widened(rows[at]), weights[at], lists[at], squares[at], centres, shifts)
     shifts /= np.maximum(masses, 1e-30).astype(np.float32)[:, None]
     steps = np.vecdot(shifts, shifts)
     inertia = float(weights @ squares[:, 0] - masses @ steps)
     centres = centres + shifts
     travel = 4 * np.sqrt(steps)  # This one long step heads for the rows, so it counts for more.
-    state = (lists, squares, np.zeros_like(squares), centres, masses, travel)
-    size = max(_CALL_VALUES // rows.shape[1], 1)
+    seen = np.zeros_like(squares)
     for _ in range(sweeps):
         gain = 0.0
-        for start in range(0, len(rows), size):
+        for at in calls:
             stop_if_cancelled()
-            gain += _sweep(rows, weights, start, min(start + size, len(rows)), *state)
+            own = weights[at], lists[at], squares[at], seen[at]
+            gain += _sweep(widened(rows[at]), *own, centres, masses, travel)
         inertia -= gain
         if gain <= tol * abs(inertia):
             break
@@ -65,7 +68,7 @@ def nearest_centres(points: Points, centres: Singles, count: int) -> tuple[Label
     lengths = np.vecdot(centres, centres)
 
     def fill(block: slice) -> None:
-        scores = points.rows[block] @ doubled
+        scores = widened(points.rows[block]) @ doubled
         norms = points.norms[block]
         _list_least(scores, scores.view(np.int32), lengths, norms, lists[block], squares[block])
 
@@ -123,8 +126,6 @@ def _add_deviations(
 def _sweep(
     rows: Singles,
     weights: Vector,
-    start: int,
-    stop: int,
     lists: Labels,
     squares: Singles,
     seen: Singles,
@@ -138,7 +139,7 @@ def _sweep(
     seen is what that was when each of the squares was measured.
     """
     gain = 0.0
-    for i in range(np.uint64(start), np.uint64(stop)):
+    for i in range(len(rows)):
         w = weights[i]
         own = np.uint32(lists[i, 0])
         left = masses[own] - w

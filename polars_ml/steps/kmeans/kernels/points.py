@@ -24,9 +24,21 @@ def blocks(m: int, k: int) -> list[slice]:
 class Points(NamedTuple):
     """Rows near the origin."""
 
-    rows: Singles  # (m, d), read-only.
+    rows: Singles  # (m, d), or Float16: read them through `widened`.
     norms: Singles  # Their squared lengths.
     weights: Vector
+
+
+def widened(rows: Singles) -> Singles:
+    """Finite rows as read-only Float32. For Float16, moving the bits is quicker than `astype`."""
+    if rows.itemsize == 2:
+        bits = rows.view(np.int16).astype(np.int32)
+        bits <<= 13
+        bits &= ~0x70000000  # The copies of the sign that lie in the exponent.
+        rows = bits.view(np.float32)
+        rows *= 2.0**112
+    rows.flags.writeable = False  # So that the kernels compile once.
+    return rows
 
 
 def coordinates(span: Span, factor: Vector) -> tuple[Vector, Vector]:
@@ -40,17 +52,18 @@ def coordinates(span: Span, factor: Vector) -> tuple[Vector, Vector]:
 
 
 def single_rows(span: Span, origin: Vector, scale: Vector) -> tuple[Singles, Singles]:
-    """The rows (m, d) as `(x - origin) * scale`, read-only, and their squared lengths.
+    """The rows (m, d) as `(x - origin) * scale`, and their squared lengths.
 
-    A Float32 Array is used where it lies.
+    A Float16 or Float32 Array is used where it lies.
     """
     parts = [block[:, span.own].T for block in span.source.blocks]
     is_plain = not origin.any() and (scale == 1).all()
-    rows = cast(Singles, parts[0].view())
+    rows = cast(Singles, parts[0])
     norms = None
-    if is_plain and len(parts) == 1 and rows.dtype == np.float32 and rows.flags.c_contiguous:
+    if is_plain and len(parts) == 1 and rows.itemsize <= 4 and rows.flags.c_contiguous:
         with np.errstate(over="ignore"):
-            norms = np.vecdot(rows, rows)
+            pieces = (widened(rows[block]) for block in blocks(span.n, len(scale)))
+            norms = np.concatenate([np.vecdot(piece, piece) for piece in pieces])
     if norms is None or norms.max() > _FARTHEST**2:
         rows = np.empty((span.n, len(scale)), np.float32)
 
@@ -61,5 +74,4 @@ def single_rows(span: Span, origin: Vector, scale: Vector) -> tuple[Singles, Sin
 
         share_out(fill, blocks(span.n, len(scale)))
         norms = np.vecdot(rows, rows)
-    rows.flags.writeable = False
     return rows, norms

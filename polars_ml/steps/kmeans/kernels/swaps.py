@@ -14,7 +14,7 @@ from polars_ml.numerics.arrays import Indices, Labels, Matrix, Singles, Vector
 from polars_ml.progress import Progress
 from polars_ml.steps.kmeans.kernels.effort import Settings
 from polars_ml.steps.kmeans.kernels.hartigan import Optimum, descend, nearest_centres
-from polars_ml.steps.kmeans.kernels.points import Points, coordinates, single_rows
+from polars_ml.steps.kmeans.kernels.points import Points, coordinates, single_rows, widened
 from polars_ml.steps.kmeans.kernels.rows import Span
 from polars_ml.steps.kmeans.kernels.tiles import rounded
 from polars_ml.steps.kmeans.kernels.ward import merged
@@ -100,7 +100,7 @@ class SwapSearch:
         rows = self._points.rows
         labels = np.zeros(len(rows), np.int32)
         squares = np.ones(len(rows), np.float32)
-        centres = rows[:0]
+        centres = widened(rows[:0])
         for part in np.array_split(np.arange(k, dtype=np.int32), _SEEDING_DRAWS):
             new = self._drawn(labels, squares, len(part), rng)
             nearest, near = nearest_centres(self._points, new, 1)
@@ -131,7 +131,7 @@ class SwapSearch:
         weights = self._points.weights
         chances = weights * (squares if self._settings.greedy else squares > 0)
         order = labels.astype(np.uint16).argsort(kind="stable")
-        return self._points.rows[order[_draw(chances[order], count, rng)]]
+        return widened(self._points.rows[order[_draw(chances[order], count, rng)]])
 
 
 def _draw(chances: Vector, count: int, rng: np.random.Generator) -> Indices:
