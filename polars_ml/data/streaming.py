@@ -6,6 +6,7 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_ml.data.features import row_width
+from polars_ml.data.levels import MAX_LEVELS
 from polars_ml.data.mends import means_missing
 from polars_ml.data.reservoir import Reservoir
 from polars_ml.data.sources import Pass, S, StreamedSource
@@ -55,11 +56,16 @@ class LazySource(StreamedSource):
         """All rows of these columns."""
         return self._select(columns).collect()
 
-    def exceeds(self, limit: int, columns: list[str]) -> bool:
-        """Whether these columns take more than `limit` bytes, at eight to a value."""
-        empty = pl.DataFrame(schema=self._select(columns).collect_schema())
-        has_lists = any(isinstance(dtype, pl.List) for dtype in empty.dtypes)
-        most = limit // (8 * row_width(self.peek(columns) if has_lists else empty))
+    def exceeds(self, limit: int, columns: list[str], one_hot: list[str]) -> bool:
+        """Whether these columns take more than `limit` bytes, at eight to a value.
+
+        Those that will be `one_hot` encoded count once for each level in their first rows.
+        """
+        head = pl.DataFrame(schema=self._select(columns).collect_schema())
+        if one_hot or any(isinstance(dtype, pl.List) for dtype in head.dtypes):
+            head = self.peek(columns)
+        levels = (min(head.get_column(name).n_unique(), MAX_LEVELS) for name in one_hot)
+        most = limit // (8 * (row_width(head) + sum(max(count - 1, 0) for count in levels)))
         # Parquet answers from its metadata, and any other query stops at the limit.
         counted = self.query.head(most + 1) if most < 2**32 - 1 else self.query
         return bool(counted.select(pl.len()).collect().item() > most)

@@ -76,6 +76,7 @@ class _Collector:
         self._lazy = lazy
         self._limit = config.memory_limit()
         self._columns: list[str] = []
+        self._one_hot: list[str] = []
         self._source: Source = lazy
 
     def __call__(self, plans: Sequence[Plan]) -> Source:
@@ -84,7 +85,11 @@ class _Collector:
         if columns != self._columns:
             self._columns = columns
             self._source = self._lazy
-            if not self._lazy.exceeds(self._limit, columns):
+            for each in plans:
+                if each.step.intake.one_hot:
+                    self._one_hot += [*each.features.categories, *each.features.levels]
+            one_hot = [name for name in columns if name in self._one_hot]
+            if not self._lazy.exceeds(self._limit, columns, one_hot):
                 self._source = FrameSource(self._lazy.collect(columns))
         if self._source is self._lazy:
             _require_streaming(

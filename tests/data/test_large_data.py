@@ -140,6 +140,13 @@ def test_a_step_that_cannot_stream_says_so_before_reading(files):
     assert all(len(columns) <= 1 for columns in reads)
 
 
+def test_a_category_counts_toward_the_memory_limit_by_its_levels():
+    rows = pl.LazyFrame({"shop": [f"shop {i % 20}" for i in range(1000)], "y": [0, 1] * 500})
+
+    with pml.Config(memory_limit="100kB"), pytest.raises(pml.LimitError, match="memory limit"):
+        rows.ml.fit(pml.KNN("y", 3, "shop"))
+
+
 def test_transform_streams_into_a_file(files, tmp_path):
     model = pl.read_parquet(files).ml.fit(*EXACT["standardize and pca"], pml.KMeans(4))
 
