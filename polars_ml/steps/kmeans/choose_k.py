@@ -97,10 +97,10 @@ class ChooseK(Analysis):
 
     def _selection(self, data: Dataset) -> pl.DataFrame:
         from polars_ml.steps.kmeans.comparing import compare
-        from polars_ml.steps.kmeans.reading import Units
+        from polars_ml.steps.kmeans.reading import DistanceUnits
 
         ks = whole_numbers("ks", self.ks)
-        units = Units.of(data, ks[0], self.standardize)
+        units = DistanceUnits.of(data, ks[0], self.standardize)
         with kept_threads():
             inertia, silhouette, n_scored = compare(data, units, ks, int(self.seed), self.effort)
             ks = [k for k in ks if k in inertia]
