@@ -56,6 +56,7 @@ def _synthetic(n: int) -> pl.DataFrame:
 def _moments() -> None:
     frame = _synthetic(20_000)
     pml.ml(frame).fit(pml.PCA(2, _FEATURES), pml.KMeans(3)).drift(frame)
+    pml.ml(pl.DataFrame(np.random.default_rng(0).random((800, 900)))).pca(1)  # Wider than long.
 
 
 def _segments() -> None:

@@ -18,8 +18,8 @@ def schema_after(schema: Schema, outputs: Schema, consumed: Collection[str], own
         if name in schema and name not in consumed:
             raise InputError(
                 f"{owner} would add the column {name!r}, but the frame already has one",
-                f"drop it with `frame.drop({name!r})`, rename it, or give the step a `prefix` if it "
-                "takes one.",
+                f"drop it with `frame.drop({name!r})`, rename it, or give the step a `prefix` "
+                "if it takes one.",
             )
     kept = {n: dtype for n, dtype in schema.items() if n not in consumed or n in outputs}
     return {**kept, **outputs}

@@ -94,7 +94,7 @@ class _Collector:
         if self._source is self._lazy:
             _require_streaming(
                 plans,
-                f"the data exceeds the memory limit of {self._limit / 1e6:,.0f} MB",
+                f"the data exceeds the memory limit of {self._limit / 1e6:,.6g} MB",
                 "fit on a sample, or raise the limit with `pml.Config(memory_limit=...)`.",
             )
         return self._source
