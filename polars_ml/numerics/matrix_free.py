@@ -33,6 +33,7 @@ def separated_axes(
     """
     columns = [np.ascontiguousarray(column, np.float64) for column in columns]
     layout = layout_of(columns)
+    centre, factor, root = map(np.array, (centre, factor, root))  # Writable: one signature.
     n = len(root)
     d = len(layout)
     step = max(_STRIP_VALUES // n, 16)
