@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import warnings
+from functools import cache
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -89,6 +90,12 @@ def draw(model, name, frame):
     return method(frame) if "frame" in inspect.signature(method).parameters else method()
 
 
+@pytest.fixture(scope="module")
+def charts(models, frame):
+    """Each chart, made once, for tests that do not edit it."""
+    return cache(lambda name: draw(models[MODEL_OF[name]], name, frame))
+
+
 def test_these_tests_cover_every_chart():
     charts = declared_charts().values()
     ours = {chart.name for chart in charts if chart.draw.__module__.startswith("polars_ml.")}
@@ -97,12 +104,12 @@ def test_these_tests_cover_every_chart():
 
 
 @pytest.mark.parametrize("name", MODEL_OF)
-def test_a_chart_draws_awkward_text_as_text(models, frame, name, tmp_path):
-    chart = draw(models[MODEL_OF[name]], name, frame)
+def test_a_chart_draws_awkward_text_as_text(charts, name, tmp_path):
+    chart = charts(name)
 
-    chart.save(tmp_path / "chart.svg")
+    chart.save(tmp_path / "chart.svg")  # This validates the spec.
 
-    json.dumps(chart.to_dict(), allow_nan=False)
+    json.dumps(chart.to_dict(validate=False), allow_nan=False)
     groups = ElementTree.parse(tmp_path / "chart.svg").iter("{http://www.w3.org/2000/svg}g")
     assert sum(len(group) for group in groups if "role-mark" in group.get("class", "")) > 2
     assert "NaN" not in (tmp_path / "chart.svg").read_text()
@@ -143,11 +150,11 @@ EDITS = {
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edit_reaches_the_spec(models, frame, edit):
     chart = models["clustering"].plot.clusters(frame.head(20))
-    before = with_rows_in_place(chart.to_dict())
+    before = with_rows_in_place(chart.to_dict(validate=False))
 
     chart = EDITS[edit](chart) or chart
 
-    ours, altairs = chart.to_dict(), alt.TopLevelMixin.to_dict(chart)
+    ours, altairs = chart.to_dict(), alt.TopLevelMixin.to_dict(chart, validate=False)
     assert with_rows_in_place(ours) == with_rows_in_place(altairs) | {"config": ours["config"]}
     assert with_rows_in_place(ours) != before
 
@@ -184,10 +191,10 @@ def test_a_data_transformer_and_a_notebook_get_the_chart(models, tmp_path):
 
 
 @pytest.mark.parametrize("name", MODEL_OF)
-def test_a_loaded_model_and_a_lazy_frame_give_the_same_chart(models, loaded, frame, name):
-    expected = draw(models[MODEL_OF[name]], name, frame).to_dict()
+def test_a_loaded_model_and_a_lazy_frame_give_the_same_chart(charts, loaded, frame, name):
+    chart = draw(loaded[MODEL_OF[name]], name, frame.lazy())
 
-    assert draw(loaded[MODEL_OF[name]], name, frame.lazy()).to_dict() == expected
+    assert chart.to_dict(validate=False) == charts(name).to_dict(validate=False)
 
 
 @pytest.mark.parametrize("name", sorted(MODEL_OF.keys() - {"drift"}))
