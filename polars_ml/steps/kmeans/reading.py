@@ -45,9 +45,6 @@ class DistanceUnits(NamedTuple):
         return float(self.moments.complete.variance(0) @ self.factor**2) * self.moments.n_rows
 
 
-Units = DistanceUnits
-
-
 def held(data: Dataset) -> Span:
     """The usable rows of data in memory. Clean columns are not copied."""
     moments = data.moments()
