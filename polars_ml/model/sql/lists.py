@@ -123,7 +123,7 @@ def _gaps(centred: Matrix) -> Vector:
         np.delete(norms + norms[place] - 2 * (centred @ point), place).min()
         for place, point in enumerate(centred)
     ]
-    return np.sqrt(np.clip(squares, 0, None))
+    return np.asarray(np.sqrt(np.clip(squares, 0, None)))
 
 
 def _tied_with(least: Term) -> Term:
