@@ -179,7 +179,12 @@ def over(it, n):
 
 def streamed_fit(it, n):
     scan = pl.scan_parquet(parquet(n))
-    return partial(scan.ml.fit, *it.steps), partial(it.peer, scan)
+
+    def fit():
+        with pml.Config(memory_limit=1000):  # Or a file of this size would be collected.
+            return scan.ml.fit(*it.steps)
+
+    return fit, partial(it.peer, scan)
 
 
 def model_expr(it, n):
