@@ -16,8 +16,9 @@ from polars_ml.core.chain import Chain
 from polars_ml.core.clusters import Clusterer
 from polars_ml.core.scaling import Scaling
 from polars_ml.core.step import Step
-from polars_ml.data.features import Features, frame_of, is_category
+from polars_ml.data.features import Features
 from polars_ml.data.foreign import as_frame
+from polars_ml.data.schema import frame_of, is_category
 from polars_ml.errors import InputError, quoted
 from polars_ml.namespace import ml
 

@@ -27,8 +27,9 @@ from polars_ml.core.tables import COUNT, FLAG, INDEX, REAL, TEXT, Table, metrics
 from polars_ml.data.blocks import Block, score_rows
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema
+from polars_ml.data.features import Features
 from polars_ml.data.intake import Doubt, Intake
+from polars_ml.data.schema import Schema
 from polars_ml.plotting import Stage, chart
 
 __all__ = [

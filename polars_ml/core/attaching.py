@@ -7,7 +7,7 @@ import polars.selectors as cs
 
 from polars_ml.config import Carried
 from polars_ml.core.step import Applier
-from polars_ml.data.features import Schema, frame_of
+from polars_ml.data.schema import Schema, frame_of
 from polars_ml.errors import InputError
 
 

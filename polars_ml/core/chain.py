@@ -11,7 +11,8 @@ from polars_ml.core.clusters import cluster_column, named, names_of
 from polars_ml.core.step import Fitted, Rewriter, Transformer
 from polars_ml.core.tables import TEXT
 from polars_ml.data.choice import check_same_shape, typed_blanks
-from polars_ml.data.features import Features, Schema, pick, present, require_columns, schema_of
+from polars_ml.data.features import Features
+from polars_ml.data.schema import Schema, pick, present, require_columns, schema_of
 
 FrameT = TypeVar("FrameT", pl.DataFrame, pl.LazyFrame)
 

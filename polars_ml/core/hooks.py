@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, ClassVar, TypeAlias
 import polars as pl
 
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema
+from polars_ml.data.features import Features
 from polars_ml.data.intake import Intake
+from polars_ml.data.schema import Schema
 from polars_ml.errors import InputError, quoted
 from polars_ml.numerics.arrays import Indices, Mask
 from polars_ml.numerics.moments import Moments

@@ -10,8 +10,9 @@ from polars_ml.core.chain import Chain
 from polars_ml.core.step import Step
 from polars_ml.data.choice import check_feature_names, check_types, default_columns, named_columns
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import (
-    Features,
+from polars_ml.data.features import Features
+from polars_ml.data.mends import has_title, title_hint
+from polars_ml.data.schema import (
     Schema,
     is_number,
     no_columns_error,
@@ -19,7 +20,6 @@ from polars_ml.data.features import (
     schema_of,
     unique,
 )
-from polars_ml.data.mends import has_title, title_hint
 from polars_ml.data.settling import settled
 from polars_ml.data.sources import FrameSource, Source
 from polars_ml.data.text import check_text

@@ -16,8 +16,9 @@ from polars_ml.core.options import Options
 from polars_ml.core.tables import MODEL_METRICS, Table, Tables, metrics_table, table
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema
+from polars_ml.data.features import Features
 from polars_ml.data.intake import Doubt, Intake
+from polars_ml.data.schema import Schema
 from polars_ml.errors import InputError, quoted
 from polars_ml.numerics.arrays import Vector
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_ml.data.features import Schema
+from polars_ml.data.schema import Schema
 
 Tables: TypeAlias = Mapping[str, pl.DataFrame]
 

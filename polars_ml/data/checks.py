@@ -8,7 +8,8 @@ import polars as pl
 
 from polars_ml.data.blocks import refuse_infinity
 from polars_ml.data.choice import is_component
-from polars_ml.data.features import Features, Schema, unique
+from polars_ml.data.features import Features
+from polars_ml.data.schema import Schema, unique
 from polars_ml.data.text import no_rows_error
 from polars_ml.errors import InputError, TooFewRowsError, quoted, warn
 from polars_ml.numerics.arrays import ColumnViews, Mask, Vector

@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 import polars as pl
 import polars.selectors as cs
 
-from polars_ml.data.features import (
-    Features,
+from polars_ml.data.features import Features
+from polars_ml.data.mends import column_code
+from polars_ml.data.schema import (
     Schema,
     is_category,
     is_number,
@@ -18,7 +19,6 @@ from polars_ml.data.features import (
     require_columns,
     unique,
 )
-from polars_ml.data.mends import column_code
 from polars_ml.data.text import is_blank, refuse_numbers_as_text
 from polars_ml.errors import InputError, quoted
 

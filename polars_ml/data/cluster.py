@@ -7,9 +7,9 @@ from typing import Any
 import polars as pl
 
 from polars_ml.config import Carried
-from polars_ml.data.features import Schema
 from polars_ml.data.files import READ_ERRORS, naming_bad_files, scanned_files
 from polars_ml.data.reservoir import Reservoir
+from polars_ml.data.schema import Schema
 from polars_ml.data.sources import Pass, S, StreamedSource
 from polars_ml.data.streaming import LazySource
 from polars_ml.data.text import is_blank

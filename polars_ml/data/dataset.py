@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol, TypeAlias, TypeVar, cast
+from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -19,10 +19,12 @@ from polars_ml.data.blocks import (
     slices,
     to_block,
 )
-from polars_ml.data.features import Features, Schema, unique
+from polars_ml.data.features import Features
 from polars_ml.data.intake import Doubt, Intake
 from polars_ml.data.reservoir import draw
+from polars_ml.data.schema import Schema, unique
 from polars_ml.data.sources import FrameSource, Pass, Source
+from polars_ml.data.upstream import Upstream
 from polars_ml.numerics.arrays import ColumnViews, Vector
 from polars_ml.numerics.moments import Moments
 from polars_ml.threads import parallel_map
@@ -33,35 +35,6 @@ X = TypeVar("X")
 SAMPLE_ROWS = 1 << 15
 
 _Arrays: TypeAlias = tuple[ColumnViews, Vector | None, int, ColumnViews | None]
-
-
-class Upstream(Protocol):
-    """The steps fitted so far, as a function of raw batches."""
-
-    @property
-    def originals(self) -> Features:
-        """The columns that they take from a frame, in the user's units."""
-
-    @property
-    def written(self) -> frozenset[str]:
-        """The columns that they add or rewrite."""
-
-    @property
-    def changed(self) -> frozenset[str]:
-        """Those of them that are no longer in the user's units."""
-
-    @property
-    def row_wise(self) -> bool:
-        """If not, they must be given all the rows as one batch."""
-
-    def reads(self, schema: Schema) -> list[str]:
-        """The columns of such a frame that they need."""
-
-    def apply(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """The frame that the next step sees."""
-
-    def clean(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """The frame that `originals` are read from: raw, but with its labels and codes recoded."""
 
 
 @dataclass

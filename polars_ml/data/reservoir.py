@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from polars_ml.data.features import row_width
+from polars_ml.data.schema import row_width
 
 _MOST_ROWS = 1 << 20
 _MOST_VALUES = 1 << 23

@@ -9,8 +9,8 @@ import polars as pl
 from polars_ml.data.blocks import read_weights
 from polars_ml.data.choice import check_feature_names
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import no_columns_error
 from polars_ml.data.levels import MAX_LEVELS, Levels, as_text
+from polars_ml.data.schema import no_columns_error
 from polars_ml.data.text import is_blank, no_rows_error
 from polars_ml.errors import InputError, TooFewRowsError, warn
 

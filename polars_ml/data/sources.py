@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import polars as pl
 
 from polars_ml.data.blocks import slices
-from polars_ml.data.features import pick
+from polars_ml.data.schema import pick
 from polars_ml.errors import InputError
 from polars_ml.progress import track
 from polars_ml.threads import parallel_map

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 import polars.selectors as cs
 
-from polars_ml.data.features import row_width
 from polars_ml.data.levels import MAX_LEVELS
 from polars_ml.data.mends import means_missing
 from polars_ml.data.reservoir import Reservoir
+from polars_ml.data.schema import row_width
 from polars_ml.data.sources import Pass, S, StreamedSource
 
 _PEEK_ROWS = 10_000

@@ -12,7 +12,7 @@ import polars.selectors as cs
 from polars_ml.config import Carried
 from polars_ml.core.chain import Chain
 from polars_ml.core.step import Transformer
-from polars_ml.data.features import schema_of, unique
+from polars_ml.data.schema import schema_of, unique
 from polars_ml.errors import InputError, quoted
 
 _MOST_KEPT_ROWS = 1 << 21

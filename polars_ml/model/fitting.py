@@ -17,9 +17,9 @@ from polars_ml.core.planning import Plan, plan
 from polars_ml.core.step import Analysis, Fitted, Rewriter, Step, Transformer
 from polars_ml.data.cluster import ClusterSource
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Schema, present, schema_of
 from polars_ml.data.files import naming_bad_files
 from polars_ml.data.reservoir import Reservoir
+from polars_ml.data.schema import Schema, present, schema_of
 from polars_ml.data.sources import FrameSource, Source
 from polars_ml.data.streaming import LazySource
 from polars_ml.errors import InputError, LimitError

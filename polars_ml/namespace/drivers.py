@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from polars_ml.data.choice import Columns
-from polars_ml.data.features import schema_of
+from polars_ml.data.schema import schema_of
 from polars_ml.model import FrameT
 from polars_ml.namespace.verbs import Verbs
 from polars_ml.steps.drivers import KeyDrivers

@@ -9,8 +9,9 @@ import polars as pl
 
 from polars_ml.config import Carried
 from polars_ml.core.step import Transformer
-from polars_ml.data.features import Features, is_number
+from polars_ml.data.features import Features
 from polars_ml.data.levels import MAX_LEVELS
+from polars_ml.data.schema import is_number
 from polars_ml.model import Model
 from polars_ml.namespace.grouped import GroupFit
 from polars_ml.namespace.zscore import z_score

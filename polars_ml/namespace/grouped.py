@@ -16,8 +16,8 @@ from polars_ml.core.planning import plan
 from polars_ml.core.step import Transformer
 from polars_ml.data import doubts
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Schema, frame_of
 from polars_ml.data.intake import Doubt
+from polars_ml.data.schema import Schema, frame_of
 from polars_ml.errors import TooFewRowsError, each_warning_once, warn
 from polars_ml.numerics.arrays import Indices
 from polars_ml.progress import track

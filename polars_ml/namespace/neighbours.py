@@ -11,8 +11,8 @@ from polars_ml.core.planning import Plan, plan
 from polars_ml.core.step import Transformer
 from polars_ml.data.choice import Columns, check_same_shape, typed_blanks
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import present, schema_of, unique
 from polars_ml.data.foreign import as_frame
+from polars_ml.data.schema import present, schema_of, unique
 from polars_ml.data.sources import FrameSource
 from polars_ml.errors import InputError
 from polars_ml.model import FrameT

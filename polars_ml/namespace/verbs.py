@@ -13,7 +13,8 @@ from polars_ml.core.hooks import UnknownOutputsError
 from polars_ml.core.planning import Plan, plan
 from polars_ml.core.step import Analysis, Step, Transformer
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema, schema_of, unique
+from polars_ml.data.features import Features
+from polars_ml.data.schema import Schema, schema_of, unique
 from polars_ml.data.sources import FrameSource
 from polars_ml.model import FrameT
 from polars_ml.threads import single_threaded_blas

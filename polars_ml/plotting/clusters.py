@@ -9,7 +9,7 @@ from polars_ml.plotting.canvas import MOST_NUMBERED, Canvas, xy
 from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.legend import ClusterLegend
 from polars_ml.plotting.plane import places_of, plane_of
-from polars_ml.plotting.sampling import MAX_POINTS, Frame, Sample, sample_clusters
+from polars_ml.plotting.sampling import MAX_POINTS, ChartSample, Frame, sample_clusters
 from polars_ml.plotting.spec import Figure, Spec, field, finished, heading
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.text import shortened
@@ -57,7 +57,7 @@ def clusters(
 
 
 def cluster_layers(
-    stage: Stage, canvas: Canvas, sample: Sample, rows: Matrix, centres: Matrix
+    stage: Stage, canvas: Canvas, sample: ChartSample, rows: Matrix, centres: Matrix
 ) -> list[Spec]:
     """A sample's rows (2, n), then the clusters' labels and centres (2, k)."""
     legend = ClusterLegend.of(stage.fitted)
@@ -80,7 +80,7 @@ def centres_of(table: pl.DataFrame, column: str = "value") -> Matrix:
     return values.reshape(table["cluster"].n_unique(), -1).T
 
 
-def _centroids(stage: Stage, sample: Sample) -> Matrix:
+def _centroids(stage: Stage, sample: ChartSample) -> Matrix:
     """The step's centroids (d, k), or else the sample's means: NaN for a cluster not in it."""
     if len(stage.fitted.tables.get("cluster_centroids", ())):
         return centres_of(stage.table("cluster_centroids"))

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from polars_ml.data.features import unique
+from polars_ml.data.schema import unique
 from polars_ml.plotting.spec import LABEL_LINES, Spec, field, layer, panel, row_axis, row_height
 from polars_ml.plotting.style import LINE_HEIGHT
 from polars_ml.plotting.text import widest

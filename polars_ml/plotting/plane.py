@@ -11,7 +11,7 @@ from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.numerics.components import axes_of, with_fixed_signs
 from polars_ml.numerics.moments import reciprocal
 from polars_ml.numerics.wide import wide_axes
-from polars_ml.plotting.sampling import Sample
+from polars_ml.plotting.sampling import ChartSample
 from polars_ml.plotting.stage import Stage
 
 
@@ -42,7 +42,9 @@ class Plane:
         return np.asarray(self.centre[:, None] + self.backward.T @ (points - self.origin[:, None]))
 
 
-def plane_of(stage: Stage, sample: Sample, x: str | None = None, y: str | None = None) -> Plane:
+def plane_of(
+    stage: Stage, sample: ChartSample, x: str | None = None, y: str | None = None
+) -> Plane:
     """The features asked for, or the only two, or the first two principal components."""
     names = stage.features
     if x is not None or y is not None:
@@ -87,7 +89,7 @@ def _of_features(stage: Stage, places: list[int]) -> Plane:
     return Plane((titles[0], titles[1]), centre, origin, forward, reciprocal(forward))
 
 
-def _of_components(fitted: Fitted, sample: Sample) -> Plane:
+def _of_components(fitted: Fitted, sample: ChartSample) -> Plane:
     """The sample's principal components, in the units in which the step measures distance."""
     centre = fitted.vector("model_features", "mean")
     factor = Scaling.of(fitted).factor

@@ -9,9 +9,9 @@ import polars as pl
 from polars_ml.data.arguments import whole_number
 from polars_ml.data.blocks import batch_rows, refuse_infinity, slices
 from polars_ml.data.choice import check_same_shape, typed_blanks
-from polars_ml.data.features import require_columns, schema_of, unique
 from polars_ml.data.foreign import as_frame
 from polars_ml.data.reservoir import Reservoir, draw
+from polars_ml.data.schema import require_columns, schema_of, unique
 from polars_ml.data.streaming import LazySource
 from polars_ml.errors import TooFewRowsError, quoted
 from polars_ml.numerics.arrays import Indices, Mask, Matrix, Vector
@@ -28,7 +28,7 @@ _BATCHES_AT_ONCE = 4  # Enough for a step's applier to use several threads.
 _GROUP = "\0group"  # The column that carries the groups, under a name that no header has.
 
 
-class Sample(NamedTuple):
+class ChartSample(NamedTuple):
     """Rows that have all of a step's features."""
 
     raw: pl.DataFrame  # The columns that were read, as the frame has them.
@@ -38,7 +38,7 @@ class Sample(NamedTuple):
     note: str  # What the chart must say about the rows that it leaves out.
 
 
-def sample_clusters(stage: Stage, frame: Frame, most: int) -> Sample:
+def sample_clusters(stage: Stage, frame: Frame, most: int) -> ChartSample:
     """A sample whose groups are the clusters that the step assigns."""
 
     def cluster(given: pl.DataFrame) -> Indices:
@@ -49,7 +49,7 @@ def sample_clusters(stage: Stage, frame: Frame, most: int) -> Sample:
 
 def sample_rows(
     stage: Stage, frame: Frame, most: int, group: _Group | None = None, also: Sequence[str] = ()
-) -> Sample:
+) -> ChartSample:
     """At most so many random rows. Small groups keep more than their share.
 
     `also` names columns to read besides the stage's inputs.
@@ -89,7 +89,9 @@ def sample_rows(
     else:
         gaps = f"; {seen - rows.height:,} with missing values left out" * (rows.height < seen)
         note = f"{rows.height:,} row{'s' * (rows.height != 1)}{gaps}."
-    return Sample(rows.drop(_GROUP), values.compress(whole, axis=1), groups[whole], weights, note)
+    return ChartSample(
+        rows.drop(_GROUP), values.compress(whole, axis=1), groups[whole], weights, note
+    )
 
 
 def complete(stage: Stage, given: pl.DataFrame) -> Mask:

@@ -7,7 +7,7 @@ from polars_ml.errors import TooFewRowsError
 from polars_ml.numerics.arrays import Vector
 from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.legend import ClusterLegend
-from polars_ml.plotting.sampling import MAX_POINTS, Frame, Sample, sample_clusters
+from polars_ml.plotting.sampling import MAX_POINTS, ChartSample, Frame, sample_clusters
 from polars_ml.plotting.spec import (
     Figure,
     Spec,
@@ -85,7 +85,7 @@ def silhouette(stage: Stage, frame: Frame, *, max_points: int = MAX_POINTS) -> F
 
 
 def _blades(
-    legend: ClusterLegend, sample: Sample, scores: Vector, numbers: list[int]
+    legend: ClusterLegend, sample: ChartSample, scores: Vector, numbers: list[int]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Each cluster's band of the y axis, with room for its captions, and its blade's outline."""
     sizes = np.bincount(sample.groups, sample.weights)[numbers]

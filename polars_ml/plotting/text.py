@@ -9,7 +9,7 @@ from itertools import chain, count
 import numpy as np
 import polars as pl
 
-from polars_ml.data.features import unique
+from polars_ml.data.schema import unique
 from polars_ml.plotting.style import TEXT_SIZE
 
 ROW_LABEL_WIDTH = 340  # In pixels.

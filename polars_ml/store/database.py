@@ -17,7 +17,7 @@ from polars_ml.model import Model
 from polars_ml.model.sql.text import literal
 from polars_ml.store import files
 from polars_ml.store.frames import Connection, value_of
-from polars_ml.store.rows import Rows, reading
+from polars_ml.store.rows import SavedRows, reading
 
 Mode = Literal["read", "write", "create"]
 
@@ -65,7 +65,7 @@ class Database:
                 yield self.place
 
     @contextmanager
-    def reading(self, model: Model, frame: object, key: list[str]) -> Iterator[Rows]:
+    def reading(self, model: Model, frame: object, key: list[str]) -> Iterator[SavedRows]:
         """Rows to write. Their query may run on a borrowed connection, so it ends first."""
         if isinstance(self.place, Path):
             with reading(model, frame, key) as rows:
@@ -79,7 +79,7 @@ class Database:
             raise
 
     @contextmanager
-    def frugal(self, connection: Connection, rows: Rows) -> Iterator[None]:
+    def frugal(self, connection: Connection, rows: SavedRows) -> Iterator[None]:
         """Make DuckDB spill early. Left alone, it keeps all of a stream that it writes in memory.
 
         The setting holds for every connection to the database, so it is left to any other one.

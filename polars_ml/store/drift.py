@@ -12,7 +12,7 @@ from polars_ml.model.drift import DRIFT, drift_table
 from polars_ml.model.sql.text import identifier, literal
 from polars_ml.store.frames import Connection, insert, value_of
 from polars_ml.store.membership import Staged
-from polars_ml.store.rows import Rows
+from polars_ml.store.rows import SavedRows
 
 _TIME = pl.Datetime("us")
 MODEL_DRIFT = Table(
@@ -28,7 +28,7 @@ _TABLE = f"_polars_ml.{MODEL_DRIFT.name}"
 
 
 def measure(
-    connection: Connection, model: Model, rows: Rows, staged: Staged, as_of: datetime | None
+    connection: Connection, model: Model, rows: SavedRows, staged: Staged, as_of: datetime | None
 ) -> pl.DataFrame | None:
     """The batch's rows of `model_drift`. A single row has no distribution, and so has none."""
     if staged.count < 2:

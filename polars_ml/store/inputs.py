@@ -8,7 +8,8 @@ from polars_ml.core.chain import Chain
 from polars_ml.core.saving import PoolsRows
 from polars_ml.core.step import Transformer
 from polars_ml.data.choice import typed_blanks
-from polars_ml.data.features import Schema, as_floats
+from polars_ml.data.features import as_floats
+from polars_ml.data.schema import Schema
 from polars_ml.data.text import is_blank
 
 _LEAST_ROWS = 30  # Fewer than these say too little about their scale.

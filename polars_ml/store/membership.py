@@ -13,7 +13,7 @@ from polars_ml.model.sql.text import identifier
 from polars_ml.progress import Progress
 from polars_ml.store.frames import Connection, as_query, fetch, run_long, types_of, value_of
 from polars_ml.store.outputs import Outputs
-from polars_ml.store.rows import Rows
+from polars_ml.store.rows import SavedRows
 from polars_ml.store.runs import Run, timestamp
 
 # Key types within one of these can stand for each other, if every value survives the cast.
@@ -35,7 +35,7 @@ class Staged:
 
 @contextmanager
 def staging(
-    connection: Connection, rows: Rows, scored_at: datetime, like: str | None = None
+    connection: Connection, rows: SavedRows, scored_at: datetime, like: str | None = None
 ) -> Iterator[Staged]:
     """Write the rows to a new table, which is dropped again if the block refuses them.
 
@@ -146,7 +146,7 @@ def same_key(connection: Connection, run: Run, staged: Staged) -> str:
     return " and ".join(conditions)
 
 
-def refuse_blanking(connection: Connection, run: Run, staged: Staged, rows: Rows) -> None:
+def refuse_blanking(connection: Connection, run: Run, staged: Staged, rows: SavedRows) -> None:
     """Refuse rows that have lost a whole input, if they would change results that the run has.
 
     New keys lose nothing by it, and neither does the same batch when it comes again.

@@ -13,7 +13,7 @@ from polars_ml.core.clusters import Clusterer, cluster_column, names_of
 from polars_ml.core.saving import PoolsRows, SavesColumns
 from polars_ml.core.step import Applier, Fitted, Rewriter, Transformer
 from polars_ml.data.choice import typed_blanks
-from polars_ml.data.features import Schema, frame_of, require_columns, schema_of
+from polars_ml.data.schema import Schema, frame_of, require_columns, schema_of
 from polars_ml.errors import InputError, quoted
 from polars_ml.model import Model
 from polars_ml.model.sql.text import refuse_same_names

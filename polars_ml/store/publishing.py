@@ -26,7 +26,7 @@ where database_name = current_database() and schema_name = '_polars_ml'
 
 
 @dataclass(frozen=True)
-class _History:
+class _Lineage:
     """What tells a store and its earlier copies from any other database."""
 
     created_at: datetime  # To the microsecond, so it serves as the store's identity.
@@ -36,11 +36,11 @@ class _History:
     runs: dict[int, tuple[datetime, str | None]]  # When each was saved, and its table of rows.
 
     @staticmethod
-    def of(connection: Connection) -> "_History | None":
+    def of(connection: Connection) -> "_Lineage | None":
         if not (version := migrations.version_of(connection)):
             return None
         first = "select applied_at from _polars_ml.migrations where format_version = 1"
-        return _History(
+        return _Lineage(
             value_of(connection, first),
             version,
             bool(value_of(connection, _IS_MARKED)),
@@ -109,8 +109,8 @@ def _inspected(target: Path) -> Iterator[tuple[Connection, bool]]:
 
 
 def _why_not_replace(target: Connection, source: Connection) -> str | None:
-    theirs = _History.of(target)
-    ours = _History.of(source)
+    theirs = _Lineage.of(target)
+    ours = _Lineage.of(source)
     if theirs is None or ours is None or theirs.created_at != ours.created_at:
         return "is another database"
     # Copies of format 1 have no mark, so one of those is known by holding nothing newer.

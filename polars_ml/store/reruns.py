@@ -6,7 +6,7 @@ from datetime import datetime
 import polars as pl
 from polars.testing import assert_frame_equal
 
-from polars_ml.data.features import schema_of
+from polars_ml.data.schema import schema_of
 from polars_ml.errors import InputError, StoreError
 from polars_ml.model import Model
 from polars_ml.model.sql.text import identifier
@@ -14,7 +14,7 @@ from polars_ml.store import runs
 from polars_ml.store.frames import Connection, run_long, types_of, value_of
 from polars_ml.store.membership import Staged, same_key
 from polars_ml.store.outputs import Outputs
-from polars_ml.store.rows import Rows
+from polars_ml.store.rows import SavedRows
 from polars_ml.store.runs import Run, timestamp
 
 # These describe the search or the frame, or are looked up afresh, and change no row's outputs.
@@ -25,7 +25,12 @@ class Rerun:
     """Decides, without writing, what passes from the old run to the new. Or it refuses."""
 
     def __init__(
-        self, connection: Connection, old: Run, model: Model, rows: Rows | None, new: Staged | None
+        self,
+        connection: Connection,
+        old: Run,
+        model: Model,
+        rows: SavedRows | None,
+        new: Staged | None,
     ) -> None:
         self._connection = connection
         self._old = old
@@ -114,7 +119,7 @@ def _keys_fit(connection: Connection, query: str, key: list[str], new: Staged) -
     return not value_of(connection, f"select count(*) from ({query}) where {changed}")
 
 
-def _is_same_fit(connection: Connection, run: Run, model: Model, rows: Rows | None) -> bool:
+def _is_same_fit(connection: Connection, run: Run, model: Model, rows: SavedRows | None) -> bool:
     """Whether the tables are equal but for rounding, which varies between streamed fits.
 
     Options may differ if the outputs do not: a rerun is often matched to the run it replaces.

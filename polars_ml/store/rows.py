@@ -12,9 +12,9 @@ import polars as pl
 
 from polars_ml.core.chain import Chain
 from polars_ml.data.blocks import slices
-from polars_ml.data.features import present, row_width, schema_of
 from polars_ml.data.files import naming_bad_files
 from polars_ml.data.foreign import as_frame
+from polars_ml.data.schema import present, row_width, schema_of
 from polars_ml.data.streaming import LazySource
 from polars_ml.errors import InputError
 from polars_ml.model import Model
@@ -38,7 +38,7 @@ def key_columns(key: object) -> list[str]:
     return names
 
 
-class Rows:
+class SavedRows:
     """Keys and outputs, to iterate over once. Rows that come in one batch are checked up front."""
 
     def __init__(
@@ -103,11 +103,11 @@ class Rows:
 
 
 @contextmanager
-def reading(model: Model, rows: object, key: list[str]) -> Iterator[Rows]:
+def reading(model: Model, rows: object, key: list[str]) -> Iterator[SavedRows]:
     """The rows of any kind of frame. Leaving the block stops their query."""
     frame = as_frame(rows)
     if isinstance(frame, pl.DataFrame):
-        yield Rows(Outputs(model, schema_of(frame), key), frame, iter([frame]))
+        yield SavedRows(Outputs(model, schema_of(frame), key), frame, iter([frame]))
         return
     with naming_bad_files(frame):
         schema = schema_of(frame)
@@ -118,7 +118,7 @@ def reading(model: Model, rows: object, key: list[str]) -> Iterator[Rows]:
     width = max(fitted.features.width for fitted in model.steps) + 1
     size = _row_groups(_READ_VALUES // width) if outputs.chain.row_wise else None
     with closing(_batches(frame, columns, size)) as batches:
-        yield Rows(outputs, frame, batches)
+        yield SavedRows(outputs, frame, batches)
 
 
 def _batches(

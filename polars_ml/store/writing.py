@@ -17,7 +17,7 @@ from polars_ml.store.frames import Connection
 from polars_ml.store.layout import Layout, declared_tables, view_names
 from polars_ml.store.outputs import cluster_names
 from polars_ml.store.reruns import Rerun
-from polars_ml.store.rows import Rows
+from polars_ml.store.rows import SavedRows
 from polars_ml.store.runs import Run
 
 
@@ -35,7 +35,7 @@ class Saving:
         self.macro = views.macro_query(model)
 
     def write(
-        self, database: Database, connection: Connection, before: list[Run], rows: Rows | None
+        self, database: Database, connection: Connection, before: list[Run], rows: SavedRows | None
     ) -> tuple[Run, Run]:
         """Add the run. Returns it, and the model's latest."""
         name = self._name
@@ -97,7 +97,7 @@ def score(
     before: list[Run],
     run: Run,
     model: Model,
-    rows: Rows,
+    rows: SavedRows,
     as_of: datetime | None,
 ) -> int:
     """Upsert rows into a run and record their drift. Returns how many there were."""

@@ -12,8 +12,9 @@ from polars_ml.core.formula.graph import Rules, layered, ordered, rewritten
 from polars_ml.core.formula.row import Input, Outputs, as_term
 from polars_ml.core.formula.terms import PADDING, Kind, Term, first_of
 from polars_ml.data.blocks import refuse_infinity, slices
-from polars_ml.data.features import Features, Schema, in_days
+from polars_ml.data.features import Features, in_days
 from polars_ml.data.levels import as_text
+from polars_ml.data.schema import Schema
 from polars_ml.errors import InputError, quoted
 from polars_ml.numerics.arrays import ColumnViews
 

@@ -9,8 +9,8 @@ from polars_ml.core.chain import Chain
 from polars_ml.core.step import Fitted
 from polars_ml.data.blocks import ALL_ROWS, batch_rows, read_weights
 from polars_ml.data.choice import check_same_shape, typed_blanks
-from polars_ml.data.features import present, schema_of
 from polars_ml.data.files import naming_bad_files
+from polars_ml.data.schema import present, schema_of
 from polars_ml.data.sources import FrameSource, Pass
 from polars_ml.data.streaming import LazySource
 from polars_ml.errors import InputError, TooFewRowsError, warn

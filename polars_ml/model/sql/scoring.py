@@ -8,7 +8,7 @@ from polars_ml.core.formula import Elements, FormulaStep, Row, Term
 from polars_ml.core.formula.graph import ordered
 from polars_ml.core.formula.row import Input, as_term
 from polars_ml.core.step import Fitted
-from polars_ml.data.features import unique
+from polars_ml.data.schema import unique
 from polars_ml.errors import InputError
 from polars_ml.model.sql.dialects import DUCKDB, Dialect, dialect_named
 from polars_ml.model.sql.query import HOLE, Query

@@ -7,7 +7,7 @@ from polars_ml.data.blocks import batch_rows, slices
 from polars_ml.data.features import as_floats
 from polars_ml.data.labels import encode
 from polars_ml.numerics.arrays import Indices
-from polars_ml.steps.drivers.kernels.cases import RowNumbers, Units, are_few
+from polars_ml.steps.drivers.kernels.cases import Respondents, RowNumbers, are_few
 from polars_ml.steps.drivers.rows import Reader, Rows
 
 
@@ -52,14 +52,14 @@ class AllRows:
         levels = list(self._levels[:, at])
         return Rows(numbers, None, None, levels, self._reader.n_levels, self._reader.is_partial)
 
-    def units(self, chosen: RowNumbers) -> Units | None:
+    def units(self, chosen: RowNumbers) -> Respondents | None:
         """The respondents of these rows, if there is a column of them."""
         if self._respondents is None:
             return None
         numbers, distinct = encode(pl.Series(self._respondents[chosen]), np.int32)
-        return Units(numbers, len(distinct))
+        return Respondents(numbers, len(distinct))
 
-    def shared_units(self) -> Units | None:
+    def shared_units(self) -> Respondents | None:
         """The respondents of all the frame's rows, if some of them are in several segments."""
         if self._respondents is None or len(self.chosen) < 2:
             return None
@@ -67,7 +67,7 @@ class AllRows:
         every = np.unique(np.concatenate(own))
         if len(every) == sum(map(len, own)):
             return None
-        return Units(every.searchsorted(self._respondents).astype(np.int32), len(every))
+        return Respondents(every.searchsorted(self._respondents).astype(np.int32), len(every))
 
 
 def _is_viewed_in_place(column: pl.Series) -> bool:

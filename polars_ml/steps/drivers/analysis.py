@@ -6,7 +6,7 @@ import polars as pl
 
 from polars_ml.core.tables import Tables
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Schema
+from polars_ml.data.schema import Schema
 from polars_ml.errors import quoted
 from polars_ml.steps.drivers import cautions, effects, learned, ranking, refusals, tables
 from polars_ml.steps.drivers.differences import MAX_DIFFERENCES, differences_table
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from polars_ml.steps.drivers.step import KeyDrivers
 
 
-class Run:
+class DriverAnalysis:
     """Runs the analysis when made, and then gives its tables."""
 
     def __init__(self, step: "KeyDrivers", data: Dataset) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from polars_ml.numerics.arrays import Mask, Matrix, Vector
 from polars_ml.numerics.moments import reciprocal
 from polars_ml.numerics.significance import t_test
-from polars_ml.steps.drivers.kernels.cases import Cases, Units, are_few
+from polars_ml.steps.drivers.kernels.cases import Cases, Respondents, are_few
 from polars_ml.steps.drivers.kernels.gaps import Information
 from polars_ml.steps.drivers.linear import LinearFit, Values
 from polars_ml.threads import single_threaded_blas
@@ -21,7 +21,7 @@ _LEAST_EFFECTIVE_UNITS = 2.5
 
 
 def sandwich_sums(
-    fit: LinearFit, cases: Cases, weights: Vector | None, units: Units | None = None
+    fit: LinearFit, cases: Cases, weights: Vector | None, units: Respondents | None = None
 ) -> Matrix:
     """Three sums over the independent units, rows or respondents, for each coefficient (3, c).
 

@@ -4,13 +4,13 @@ import numpy as np
 
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.numerics.moments import reciprocal
-from polars_ml.steps.drivers.kernels.cases import Cases, Units
+from polars_ml.steps.drivers.kernels.cases import Cases, Respondents
 from polars_ml.steps.drivers.linear import LinearFit
 
 _MOST_UNITS = 2_000  # Enough to measure an intraclass correlation.
 
 
-def design_effects(fit: LinearFit, cases: Cases, units: Units) -> Vector:
+def design_effects(fit: LinearFit, cases: Cases, units: Respondents) -> Vector:
     """Each driver's Moulton (1986) factor, as a mean over its terms.
 
     It is 1 for a term that varies freely within respondents. For one that describes the

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from polars_ml.core.tables import table
-from polars_ml.data.features import Schema, in_days, is_number
+from polars_ml.data.features import in_days
+from polars_ml.data.schema import Schema, is_number
 from polars_ml.steps.drivers.report import Report, Segment
 from polars_ml.steps.drivers.rows import Reader
 from polars_ml.steps.drivers.tables import DRIVER_EFFECTS, DRIVER_SEGMENTS

@@ -10,7 +10,7 @@ from polars_ml.core.formula.evaluation import Evaluator
 from polars_ml.core.step import Applier, Fitted, Transformer
 from polars_ml.core.tables import REAL, TEXT, Tables
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Schema, frame_of
+from polars_ml.data.schema import Schema, frame_of
 from polars_ml.errors import InputError
 from polars_ml.steps.drivers.prediction import Prediction, classes_in, contributors_in
 

@@ -11,9 +11,9 @@ import polars as pl
 
 from polars_ml.data import levels
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import frame_of
 from polars_ml.data.labels import as_labels, encode
 from polars_ml.data.levels import Levels
+from polars_ml.data.schema import frame_of
 from polars_ml.errors import InputError, LimitError, quoted
 from polars_ml.numerics.arrays import Labels
 from polars_ml.steps.drivers.cautions import Cautions

@@ -11,7 +11,7 @@ from polars_ml.errors import LimitError
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.kernels import shapley
-from polars_ml.steps.drivers.kernels.cases import Cases, Units
+from polars_ml.steps.drivers.kernels.cases import Cases, Respondents
 from polars_ml.steps.drivers.kernels.gaps import Information
 from polars_ml.steps.drivers.kernels.regression import Runs
 from polars_ml.steps.drivers.kernels.resampling import (
@@ -39,7 +39,7 @@ class Draw:
 
     cases: Cases  # As from `Design.standardized`.
     weights: Vector | None
-    units: Units | None
+    units: Respondents | None
     lmg: Vector | None  # The estimate from all rows.
     information: Information | None  # If there are gaps.
 
@@ -123,8 +123,8 @@ class LinearFit:
         return rows.values[:-1], residual @ rows.values, rows.covariance_with(residual)[:-1]
 
     def independent(
-        self, cases: Cases, weights: Vector | None, units: Units | None
-    ) -> tuple[Cases, Vector | None, Units | None]:
+        self, cases: Cases, weights: Vector | None, units: Respondents | None
+    ) -> tuple[Cases, Vector | None, Respondents | None]:
         """The rows that `scores` is to be summed over, given the segment's own."""
         return cases, weights, units
 

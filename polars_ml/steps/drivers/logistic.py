@@ -14,7 +14,7 @@ from polars_ml.progress import track
 from polars_ml.steps.drivers import linear
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.kernels import shapley
-from polars_ml.steps.drivers.kernels.cases import Cases, RowNumbers, Units
+from polars_ml.steps.drivers.kernels.cases import Cases, Respondents, RowNumbers
 from polars_ml.steps.drivers.kernels.logit import BATCH, Logit
 from polars_ml.steps.drivers.kernels.regression import Regression
 from polars_ml.steps.drivers.kernels.resampling import Resamples, correlations_of
@@ -123,14 +123,18 @@ class LogisticFit(LinearFit):
         return values[:-1], (values[-1] > 0) - sigmoid(self.coefs @ values[:-1]), None
 
     def independent(
-        self, cases: Cases, weights: Vector | None, units: Units | None
-    ) -> tuple[Cases, Vector | None, Units | None]:
+        self, cases: Cases, weights: Vector | None, units: Respondents | None
+    ) -> tuple[Cases, Vector | None, Respondents | None]:
         if self._stack is None:
             return cases, weights, units
         origins = self._stack.origins
         if units is None:
-            return self._stack.cases, self._stack.weights, Units(origins, len(cases))
-        return self._stack.cases, self._stack.weights, Units(units.numbers[origins], units.total)
+            return self._stack.cases, self._stack.weights, Respondents(origins, len(cases))
+        return (
+            self._stack.cases,
+            self._stack.weights,
+            Respondents(units.numbers[origins], units.total),
+        )
 
     def chance(self, method: Method) -> Vector:
         if method.signed or method.as_share:  # These are not in McFadden's R².

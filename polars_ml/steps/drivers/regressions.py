@@ -16,7 +16,7 @@ from polars_ml.steps.drivers.coefficients import coefficients, directions, sandw
 from polars_ml.steps.drivers.design import designs_of, totals_by_segment
 from polars_ml.steps.drivers.design_effect import design_effects
 from polars_ml.steps.drivers.grouping import Grouping
-from polars_ml.steps.drivers.kernels.cases import Cases, Units
+from polars_ml.steps.drivers.kernels.cases import Cases, Respondents
 from polars_ml.steps.drivers.kernels.gaps import Information
 from polars_ml.steps.drivers.linear import Draw, LinearFit
 from polars_ml.steps.drivers.logistic import LogisticFit
@@ -137,7 +137,7 @@ class Regressions:
         for number in self._numbers():
             self._fit_from_rows(number, every, shared)
 
-    def _fit_from_rows(self, number: int, every: AllRows, shared: Units | None) -> None:
+    def _fit_from_rows(self, number: int, every: AllRows, shared: Respondents | None) -> None:
         """One segment. Its fit may hold rows, so only the results are kept."""
         step = self._step
         segment = self.segments[number]
@@ -170,7 +170,7 @@ class Regressions:
             return
         shape = (cases.width, len(cases))
         if shared is not None:
-            units = Units(shared.numbers[chosen], shared.total)
+            units = Respondents(shared.numbers[chosen], shared.total)
             shape = (self.summary.spread.count.shape[1] + 1, len(shared.numbers))
             segment.resampled_with = -1
         draw = Draw(cases, weights, units, segment.values.get("lmg"), information)

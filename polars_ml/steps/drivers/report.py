@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_ml.core.tables import MODEL_METRICS, TEXT, table
-from polars_ml.data.features import Schema
+from polars_ml.data.schema import Schema
 from polars_ml.numerics.arrays import Indices, Matrix, Vector
 from polars_ml.steps.drivers import tables
 from polars_ml.steps.drivers.design import Design

@@ -15,9 +15,10 @@ from polars_ml.core.step import Analysis, Fitted
 from polars_ml.core.tables import REAL, Tables
 from polars_ml.data.choice import Columns, is_key, named_columns
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema, is_category, is_number, unique
+from polars_ml.data.features import Features
 from polars_ml.data.foreign import as_frame
 from polars_ml.data.intake import Doubt, Intake
+from polars_ml.data.schema import Schema, is_category, is_number, unique
 from polars_ml.errors import InputError
 from polars_ml.steps.drivers import charts, explanation, tables
 from polars_ml.steps.drivers.grouping import Grouping, refuse_overlap
@@ -27,7 +28,7 @@ from polars_ml.steps.drivers.outcome import Binary, Outcome
 from polars_ml.steps.drivers.prediction import classes_in
 
 if TYPE_CHECKING:
-    from polars_ml.steps.drivers.analysis import Run
+    from polars_ml.steps.drivers.analysis import DriverAnalysis
 
 
 @step("KeyDrivers")
@@ -196,10 +197,10 @@ class KeyDrivers(Analysis, FormulaStep, SavesColumns):
     def result(self, data: Dataset) -> pl.DataFrame:
         return self._run(data).rankings(self.result_schema(data.features))
 
-    def _run(self, data: Dataset) -> "Run":
-        from polars_ml.steps.drivers.analysis import Run
+    def _run(self, data: Dataset) -> "DriverAnalysis":
+        from polars_ml.steps.drivers.analysis import DriverAnalysis
 
-        return Run(self, data)
+        return DriverAnalysis(self, data)
 
     def headline(self, fitted: Fitted) -> str:
         rankings = fitted.tables["driver_rankings"]

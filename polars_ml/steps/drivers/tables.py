@@ -1,7 +1,7 @@
 """The tables of a key-driver analysis."""
 
 from polars_ml.core.tables import COUNT, INDEX, REAL, TEXT, Table
-from polars_ml.data.features import Schema
+from polars_ml.data.schema import Schema
 from polars_ml.steps.drivers.methods import METHODS
 
 _SEGMENT = (TEXT, "The `by` values as text, then a class such as cluster=2. NULL without either.")

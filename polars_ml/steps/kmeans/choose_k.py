@@ -13,7 +13,8 @@ from polars_ml.core.tables import COUNT, FLAG, INDEX, REAL, Table, Tables, table
 from polars_ml.data.arguments import at_most, one_of, whole_number, whole_numbers
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema
+from polars_ml.data.features import Features
+from polars_ml.data.schema import Schema
 from polars_ml.errors import InputError, LimitError
 from polars_ml.numerics.arrays import Vector
 from polars_ml.steps.kmeans import charts

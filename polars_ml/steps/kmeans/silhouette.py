@@ -11,9 +11,10 @@ from polars_ml.core.step import Applier, Fitted, Transformer
 from polars_ml.core.tables import REAL, Tables
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema
+from polars_ml.data.features import Features
 from polars_ml.data.in_place import columns_in_place
 from polars_ml.data.labels import encode, restricted
+from polars_ml.data.schema import Schema
 from polars_ml.errors import LimitError, TooFewRowsError
 
 MAX_ROWS = 2_000_000

@@ -19,7 +19,8 @@ from polars_ml.core.tables import INDEX, REAL, Tables
 from polars_ml.data.arguments import at_most, one_of, whole_number
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema
+from polars_ml.data.features import Features
+from polars_ml.data.schema import Schema
 from polars_ml.errors import InputError, LimitError, quoted
 from polars_ml.numerics.arrays import Indices, Matrix
 from polars_ml.numerics.moments import Moments

@@ -3,15 +3,16 @@
 import numpy as np
 import polars as pl
 
-from polars_ml.data.features import Features, frame_of, schema_of
+from polars_ml.data.features import Features
 from polars_ml.data.foreign import as_frame
 from polars_ml.data.labels import as_labels
+from polars_ml.data.schema import frame_of, schema_of
 from polars_ml.numerics.arrays import Indices, Matrix
 from polars_ml.plotting.canvas import Canvas, xy
 from polars_ml.plotting.curve import curve
 from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.plane import Plane, plane_of
-from polars_ml.plotting.sampling import MAX_POINTS, Frame, Sample, complete, sample_rows
+from polars_ml.plotting.sampling import MAX_POINTS, ChartSample, Frame, complete, sample_rows
 from polars_ml.plotting.spec import Figure, by_group, field, finished, heading
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import INK
@@ -82,7 +83,7 @@ def boundary(
     return finished(canvas.panel(layers), title)
 
 
-def _sample(stage: Stage, frame: Frame, target: str, most: int) -> tuple[Sample, bool]:
+def _sample(stage: Stage, frame: Frame, target: str, most: int) -> tuple[ChartSample, bool]:
     """Rows that keep the rare classes, and whether the frame has the target."""
     if target not in schema_of(frame):
         return sample_rows(stage, frame, most), False

@@ -12,8 +12,9 @@ from polars_ml.data.arguments import whole_number
 from polars_ml.data.blocks import spread_out
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema
+from polars_ml.data.features import Features
 from polars_ml.data.in_place import complete_in_place, read_in_place
+from polars_ml.data.schema import Schema
 from polars_ml.errors import InputError, LimitError
 
 MAX_LISTED = 10**9  # Rows times k.

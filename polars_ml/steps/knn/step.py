@@ -15,7 +15,8 @@ from polars_ml.data.arguments import one_of, whole_numbers
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.doubts import check_target
-from polars_ml.data.features import Features, Schema
+from polars_ml.data.features import Features
+from polars_ml.data.schema import Schema
 from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Matrix
 from polars_ml.steps.knn import charts, target

@@ -10,7 +10,8 @@ import polars as pl
 from polars_ml.config import doubt
 from polars_ml.core.tables import REAL
 from polars_ml.data.blocks import refuse_infinity
-from polars_ml.data.features import as_floats, is_category
+from polars_ml.data.features import as_floats
+from polars_ml.data.schema import is_category
 from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Vector

@@ -4,7 +4,7 @@ import polars as pl
 
 from polars_ml.core.step import Rewriter
 from polars_ml.data.arguments import whole_number
-from polars_ml.data.features import unique
+from polars_ml.data.schema import unique
 from polars_ml.plotting.curve import curve
 from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.heatmap import rising_scale, shaded_table

@@ -11,9 +11,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_ml.data.blocks import read_weights, refuse_infinity
-from polars_ml.data.features import Features, is_number
+from polars_ml.data.features import Features
 from polars_ml.data.in_place import columns_in_place
 from polars_ml.data.labels import Codes, as_labels, encode
+from polars_ml.data.schema import is_number
 from polars_ml.data.text import is_blank, refuse_numbers_as_text
 from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Indices, Mask, Vector

@@ -5,8 +5,8 @@ import polars as pl
 
 from polars_ml.core.step import Fitted
 from polars_ml.core.tables import INDEX
-from polars_ml.data.features import frame_of
 from polars_ml.data.levels import as_text
+from polars_ml.data.schema import frame_of
 from polars_ml.errors import InputError, quoted
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.progress import track

@@ -19,10 +19,11 @@ from polars_ml.data.checks import refuse_no_rows, refuse_too_few_rows
 from polars_ml.data.choice import Columns, check_same_shape, typed_blanks
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.doubts import check_lost_rows
-from polars_ml.data.features import Features, Schema, present, require_columns, schema_of
+from polars_ml.data.features import Features
 from polars_ml.data.foreign import as_frame
 from polars_ml.data.intake import Intake
 from polars_ml.data.labels import as_labels, restricted
+from polars_ml.data.schema import Schema, present, require_columns, schema_of
 from polars_ml.errors import TooFewRowsError, warn
 from polars_ml.numerics.moments import Moments
 from polars_ml.steps.latent_class import charts, tables

@@ -18,7 +18,7 @@ from polars_ml.core.formula import (
 )
 from polars_ml.core.step import Applier, Fitted
 from polars_ml.data.blocks import score_rows
-from polars_ml.data.features import Schema
+from polars_ml.data.schema import Schema
 from polars_ml.numerics.arrays import Matrix
 from polars_ml.steps.mixture.kernels.density import Density
 from polars_ml.steps.mixture.tables import chosen_covariance

@@ -19,7 +19,8 @@ from polars_ml.core.tables import INDEX, REAL, Tables
 from polars_ml.data.arguments import one_of, whole_number, whole_numbers
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema
+from polars_ml.data.features import Features
+from polars_ml.data.schema import Schema
 from polars_ml.errors import LimitError, warn
 from polars_ml.numerics.moments import Moments
 from polars_ml.steps.kmeans.match import Earlier, HasSteps, MatchingClusterer

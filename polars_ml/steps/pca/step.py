@@ -17,7 +17,8 @@ from polars_ml.core.tables import INDEX, REAL, TEXT, Table, Tables, metrics_tabl
 from polars_ml.data.arguments import one_of
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema
+from polars_ml.data.features import Features
+from polars_ml.data.schema import Schema
 from polars_ml.errors import InputError, LimitError, TooFewRowsError
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.numerics.components import axes_of, signs_of
@@ -28,7 +29,7 @@ from polars_ml.plotting.plane import component_title
 from polars_ml.steps.pca import charts
 from polars_ml.steps.pca.formula import pca_formula
 from polars_ml.steps.pca.projection import Projection
-from polars_ml.steps.pca.varimax import Components, varimax
+from polars_ml.steps.pca.varimax import PrincipalAxes, varimax
 from polars_ml.steps.prepare.standardize import Standardize
 
 MAX_SIDE = 10_000  # The smaller of rows and features: the side of the matrix to decompose.
@@ -163,7 +164,7 @@ class PCA(FormulaStep):
 
     def _components(
         self, data: Dataset, factor: Vector, std: Vector, solved: tuple[Vector, Matrix] | None
-    ) -> Components:
+    ) -> PrincipalAxes:
         """The components to keep, of features that `factor` scales to this spread."""
         moments = data.moments()
         if solved:
@@ -185,7 +186,7 @@ class PCA(FormulaStep):
             count = min(count, 1 + int((reached < self._share - 1e-12).sum()))
         signs = signs_of(axes)[:, None]
         correlations = covariances * signs * reciprocal(np.sqrt(variances)[:, None] * std)
-        return Components(variances[:count], (axes * signs + 0.0)[:count], correlations[:count])
+        return PrincipalAxes(variances[:count], (axes * signs + 0.0)[:count], correlations[:count])
 
     def cannot_stream(self, features: Features) -> str | None:
         if len(features.names) <= MAX_SIDE:

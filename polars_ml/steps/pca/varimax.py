@@ -14,7 +14,7 @@ _TOLERANCE = 1e-10  # Of the criterion's slope in any plane, per feature.
 _NEGLIGIBLE = 1e-12
 
 
-class Components(NamedTuple):
+class PrincipalAxes(NamedTuple):
     """c principal components of d features."""
 
     variances: Vector  # (c), of the scores.
@@ -22,7 +22,7 @@ class Components(NamedTuple):
     correlations: Matrix  # (c, d), between the scores and the features; 0 for a constant.
 
 
-def varimax(components: Components, std: Vector) -> Components:
+def varimax(components: PrincipalAxes, std: Vector) -> PrincipalAxes:
     """The rotated components, largest first, of features with these standard deviations (d).
 
     As in SPSS and R's psych, the scores stay uncorrelated, so the weights are not the rotated
@@ -40,7 +40,7 @@ def varimax(components: Components, std: Vector) -> Components:
     weights[kept] = rotation * np.sqrt(rotated[order, None] / variances[kept]) @ weights[kept]
     correlations[kept] = rotation @ correlations[kept]
     variances[kept] = rotated[order]
-    return Components(variances, weights, correlations)
+    return PrincipalAxes(variances, weights, correlations)
 
 
 def _rotation(loadings: Matrix) -> Matrix:

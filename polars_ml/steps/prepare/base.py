@@ -16,8 +16,9 @@ from polars_ml.core.hooks import GroupOutputs
 from polars_ml.core.step import Fitted, Rewriter
 from polars_ml.core.tables import REAL, Table, Tables, table
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema, frame_of
+from polars_ml.data.features import Features
 from polars_ml.data.intake import Intake
+from polars_ml.data.schema import Schema, frame_of
 from polars_ml.errors import quoted, warn
 from polars_ml.numerics.arrays import ColumnViews, Indices, Matrix, Vector
 from polars_ml.numerics.grouped import labels_of

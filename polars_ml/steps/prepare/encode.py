@@ -12,9 +12,10 @@ from polars_ml.core.tables import Tables
 from polars_ml.data.arguments import at_most, whole_number
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema, is_category, is_number
+from polars_ml.data.features import Features
 from polars_ml.data.intake import Doubt, Intake
 from polars_ml.data.levels import MAX_LEVELS, Levels
+from polars_ml.data.schema import Schema, is_category, is_number
 from polars_ml.errors import InputError, quoted
 
 _MOST_LEVELS = 10_000

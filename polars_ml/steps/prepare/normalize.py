@@ -10,7 +10,8 @@ from polars_ml.core.tables import Tables
 from polars_ml.data.arguments import one_of
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema
+from polars_ml.data.features import Features
+from polars_ml.data.schema import Schema
 from polars_ml.errors import InputError
 from polars_ml.steps.prepare.base import Stateless
 

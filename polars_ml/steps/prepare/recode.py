@@ -15,8 +15,9 @@ from polars_ml.core.registry import step
 from polars_ml.core.step import Fitted
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema, is_category
+from polars_ml.data.features import Features
 from polars_ml.data.intake import Doubt, Intake
+from polars_ml.data.schema import Schema, is_category
 from polars_ml.errors import InputError
 from polars_ml.steps.prepare.base import Stateless
 

@@ -19,8 +19,9 @@ from polars_ml.data.blocks import complete_rows
 from polars_ml.data.checks import may_refuse
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema
+from polars_ml.data.features import Features
 from polars_ml.data.intake import Intake
+from polars_ml.data.schema import Schema
 from polars_ml.errors import TooFewRowsError, quoted, warn
 from polars_ml.numerics.arrays import Indices
 from polars_ml.numerics.grouped import grouped_spread, labels_of

@@ -13,8 +13,9 @@ from polars_ml.core.step import Analysis, Fitted
 from polars_ml.core.tables import TEXT, Tables, metrics_table, table
 from polars_ml.data.choice import Columns, default_columns
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Features, Schema
+from polars_ml.data.features import Features
 from polars_ml.data.intake import Doubt, Intake
+from polars_ml.data.schema import Schema
 from polars_ml.errors import InputError
 from polars_ml.numerics.moments import reciprocal
 from polars_ml.numerics.significance import holm

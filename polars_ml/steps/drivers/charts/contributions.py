@@ -8,8 +8,8 @@ import polars.selectors as cs
 
 from polars_ml.core.chain import Chain
 from polars_ml.data.arguments import whole_number
-from polars_ml.data.features import schema_of
 from polars_ml.data.foreign import as_frame
+from polars_ml.data.schema import schema_of
 from polars_ml.errors import InputError
 from polars_ml.plotting.canvas import limits_of
 from polars_ml.plotting.declaration import chart
@@ -30,7 +30,7 @@ from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import BLUE, FAINT, INK, RED
 from polars_ml.plotting.text import common_style, distinct, folded, formatted, widest
 from polars_ml.steps.drivers.charts.rankings import EXAMPLE, wording_of
-from polars_ml.steps.drivers.charts.segments import Segments
+from polars_ml.steps.drivers.charts.segments import SegmentPanels
 
 if TYPE_CHECKING:
     from polars_ml.steps.drivers import KeyDrivers
@@ -65,7 +65,7 @@ def contributions(stage: Stage, frame: Frame, row: int = 0, *, top: int = 12) ->
         labels.append(f"{len(rest):,} other driver{'s' * (len(rest) > 1)}")
         amounts.append(sum(parts[name] for name in rest))
 
-    segments = Segments.of(stage)
+    segments = SegmentPanels.of(stage)
     likeliest = explained.get("predicted_class")
     outcome = (
         f"{step.target} = {likeliest}" if likeliest else segments.outcome(list(segments.values))

@@ -21,7 +21,7 @@ from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import BLUE, GREY, SIGNIFICANCE
 from polars_ml.plotting.text import cut_note, folded, formatted, inert_column, widest
 from polars_ml.steps.drivers.charts.rankings import driver_labels
-from polars_ml.steps.drivers.charts.segments import MOST_PANELS, Segments
+from polars_ml.steps.drivers.charts.segments import MOST_PANELS, SegmentPanels
 
 _VERDICTS = {True: f"Significant (p < {SIGNIFICANCE})", False: "Could be chance"}
 
@@ -50,7 +50,7 @@ def driver_differences(stage: Stage, *, segment: object = None, top: int = TOP) 
         One value of `by`, to compare with each other segment, or a list, to compare among
         themselves. By default each pair has a panel, up to the twelve that differ most surely.
     """
-    known = Segments.of(stage)
+    known = SegmentPanels.of(stage)
     chosen = known.chosen(segment)
     sides = pl.col("segment", "other").is_in(chosen)
     wanted = pl.any_horizontal(sides) if len(chosen) == 1 else pl.all_horizontal(sides)

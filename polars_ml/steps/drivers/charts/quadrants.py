@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from polars_ml.data.features import unique
+from polars_ml.data.schema import unique
 from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Vector
 from polars_ml.plotting.canvas import Canvas, limits_of

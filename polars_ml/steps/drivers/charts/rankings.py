@@ -7,13 +7,13 @@ from typing import Self
 import polars as pl
 
 from polars_ml.data.arguments import one_of, whole_number
-from polars_ml.data.features import unique
+from polars_ml.data.schema import unique
 from polars_ml.errors import InputError, quoted
 from polars_ml.plotting.spec import Figure, Spec, captioned, field, fields, finished, grid
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import BLUE, GREY, RED
 from polars_ml.plotting.text import cut_note, distinct, folded, formatted, inert_column, widest
-from polars_ml.steps.drivers.charts.segments import MOST_PANELS, Segments
+from polars_ml.steps.drivers.charts.segments import MOST_PANELS, SegmentPanels
 
 EXAMPLE = 'pml.KeyDrivers("target")'
 METHOD_TITLES = {
@@ -51,7 +51,7 @@ class Rankings:
     @classmethod
     def of(cls, stage: Stage, method: str | None, segment: object, top: int) -> Self:
         """Choose from a fitted step. Drivers are ordered by their mean share over the segments."""
-        known = Segments.of(stage)
+        known = SegmentPanels.of(stage)
         method = _chosen_method(stage, method)
         everything = _shares(stage, method)
         segments, notes = _largest(_in_segments(everything, known.chosen(segment)), method)

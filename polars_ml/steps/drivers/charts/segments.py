@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self, cast
 import polars as pl
 
 from polars_ml.data.arguments import one_of
-from polars_ml.data.features import unique
+from polars_ml.data.schema import unique
 from polars_ml.errors import InputError
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.text import listed
@@ -19,7 +19,7 @@ MOST_PANELS = 12
 
 
 @dataclass(frozen=True)
-class Segments:
+class SegmentPanels:
     """A fit's segments, each with the values of the columns that define it."""
 
     step: "KeyDrivers"

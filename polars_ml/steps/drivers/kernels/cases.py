@@ -26,7 +26,7 @@ def are_few(n: int, width: int) -> bool:
     return n * width <= _HELD_VALUES
 
 
-class Units(NamedTuple):
+class Respondents(NamedTuple):
     """The respondents of some rows."""
 
     numbers: RowNumbers  # Each row's, from 0.

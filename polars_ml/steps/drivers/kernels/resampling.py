@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from polars_ml.numerics.arrays import Matrix, Vector
-from polars_ml.steps.drivers.kernels.cases import Cases, Units
+from polars_ml.steps.drivers.kernels.cases import Cases, Respondents
 from polars_ml.steps.drivers.kernels.gaps import Completed
 from polars_ml.steps.drivers.kernels.regression import CONSTANT, correlations, weighted_products
 from polars_ml.threads import parallel_map, stop_if_cancelled
@@ -26,7 +26,9 @@ class Resamples:
     has its own stretch of the random stream, so any thread can make the draws for any rows.
     """
 
-    def __init__(self, count: int, n: int, units: Units | None, rng: np.random.Generator) -> None:
+    def __init__(
+        self, count: int, n: int, units: Respondents | None, rng: np.random.Generator
+    ) -> None:
         self._units = units
         self._tile = _TILE_VALUES >> (count - 1).bit_length()
         n = n if units is None else units.total

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from polars_ml.core.clusters import Clusterer
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.features import Schema
+from polars_ml.data.schema import Schema
 from polars_ml.steps.kmeans.match.earlier import Earlier, HasSteps
 
 if TYPE_CHECKING:
