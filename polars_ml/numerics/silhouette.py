@@ -53,8 +53,11 @@ class _Clusters(NamedTuple):
         nearest = np.full(m, np.inf)
         mirror = np.empty(len(self.rows) if mirrored else 0)
         scratch = (np.empty((4, d)), np.empty(len(padded)), np.empty(4 * DOUBLES))
+        # The rows go apart from the tuple, within which numba 0.60 confuses Float32 and Float64.
+        layout = (self.centre, self.factor, self.weights, self.starts, self.sizes)
+        labels = self.cluster[stripe]
         _sweep(
-            self, first, tiles, tile_weights, self.cluster[stripe], own, nearest, mirror, *scratch
+            self.rows, layout, first, tiles, tile_weights, labels, own, nearest, mirror, *scratch
         )
         return own, nearest, mirror
 
@@ -168,7 +171,8 @@ def _all_pairs(clusters: _Clusters) -> tuple[Vector, Vector]:
 
 @kernel(_nrt=False)
 def _sweep(
-    clusters: _Clusters,
+    rows: NDArray[Any],
+    clusters: tuple[Vector, Vector, Vector, Indices, Vector],
     first: int,
     tiles: Matrix,
     tile_weights: Vector,
@@ -185,7 +189,7 @@ def _sweep(
     own (m) gets the sum over the row's own cluster, and nearest (m) the least mean over another.
     mirror (n or empty) gets each of the other rows' sum over the m rows. The rest is scratch.
     """
-    rows, centre, factor, weights, _, starts, sizes = clusters
+    centre, factor, weights, starts, sizes = clusters
     d = rows.shape[1]
     zero = splat(0.0)
     for c in range(len(sizes)):
