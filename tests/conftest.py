@@ -1,9 +1,13 @@
+import signal
 from importlib.metadata import distribution
 
 import polars as pl
 import pytest
 
 from tests import reference
+
+# A shell starts a background job with Ctrl-C ignored, and the tests of Ctrl-C would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
