@@ -16,7 +16,7 @@ class PreparationVerbs(Verbs[FrameT]):
     """All but `encode` rewrite columns in place, as Float64. A Duration comes back in days."""
 
     def recode(
-        self, columns: Columns, *, scale: Scale | None = None, missing: Missing = ()
+        self, columns: Columns | None = None, *, scale: Scale | None = None, missing: Missing = ()
     ) -> FrameT:
         """Turn labelled answers into numbers, and codes for "no answer" into nulls.
 
