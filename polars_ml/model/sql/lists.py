@@ -103,16 +103,18 @@ def _pruned_search(row: Term, points: Matrix) -> _Found:
     reach = guessed * (1 + 1e-8) + 1e-8 * (1 + np.linalg.norm(points, axis=1).max())  # Rounding.
     is_open = f"isfinite({{2}}) and {{2}} >= ({numbers(_gaps(centred) / 2)})[{{3}}]"
     measured = "case when b <= {2} then list_distance({0}, {4}[i]) end"
-    rivals = snippet(
+    candidates = snippet(
         f"case when {is_open} then list_transform({{1}}, lambda b, i: {measured}) end",
         *(row, bounds, reach, guess, table),
     )
-    least = _checked(snippet("coalesce(list_min({0}), {1})", rivals, guessed), row)
+    least = _checked(snippet("coalesce(list_min({0}), {1})", candidates, guessed), row)
     place = snippet(
-        "(coalesce(list_position({0}, {1}), {2}) - 1)", rivals, least, guess, kind="whole"
+        "(coalesce(list_position({0}, {1}), {2}) - 1)", candidates, least, guess, kind="whole"
     )
     tie = snippet("{0}", _tied_with(least), named=True)
-    is_close = snippet("len(list_filter({0}, lambda x: x <= {1})) > 1", rivals, tie, kind="flag")
+    is_close = snippet(
+        "len(list_filter({0}, lambda x: x <= {1})) > 1", candidates, tie, kind="flag"
+    )
     return _Found(least, when(~least.is_null(), place), is_close)
 
 

@@ -68,14 +68,14 @@ def vote(
     held_out: Indices,
     truth: Labels,
     ks: Indices,
-    tally: Matrix,
+    totals: Matrix,
     standing: Indices,
     out: Matrix,
 ) -> None:
     """Write the winner, its share of the vote and the Brier score to out (3, ks, m).
 
     A group's `classes`, and their `counts` of rows, lie from its entry in `starts` on. `truth`
-    (m) is each query's class. tally (classes, 4), zeroed, and standing (classes) are scratch.
+    (m) is each query's class. totals (classes, 4), zeroed, and standing (classes) are scratch.
     More votes win, then the nearest voter, then the nearer voters, then the lower class.
     """
     for i in range(len(own)):
@@ -91,12 +91,12 @@ def vote(
                 for entry in range(starts[group], starts[group + 1]):
                     c = classes[entry] if group else codes[point]
                     rows = counts[entry] - held_out[i] * ((point == own[i]) & (c == truth[i]))
-                    if rows > 0 and tally[c, _INSIDE] + tally[c, _TIED] == 0:
+                    if rows > 0 and totals[c, _INSIDE] + totals[c, _TIED] == 0:
                         standing[n_standing] = c
                         n_standing += 1
-                        tally[c, _FIRST] = start
-                        tally[c, _DISTANCE] = 0.0
-                    tally[c, _TIED] += rows
+                        totals[c, _FIRST] = start
+                        totals[c, _DISTANCE] = 0.0
+                    totals[c, _TIED] += rows
                     tied += rows
                 end += 1
             while j < len(ks) and (ks[j] <= inside + tied or end == found.counts[i]):
@@ -108,12 +108,12 @@ def vote(
                 brier = 1.0
                 for place in range(n_standing):
                     c = standing[place]
-                    votes = tally[c, _INSIDE] * tied + tally[c, _TIED] * left
-                    summed = tally[c, _DISTANCE] * tied + tally[c, _TIED] * left * distance
+                    votes = totals[c, _INSIDE] * tied + totals[c, _TIED] * left
+                    summed = totals[c, _DISTANCE] * tied + totals[c, _TIED] * left * distance
                     brier += votes / total * (votes / total - 2 * (c == truth[i]))
                     wins = votes > most
                     # Classes stand in the order of their nearest voters.
-                    if votes == most and tally[c, _FIRST] == tally[winner, _FIRST]:
+                    if votes == most and totals[c, _FIRST] == totals[winner, _FIRST]:
                         wins = summed < least if abs(summed - least) > TIE * least else c < winner
                     if wins:
                         winner = c
@@ -125,7 +125,7 @@ def vote(
                 j += 1
             for place in range(n_standing):
                 c = standing[place]
-                tally[c, _DISTANCE] += tally[c, _TIED] * distance
-                tally[c, _INSIDE] = tally[c, _INSIDE] + tally[c, _TIED] if j < len(ks) else 0.0
-                tally[c, _TIED] = 0.0
+                totals[c, _DISTANCE] += totals[c, _TIED] * distance
+                totals[c, _INSIDE] = totals[c, _INSIDE] + totals[c, _TIED] if j < len(ks) else 0.0
+                totals[c, _TIED] = 0.0
             inside += tied
