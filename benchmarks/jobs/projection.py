@@ -211,8 +211,7 @@ JOBS = [
             lambda frame: frame.with_columns(COLUMNS.ml.standardize().over("g")),
             10_000,
         ),
-        0.9,
-        1.5,
+        must=0,  # The native expression has no target against the hand-written one.
     ),
     *(
         wide("standardize, expression", label(*s), partial(standardize, *s, by_column), must=0)

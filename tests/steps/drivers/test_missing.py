@@ -44,7 +44,7 @@ def test_one_incomplete_driver_gives_the_closed_form_of_maximum_likelihood(weigh
 
 @pytest.mark.parametrize("design", studies.DESIGNS)
 def test_intervals_cover_the_truth_with_a_fifth_skipped(design):
-    coefficients, shares = studies.coverage(40, design, bootstrap=100)
+    coefficients, shares = studies.coverage(100, design, bootstrap=100)
 
     assert 0.9 <= coefficients <= 0.98
     assert 0.88 <= shares <= 0.98
