@@ -171,7 +171,10 @@ class Chain:
 
     def compute(self, frame: pl.DataFrame) -> list[pl.Series]:
         """The `outputs` for a frame whose schema has been checked."""
-        frame = typed_blanks(pick(frame, self.reads(schema_of(frame))), self.inputs)
+        return self.run(typed_blanks(pick(frame, self.reads(schema_of(frame))), self.inputs))
+
+    def run(self, frame: pl.DataFrame) -> list[pl.Series]:
+        """`compute`, for a frame of just the columns that it `reads`, all of their true types."""
         found: dict[str, pl.Series] = {}
         for fitted in self._shortened:
             columns = fitted.compute(frame)

@@ -12,6 +12,7 @@ import polars.selectors as cs
 from polars_ml.config import Carried
 from polars_ml.core.chain import Chain
 from polars_ml.core.step import Transformer
+from polars_ml.data.choice import typed_blanks
 from polars_ml.data.schema import schema_of, unique
 from polars_ml.errors import InputError, quoted
 
@@ -27,13 +28,16 @@ def model_expression(chain: Chain, name: str | None) -> pl.Expr:
     outputs = chain.outputs
     if name is not None and (not isinstance(name, str) or name not in outputs):
         raise InputError(f"the model has no output {name!r}", f"it gives {quoted(outputs, 30)}.")
+    reader = _Reader(chain, name)
+    first, *rest = chain.inputs.columns
     rows = pl.struct(
-        cs.by_name(chain.inputs.columns), cs.by_name(_other_columns(chain), require_all=False)
+        cs.by_name(first).pipe_with_dtype(reader.begin_query),
+        cs.by_name(rest),
+        cs.by_name(_other_columns(chain), require_all=False),
     )
     dtype = pl.Struct(outputs) if name is None else outputs[name]
-    reader = _Reader(chain, name)
     scores = pl.map_batches([rows], Carried(reader), dtype, is_elementwise=chain.row_wise)
-    return scores.pipe_with_dtype(reader.begin_query).alias("outputs" if name is None else name)
+    return scores.alias("outputs" if name is None else name)
 
 
 def _other_columns(chain: Chain) -> list[str]:
@@ -60,10 +64,10 @@ class _Reader:
     def __reduce__(self) -> tuple[Any, ...]:
         return _Reader, (self._chain, self._name)
 
-    def begin_query(self, scores: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    def begin_query(self, column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         """Polars calls this as it plans a query."""
         self._scorer.forget()
-        return scores
+        return column
 
     def __call__(self, inputs: Sequence[pl.Series], return_dtype: object = None) -> pl.Series:
         """Polars offers `return_dtype` first, and calls again without it after a TypeError."""
@@ -140,7 +144,10 @@ class _Scorer:
         return batch
 
     def _compute(self, rows: pl.DataFrame) -> list[pl.Series]:
+        """Types that fit as they are need no second look, which is a sixth of one row's time."""
         if (dtypes := rows.dtypes) != self._checked:
             self._chain.schema_after(schema_of(rows))  # Refuses columns that do not fit.
-            self._checked = dtypes
-        return self._chain.compute(rows)
+            rows = typed_blanks(rows, self._chain.inputs)
+            if rows.dtypes == dtypes:
+                self._checked = dtypes
+        return self._chain.run(rows)

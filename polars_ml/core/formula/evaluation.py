@@ -26,6 +26,7 @@ DTYPES: dict[Kind, pl.DataType] = {
 }
 _BATCH_VALUES = 1 << 24  # Bounds the memory of the working columns.
 _BATCH_MIN_ROWS = 4096
+_AS_WRITTEN = pl.QueryOptFlags.none()
 _INPUTS = ("number", "text", "absent")
 
 
@@ -48,19 +49,25 @@ class Evaluator:
         }
         self._names = list(schema)
         elements = sum(term.value.element is not None for term in inputs)
-        self._working_width = elements + sum(map(len, self._layers))
+        self._batch_rows = max(_BATCH_VALUES // max(elements, 1), _BATCH_MIN_ROWS)
 
     def __call__(self, frame: pl.DataFrame) -> list[pl.Series]:
-        if frame.height * self._working_width <= _BATCH_VALUES:
+        if frame.height <= self._batch_rows:
             return self._evaluate(frame)
-        batches = slices(frame, max(_BATCH_VALUES // self._working_width, _BATCH_MIN_ROWS))
+        batches = slices(frame, self._batch_rows)
         return [pl.concat(parts) for parts in zip(*map(self._evaluate, batches), strict=True)]
 
     def _evaluate(self, frame: pl.DataFrame) -> list[pl.Series]:
-        work = _inputs(frame, self._inputs)
-        for layer in self._layers:
+        work = _inputs(frame, self._inputs).lazy()
+        for layer in [*self._layers, self._results]:
             work = work.with_columns(**layer)
-        columns = work.with_columns(**self._results).get_columns()[work.width :]
+        # Streamed, long working columns are made a piece at a time, and stay in cache.
+        is_long = frame.height * sum(map(len, self._layers)) > _BATCH_VALUES
+        columns = (
+            work.select(pl.col("^result_.*$"))
+            .collect(engine="streaming" if is_long else "in-memory", optimizations=_AS_WRITTEN)
+            .get_columns()
+        )
         offenders = columns[len(self._names) :]
         for (message, hint), found in zip(self._complaints, offenders, strict=True):
             if found.null_count() < len(found):
