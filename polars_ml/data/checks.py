@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import compress
+from string import digits
 
 import numpy as np
 import polars as pl
@@ -163,11 +164,11 @@ def _is_uneven(std: Vector) -> Mask:
 
 def _widest_by_unit(spread: Spread, features: Features) -> tuple[list[str], Vector]:
     """An Array's elements share a unit, as do components and levels. Each counts by its widest."""
-    names = [
-        name.rstrip("0123456789") + "1" if is_component(name) else features.dummies.get(name, name)
-        for name, _ in features.origins
-    ]
-    places = {name: place for place, name in enumerate(unique(names))}
+    units = {
+        name: name.rstrip(digits) + "1" if is_component(name) else features.dummies.get(name, name)
+        for name in features.numeric
+    }
+    places = {unit: place for place, unit in enumerate(unique(units.values()))}
     widest = np.zeros((len(places), *spread.count.shape[:-1]))
-    np.maximum.at(widest, [places[name] for name in names], spread.std().T)
+    np.maximum.at(widest, [places[units[name]] for name, _ in features.origins], spread.std().T)
     return list(places), widest.T
