@@ -35,6 +35,9 @@ _MOST_DEALS = 20
 _REPEATED_STUDIES = 4  # With more segments than this, each gets fewer deals.
 _SHUFFLES = 500_000  # Rows × drivers × repeats.
 _MOST_REPEATS = 10
+# On fewer rows, XGBoost and the network are mostly Python, and threads that pass the GIL back and
+# forth take up to twice as long as one.
+_THREADED_MIN_ROWS = 3000
 
 
 @dataclass
@@ -127,7 +130,11 @@ class Study:
 
     def runs_alone(self, model: str) -> bool:
         """Whether a model gets the calling thread, and with it Ctrl-C and all the others."""
-        return model in self._estimators or (model == "forest" and self._n_folds < _FOLDS)
+        if model in self._estimators:
+            return True
+        if model == "forest":
+            return self._n_folds < _FOLDS
+        return len(self._raw.target) < _THREADED_MIN_ROWS
 
     def run(self, model: str, turn: int) -> Finding:
         """Train one model without a fold, and score it on that fold."""

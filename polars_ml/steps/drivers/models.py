@@ -15,10 +15,10 @@ from polars_ml.steps.drivers.cautions import Cautions
 from polars_ml.steps.drivers.kernels.training import Examples
 from polars_ml.steps.drivers.methods import BASELINE, METHODS, of_model
 from polars_ml.steps.drivers.outcome import Outcome
+from polars_ml.threads import stop_if_cancelled
 
 if TYPE_CHECKING:
     from polars_ml.steps.drivers.step import KeyDrivers
-from polars_ml.threads import stop_if_cancelled
 
 Terms: TypeAlias = NDArray[np.floating]  # (p, n)
 
@@ -63,7 +63,8 @@ def runnable(step: "KeyDrivers", notes: Cautions) -> list[str]:
     if not boosted or "xgboost" in (step.estimators or {}):
         return names
     try:
-        import xgboost  # noqa: F401
+        with config.gc_paused():
+            import xgboost  # noqa: F401
     except (ImportError, OSError, ValueError) as error:  # Its own error is a ValueError.
         first_line = str(error).strip().partition("\n")[0]
         problem = f"XGBoost cannot be loaded ({first_line})"
