@@ -1,5 +1,7 @@
 """Where the clusters of any clustering lie."""
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -10,9 +12,9 @@ from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.legend import ClusterLegend
 from polars_ml.plotting.plane import places_of, plane_of
 from polars_ml.plotting.sampling import MAX_POINTS, ChartSample, Frame, sample_clusters
-from polars_ml.plotting.spec import Figure, Spec, field, finished, heading
+from polars_ml.plotting.spec import Figure, Spec, field, finished
 from polars_ml.plotting.stage import Stage
-from polars_ml.plotting.text import shortened
+from polars_ml.plotting.text import folded
 
 
 @chart("cluster_profiles", "pml.KMeans(3)", check=Stage.require_row_wise)
@@ -49,20 +51,21 @@ def clusters(
         rows = np.asarray(originals.read(stage.chain.clean(sample.raw)))[places]
         means = stage.table("cluster_profiles")
         centres = np.vstack([centres_of(means.filter(feature=name), "mean") for name in (x, y)])
-        titles = shortened(str(x)), shortened(str(y))
+        titles = x or "(blank)", y or "(blank)"
         note = ""
     canvas = Canvas.around(np.hstack([rows, centres]), titles, height=380 if titles[1] else 160)
-    title = heading("Clusters and their centroids", sample.note, note, width=canvas.width)
-    return finished(canvas.panel(cluster_layers(stage, canvas, sample, rows, centres)), title)
+    layers = cluster_layers(stage, canvas, sample, rows, centres)
+    return finished(canvas.panel(layers), "Clusters and their centroids", sample.note, note)
 
 
 def cluster_layers(
     stage: Stage, canvas: Canvas, sample: ChartSample, rows: Matrix, centres: Matrix
 ) -> list[Spec]:
     """A sample's rows (2, n), then the clusters' labels and centres (2, k)."""
-    legend = ClusterLegend.of(stage.fitted)
+    legend = ClusterLegend(stage.fitted)
     summary = stage.table("cluster_summary").sort("cluster")
-    labels = [shortened(label, 32) for label in legend.labels.values()]
+    # The legend has the whole name. Here a long one would run across other clusters.
+    labels = [re.sub(r"(\n.*)+", "…", folded(name, 150)) for name in legend.labels.values()]
     marks = xy(centres, **legend.columns(legend.numbers), label=labels)
     marks = marks.hstack(summary["n_rows", "share"]).drop_nans(["x", "y"])
     looks = legend.channels()
@@ -84,6 +87,6 @@ def _centroids(stage: Stage, sample: ChartSample) -> Matrix:
     """The step's centroids (d, k), or else the sample's means: NaN for a cluster not in it."""
     if len(stage.fitted.tables.get("cluster_centroids", ())):
         return centres_of(stage.table("cluster_centroids"))
-    numbers = ClusterLegend.of(stage.fitted).numbers
+    numbers = ClusterLegend(stage.fitted).numbers
     count = 1 + max(*numbers, sample.groups.max())
     return grouped_spread(sample.values, sample.groups, count).mean[numbers].T

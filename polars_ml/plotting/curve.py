@@ -4,13 +4,7 @@ import numpy as np
 import polars as pl
 
 from polars_ml.plotting.canvas import limits_of, number_format
-from polars_ml.plotting.spec import (
-    Spec,
-    field,
-    fields,
-    layer,
-    panel,
-)
+from polars_ml.plotting.spec import Spec, field, fields, layer, panel
 from polars_ml.plotting.style import BLUE, MUTED, RED
 
 _MOST_TICKS = 14
@@ -23,7 +17,6 @@ def curve(
     flag: str,
     *,
     width: int = 440,
-    percent: bool = False,
     series: Spec | None = None,
     baseline: float | None = None,
     reference: str | None = None,
@@ -39,8 +32,7 @@ def curve(
     ticks = {"values": counts.to_list()} if len(counts) <= _MOST_TICKS else {"tickMinStep": 1}
     across = {"format": "d", "grid": False, "labelOverlap": "greedy", "labelFlush": False, **ticks}
     size = known[y[0]].to_numpy() if known.height else counts.to_numpy()
-    style = {"format": "~%"} if percent else number_format(*limits_of(size))
-    up = {"tickCount": 5, "labelFlush": True, **style}
+    up = {"tickCount": 5, "labelFlush": True, **number_format(*limits_of(size))}
     scale = {"domain": list(limits_of(counts.to_numpy())), "nice": False}
     at = {
         "x": field(f"{x[0]}:Q", title=x[1], scale=scale, axis=across),

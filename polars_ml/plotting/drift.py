@@ -8,23 +8,20 @@ from polars_ml.core.clusters import Clusterer
 from polars_ml.data.arguments import whole_number
 from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.legend import ClusterLegend
+from polars_ml.plotting.rows import row_panel, signed_axis, text_column
 from polars_ml.plotting.sampling import Frame
 from polars_ml.plotting.spec import (
     Figure,
     Spec,
+    by_phrase,
     captioned,
-    field,
     fields,
     finished,
     grid,
-    heading,
     layer,
-    panel,
-    row_axis,
-    row_height,
 )
 from polars_ml.plotting.stage import Stage
-from polars_ml.plotting.style import FAINT, MUTED, RED
+from polars_ml.plotting.style import FAINT, RED
 from polars_ml.plotting.text import common_style, cut_note, distinct, folded, formatted
 
 # Each metric's caption, the title and format of its shift, and the least reach of that axis,
@@ -39,8 +36,7 @@ _METRICS = {
     "missing_share": ("Missing values", "Change in share", "%", 0.1),
 }
 _VERDICTS = {True: "Drifted", False: "Small, or could be chance"}
-_WIDTH = 220
-_LABEL_WIDTH = 220
+_WIDTH = 220  # Of a panel, and of its labels.
 
 
 @chart()
@@ -52,7 +48,7 @@ def drift(stage: Stage, frame: Frame, *, top: int = 8) -> Figure:
     top = whole_number("top", top)
     table = stage.model.drift(frame).with_columns(pl.col("drifted").fill_null(False))
     clusterers = [fitted for fitted in stage.model.steps if isinstance(fitted.step, Clusterer)]
-    legend = ClusterLegend.of(clusterers[-1]) if clusterers else None
+    legend = ClusterLegend(clusterers[-1]) if clusterers else None
     ranked = table.sort(
         "drifted", pl.col("shift").abs(), descending=True, nulls_last=True, maintain_order=True
     )
@@ -65,50 +61,32 @@ def drift(stage: Stage, frame: Frame, *, top: int = 8) -> Figure:
         if (rows := ranked.filter(metric=metric)).height
     ]
     count = int(table["drifted"].sum())
-    title = heading(
+    return finished(
+        grid(panels, 2),
         "Drift from the training rows",
         f"{count:,} of {table.height:,} figures drifted." if count else "Nothing has drifted.",
         "Beside each bar is the figure in training → in this frame.",
-        width=700,
     )
-    return finished(grid(panels, 2, 30, align="each"), title)
 
 
 def _panel(rows: pl.DataFrame, metric: str, top: int, legend: ClusterLegend | None) -> Spec:
     caption, x_title, style, least = _METRICS[metric]
     note = cut_note(min(top, rows.height), rows.height, "{}")
     shown = rows.head(top).to_dicts()
-    labels = distinct(folded(_label(row, legend), _LABEL_WIDTH) for row in shown)
-    rows = rows.head(top).select(
-        "training",
-        "current",
-        "shift",
-        "p_value",
+    labels = distinct(folded(_label(row, legend), _WIDTH) for row in shown)
+    rows = rows.head(top).with_columns(
         label=pl.Series(labels),
         text=pl.Series([_change(row) for row in shown]),
         verdict=pl.col("drifted").replace_strict(_VERDICTS),
     )
     reach = 1.05 * max([least, *rows["shift"].filter(rows["shift"].is_finite()).abs()])
-    x = field(
-        "shift:Q",
-        title=x_title,
-        scale={"domain": [-reach, reach], "nice": False},
-        axis={"format": style, "tickCount": 4, "grid": False, "labelFlush": False},
-        stack=None,
-    )
-    looks = {"domain": list(_VERDICTS.values()), "range": [RED, FAINT]}
-    colour = field(
-        "verdict:N", scale=looks, legend={"orient": "bottom", "labelLimit": 0}, title=None
-    )
-    tooltip = fields("training:Q", "current:Q", "shift:Q", "p_value:Q", format=".4~g")
-    row = {"y": row_axis("label", labels), "tooltip": tooltip}
-    text = {"x": {"value": _WIDTH + 8}, "text": field("text:N")}
-    layers = [
-        layer("bar", rows, {**row, "x": x, "color": colour}, height=16),
-        layer("rule", pl.DataFrame({"shift": [0.0]}), {"x": x}, color=MUTED),
-        layer("text", rows, row | text, align="left"),
-    ]
-    return captioned(panel(layers, _WIDTH, row_height(labels) * len(labels)), caption, note)
+    bar = {
+        "x": signed_axis("shift", x_title, [-reach, reach], format=style, tickCount=3),
+        "color": by_phrase("verdict", {_VERDICTS[True]: RED, _VERDICTS[False]: FAINT}),
+        "tooltip": fields("training:Q", "current:Q", "shift:Q", "p_value:Q", format=".4~g"),
+    }
+    layers = [layer("bar", rows, bar, height=16), text_column(rows)]
+    return captioned(row_panel(layers, rows["label"], _WIDTH), caption, note)
 
 
 def _label(row: dict[str, Any], legend: ClusterLegend | None) -> str:
@@ -116,16 +94,12 @@ def _label(row: dict[str, Any], legend: ClusterLegend | None) -> str:
         return legend.caption(row["cluster"])
     if row["feature"] is None:
         return "Mean"
+    if (limit := row["quantile"]) is not None:
+        return f"{row['feature']} ≤ {formatted(limit, common_style(pl.Series([limit])))}"
     return str(row["feature"]) if row["level"] is None else f"{row['feature']}={row['level']}"
 
 
 def _change(row: dict[str, Any]) -> str:
     pair = pl.Series([row["training"], row["current"]], dtype=pl.Float64).fill_nan(None)
-    if row["metric"] in ("mean", "std", "mean_distance"):
-        style = common_style(pair)
-        return " → ".join(formatted(value, style) for value in pair)
-    text = " → ".join(formatted(value, ".1%") for value in pair)
-    if row["quantile"] is None:
-        return text
-    limit = formatted(row["quantile"], common_style(pl.Series([row["quantile"]])))
-    return f"{text} up to {limit}"
+    style = common_style(pair) if row["metric"] in ("mean", "std", "mean_distance") else ".1%"
+    return " → ".join(formatted(value, style) for value in pair)

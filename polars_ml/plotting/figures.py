@@ -10,6 +10,7 @@ import polars.selectors as cs
 from altair.utils import update_nested
 
 from polars_ml.plotting.style import CONFIG
+from polars_ml.plotting.text import inert_lines
 
 _Base: Any = object
 
@@ -76,8 +77,9 @@ def _filled(chart: Any, spec: dict[str, Any]) -> Any:
                 chart[key] = alt.TitleParams(**value)
             case "encoding":
                 chart[key] = alt.FacetedEncoding(**{n: _channel(n, c) for n, c in value.items()})
-            case "data":  # JSON has no NaN or infinity.
-                chart[key] = value.with_columns(pl.when(cs.float().is_finite()).then(cs.float()))
+            case "data":
+                finite = pl.when(cs.float().is_finite()).then(cs.float())  # JSON has no others.
+                chart[key] = value.with_columns(finite, inert_lines(cs.string()))
             case _:
                 chart[key] = value
     return chart

@@ -1,11 +1,14 @@
 """A shaded table, with each cell's figure written in it."""
 
+from collections.abc import Iterable
+
 import polars as pl
 
 from polars_ml.data.schema import unique
-from polars_ml.plotting.spec import LABEL_LINES, Spec, field, layer, panel, row_axis, row_height
+from polars_ml.plotting.rows import row_panel
+from polars_ml.plotting.spec import LABEL_LINES, Spec, field, layer
 from polars_ml.plotting.style import LINE_HEIGHT
-from polars_ml.plotting.text import widest
+from polars_ml.plotting.text import distinct, folded, widest
 
 # Light enough for dark text on them.
 _RED = "#e8843c"
@@ -13,25 +16,33 @@ _NEUTRAL = "#f7f7f7"
 _BLUE = "#4a9fd4"
 
 
-def rising_scale(limit: float) -> Spec:
-    """Ever bluer from zero to the limit."""
-    return {"domain": [0, limit], "range": [_NEUTRAL, _BLUE], "interpolate": "rgb"}
+def rising_shade(values: pl.Series) -> Spec:
+    """The colour channel of this column: ever bluer from zero to its largest value."""
+    limit = values.max() or 1.0
+    scale = {"domain": [0, limit], "range": [_NEUTRAL, _BLUE], "interpolate": "rgb"}
+    return field(f"{values.name}:Q", scale=scale, legend=None)
 
 
-def signed_scale(limit: float) -> Spec:
-    """Red below zero and blue above it, at full strength from the limit on."""
+def signed_shade(column: str, limit: float, title: str | list[str]) -> Spec:
+    """A colour channel, red below zero and blue above it, at full strength from the limit on."""
     colours = [_RED, _NEUTRAL, _BLUE]
-    return {"domain": [-limit, 0, limit], "range": colours, "clamp": True, "interpolate": "rgb"}
+    scale = {"domain": [-limit, 0, limit], "range": colours, "clamp": True, "interpolate": "rgb"}
+    legend = {"gradientLength": 90, "tickCount": 4}
+    return field(f"{column}:Q", scale=scale, title=title, legend=legend)
+
+
+def group_headings(groups: Iterable[tuple[str, str]]) -> list[str]:
+    """A column's heading for each group, from its name and its size."""
+    return distinct(f"{folded(name, 130)}\n({size})" for name, size in groups)
 
 
 def shaded_table(
     cells: pl.DataFrame, colour: Spec, tooltip: list[Spec], column_title: str | None = None
 ) -> Spec:
-    """A panel of cells, each with a `row`, a `column` and a `text`.
+    """A panel of cells, each with a `label`, a `column` and a `text`.
 
     Rows and columns keep their order. A newline breaks a column's heading.
     """
-    rows = unique(cells["row"].to_list())
     columns = unique(cells["column"].to_list())
     axis = {
         "orient": "top",
@@ -44,14 +55,11 @@ def shaded_table(
         "ticks": False,
         "domain": False,
     }
-    at = {
-        "x": field("column:N", scale={"domain": columns}, axis=axis, title=column_title),
-        "y": row_axis("row", rows),
-        "tooltip": tooltip,
-    }
+    x = field("column:N", scale={"domain": columns}, axis=axis, title=column_title)
+    at = {"x": x, "tooltip": tooltip}
     layers = [
         layer("rect", cells, {**at, "color": colour}, stroke="white", strokeWidth=2),
         layer("text", cells, {**at, "text": field("text:N")}),
     ]
     cell_width = max(56, round(widest([*cells["text"], *columns])) + 14)
-    return panel(layers, len(columns) * cell_width, len(rows) * row_height(rows))
+    return row_panel(layers, cells["label"], len(columns) * cell_width)

@@ -8,21 +8,11 @@ from polars_ml.numerics.arrays import Vector
 from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.legend import ClusterLegend
 from polars_ml.plotting.sampling import MAX_POINTS, ChartSample, Frame, sample_clusters
-from polars_ml.plotting.spec import (
-    Figure,
-    Spec,
-    field,
-    fields,
-    finished,
-    heading,
-    layer,
-    panel,
-)
+from polars_ml.plotting.spec import Figure, Spec, field, fields, finished, layer, panel
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import INK
 from polars_ml.plotting.text import cut_note, formatted
 
-_WIDTH = 460
 _MOST_CLUSTERS = 40
 # In pixels, which are also the y axis' units.
 _SHARED_HEIGHT = 320
@@ -51,7 +41,7 @@ def silhouette(stage: Stage, frame: Frame, *, max_points: int = MAX_POINTS) -> F
     sample = sample_clusters(stage, frame, max_points)
     numbers = np.unique(sample.groups).tolist()
     _require_several(len(numbers))
-    legend = ClusterLegend.of(stage.fitted)
+    legend = ClusterLegend(stage.fitted)
     scores = silhouettes(stage.scaled(sample.values), sample.groups, sample.weights)
     mean = float(np.average(scores, weights=sample.weights))
     bands, blades = _blades(legend, sample, scores, numbers[:_MOST_CLUSTERS])
@@ -73,15 +63,14 @@ def silhouette(stage: Stage, frame: Frame, *, max_points: int = MAX_POINTS) -> F
         layer("text", bands, caption("label:N", -8), align="right"),
         layer("text", bands, caption("text:N", "width"), align="left", dx=8),
     ]
-    title = heading(
+    return finished(
+        panel(layers, 460, height),
         "Silhouette by cluster",
         f"The dashed line is the mean, {formatted(mean, '.2f')}.",
         "Rows below 0 are nearer to another cluster's rows." * bool(lowest),
         sample.note,
         cut_note(bands.height, len(numbers), "the first {} clusters"),
-        width=_WIDTH + 100,
     )
-    return finished(panel(layers, _WIDTH, height), title)
 
 
 def _blades(

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import polars as pl
 
-from polars_ml.plotting.style import LINE_HEIGHT, MOST_IN_LEGEND, colour_of, shape_of
-from polars_ml.plotting.text import folded, inert, most_lines, wrapped
+from polars_ml.plotting.style import LEGEND_WIDTH, MOST_IN_LEGEND, colour_of, shape_of
+from polars_ml.plotting.text import folded, inert, widest, wrapped
 
 if TYPE_CHECKING:
     from polars_ml.plotting.figures import Layers, Panels
@@ -14,9 +14,7 @@ if TYPE_CHECKING:
 Spec: TypeAlias = dict[str, Any]
 Figure: TypeAlias = "Layers | Panels"
 
-TOP = 30  # The features, drivers or components that a chart shows by default.
-
-LABEL_LINES = "split(datum.label, '\\n')"  # An axis label's lines, as a Vega expression.
+LABEL_LINES = "split(datum.label, '\\n')"  # A label's lines, as a Vega expression.
 _TYPES = {"Q": "quantitative", "N": "nominal", "O": "ordinal"}
 
 
@@ -46,29 +44,36 @@ def panel(layers: Sequence[Spec], width: int, height: int) -> Spec:
     return {"data": data, "layer": bare, **size}
 
 
-def grid(panels: Sequence[Spec], columns: int, spacing: int, **options: Any) -> Spec:
-    """Panels in rows."""
-    return {"concat": list(panels), "columns": columns, "spacing": spacing, **options}
+def grid(panels: Sequence[Spec], columns: int | None = None) -> Spec:
+    """Panels in rows, by default so many to a row that the last is nearly full.
+
+    A panel goes without its rows' labels if the first panel beside it has the same.
+    """
+    columns = columns or (3 if len(panels) in (5, 6, 9) else min(len(panels), 4))
+    for place, part in enumerate(panels):
+        labels = _row_labels(part)
+        if place % columns and labels and labels == _row_labels(panels[place - place % columns]):
+            for marks in part["layer"]:
+                marks["encoding"]["y"]["axis"]["labels"] = False
+    return {"concat": list(panels), "columns": columns, "spacing": 28, "align": "each"}
 
 
-def finished(part: Spec, title: Spec) -> Figure:
-    """The Altair chart of a panel or a grid. Altair is not imported until here."""
-    from polars_ml.plotting.figures import figure_of
+def finished(part: Spec, title: str, *notes: str) -> Figure:
+    """The Altair chart of a panel or a grid, under a title and the notes that are not empty."""
+    from polars_ml.plotting.figures import figure_of  # Altair is not imported until here.
 
-    return figure_of({**part, "title": title})
-
-
-def columns_for(panels: int) -> int:
-    """How many narrow panels go in a row, so that the last row is nearly full."""
-    return 3 if panels in (5, 6, 9) else min(panels, 4)
-
-
-def heading(title: str, *notes: str, width: float) -> Spec:
-    """A title, with the notes that are not empty as sentences below it."""
+    top_row = part["concat"][: part["columns"]] if "concat" in part else [part]
+    width = widest(_row_labels(top_row[0])) + sum(each["width"] for each in top_row)
     width = max(width, 420) + 100
-    text = lines_of(folded(title, width * 0.72))  # Its type is larger than the notes'.
-    subtitle = wrapped(map(inert, filter(None, notes)), width)
-    return {"text": text, "subtitle": subtitle} if subtitle else {"text": text}
+    heading = {"text": lines_of(folded(title, width * 0.72))}  # Its type is larger than the notes'.
+    if subtitle := wrapped(map(inert, filter(None, notes)), width):
+        heading["subtitle"] = subtitle
+    return figure_of({**part, "title": heading})
+
+
+def _row_labels(part: Spec) -> list[str]:
+    y = part["layer"][0]["encoding"]["y"]
+    return y["scale"]["domain"] if y["field"] == "label" else []
 
 
 def captioned(part: Spec, title: str, note: str) -> Spec:
@@ -93,11 +98,12 @@ def by_group(
 ) -> Spec:
     """The colour and shape channels for clusters, or for other values with these numbers."""
     numbers = values if numbers is None else numbers
-    key = {"symbolOpacity": 1, "symbolSize": 90, "labelLimit": 0, "titleLimit": 0}
+    whole = {"labelExpr": LABEL_LINES, "labelLimit": 0, "titleLimit": 0}
+    key = {"symbolOpacity": 1, "symbolSize": 90, "rowPadding": 4, **whole}
     return {
         channel: field(
             f"{name}:N",
-            title=title,
+            title=lines_of(folded(title, LEGEND_WIDTH)),
             scale={"domain": list(values), "range": list(map(look, numbers))},
             legend=key if legend and len(values) <= MOST_IN_LEGEND else None,
         )
@@ -105,17 +111,7 @@ def by_group(
     }
 
 
-def row_axis(name: str, labels: Sequence[str], *, shown: bool = True) -> Spec:
-    """A y axis of labels, in this order and at their full length. A newline breaks one."""
-    axis: Spec = {"labelLimit": 0, "ticks": False, "domain": False, "labelPadding": 8}
-    if most_lines(labels) > 1:
-        # Vega centres a label's first line on its row.
-        axis["labelOffset"] = {"expr": f"(1 - length({LABEL_LINES})) * {LINE_HEIGHT / 2}"}
-        axis |= {"labelExpr": LABEL_LINES, "labelLineHeight": LINE_HEIGHT}
-    scale = {"domain": list(labels)}
-    return field(f"{name}:N", scale=scale, axis=axis if shown else None, title=None)
-
-
-def row_height(labels: Sequence[str]) -> int:
-    """The pixels that a row of a `row_axis` needs."""
-    return LINE_HEIGHT * most_lines(labels) + 10
+def by_phrase(name: str, colours: dict[str, str]) -> Spec:
+    """A colour channel for a column of our own phrases, with their key below the chart."""
+    scale = {"domain": list(colours), "range": list(colours.values())}
+    return field(f"{name}:N", scale=scale, legend={"orient": "bottom"}, title=None)

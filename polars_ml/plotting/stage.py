@@ -13,7 +13,7 @@ from polars_ml.core.scaling import Scaling
 from polars_ml.core.step import Fitted, Rewriter, Transformer
 from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Matrix
-from polars_ml.plotting.text import listed, shortened
+from polars_ml.plotting.text import listed
 
 
 class Drawable(Protocol):
@@ -38,9 +38,8 @@ class Axis(NamedTuple):
     @property
     def title(self) -> str:
         """A title that is true of the values drawn."""
-        if not self.after:
-            return shortened(self.name)
-        return f"{shortened(self.name)} (after {listed(self.after)})"
+        name = self.name or "(blank)"
+        return f"{name} (after {listed(self.after)})" if self.after else name
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ RED = _PALETTE[5]
 # No twelve colours are distinct to everyone, so each run of six also has its own shape.
 _SHAPES = ("circle", "triangle-up", "square", "diamond", "cross")
 MOST_IN_LEGEND = 24
+LEGEND_WIDTH = 260  # In pixels. A longer name is wrapped.
 SIGNIFICANCE = 0.05  # The p-value under which a chart marks a difference.
 TEXT_SIZE = 12
 LINE_HEIGHT = 14

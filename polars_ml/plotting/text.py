@@ -9,13 +9,10 @@ from itertools import chain, count
 import numpy as np
 import polars as pl
 
-from polars_ml.data.schema import unique
 from polars_ml.plotting.style import TEXT_SIZE
 
-ROW_LABEL_WIDTH = 340  # In pixels.
-
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
-_ENDS_SCRIPT = re.compile(r"<(?=[/!])")
+_UNPRINTABLE = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]"
+_ENDS_SCRIPT = r"<([/!])"
 _NARROW = set(" !'(),./:;I[]fijlrt|-\"\\")
 _WIDE = set("%@MWmw…")
 
@@ -26,12 +23,12 @@ def inert(text: str) -> str:
     Altair pastes a chart's JSON into a script element as it is, where `</script>` would end
     it. A word joiner after the `<` is invisible, and survives however the chart is combined.
     """
-    return _ENDS_SCRIPT.sub("<\u2060", _UNPRINTABLE.sub(" ", text))
+    return re.sub(_ENDS_SCRIPT, "<\u2060\\1", re.sub(f"{_UNPRINTABLE}|\n", " ", text))
 
 
-def inert_column(name: str, texts: Iterable[str | None]) -> pl.Series:
-    """A column of users' text, for a chart's data."""
-    return pl.Series(name, [text and inert(text) for text in texts], pl.String)
+def inert_lines(texts: pl.Expr) -> pl.Expr:
+    """`inert` for columns of a chart's data, whose newlines part a label's lines."""
+    return texts.str.replace_all(_UNPRINTABLE, " ").str.replace_all(_ENDS_SCRIPT, "<\u2060$1")
 
 
 def width_of(text: str) -> float:
@@ -48,19 +45,24 @@ def _ems(character: str) -> float:
     return 0.73 if character.isupper() else 0.6
 
 
-def shortened(text: str, most: int = 60) -> str:
+def shortened(text: str, most: int) -> str:
     """Inert text of at most so many characters. Names often differ last, so the middle goes."""
     if len(text) > most:
         head = text[: most * 2 // 5]
         tail = text[len(head) + 1 - most :]
-        stub = rf"\S{{0,{most // 6}}}"  # What is left of a word goes too, if it is short.
+        stub = rf"\S{{0,{most // 4}}}"  # What is left of a word goes too, if it is short.
         text = re.sub(rf"\.? {stub}$", "", head) + "…" + re.sub(rf"^{stub} ", "", tail)
     return inert(text) if text.strip() else "(blank)"
 
 
-def folded(text: str, width: float = ROW_LABEL_WIDTH) -> str:
-    """Inert text, all of it, with a newline wherever a line would pass so many pixels."""
-    return "\n".join(wrapped([inert(text)], width)) if text.strip() else "(blank)"
+def folded(text: str, width: float = 340) -> str:
+    """Inert text, all of it, with a newline wherever a line would pass so many pixels.
+
+    If a `column=level` is too long for one line, the level starts its own.
+    """
+    parts = re.split(r"(?<=\S)(?==\S)", text, maxsplit=1) if width_of(text) > width else [text]
+    lines = (line for part in parts for line in wrapped([inert(part)], width))
+    return "\n".join(lines) if text.strip() else "(blank)"
 
 
 def distinct(labels: Iterable[str]) -> list[str]:
@@ -72,26 +74,9 @@ def distinct(labels: Iterable[str]) -> list[str]:
     return list(taken)
 
 
-def short_labels(names: Iterable[str], most: int) -> dict[str, str]:
-    """A label of at most so many characters for each name."""
-    names = unique(names)
-    return dict(zip(names, distinct(shortened(name, most) for name in names), strict=True))
-
-
-def folded_labels(names: Iterable[str], width: float = ROW_LABEL_WIDTH) -> dict[str, str]:
-    """A label for each name, on as many lines as it needs."""
-    names = unique(names)
-    return dict(zip(names, distinct(folded(name, width) for name in names), strict=True))
-
-
 def widest(texts: Iterable[str]) -> float:
     """The width of the widest line of these texts."""
     return max((width_of(line) for text in texts for line in text.split("\n")), default=0.0)
-
-
-def most_lines(texts: Iterable[str]) -> int:
-    """The number of lines in the tallest of these texts."""
-    return 1 + max((text.count("\n") for text in texts), default=0)
 
 
 def wrapped(sentences: Iterable[str], width: float) -> list[str]:

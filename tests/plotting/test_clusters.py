@@ -11,7 +11,17 @@ from sklearn.metrics import silhouette_samples, silhouette_score
 
 import polars_ml as pml
 from polars_ml import extend
-from tests.charts import MEASUREMENTS, PAIR, blobs, drawn, layers, overlaps, subtitle, texts
+from tests.charts import (
+    MEASUREMENTS,
+    PAIR,
+    QUESTIONS,
+    blobs,
+    drawn,
+    layers,
+    overlaps,
+    subtitle,
+    texts,
+)
 
 
 def z_scores(frame):
@@ -302,6 +312,17 @@ def test_every_cluster_chart_uses_the_names(penguins):
     assert texts(plot.silhouette(penguins), "mark")[:3] == ["Small", "Cluster 1", "Long-billed"]
     assert texts(plot.profiles(), "axis-label")[0].startswith("Small ")
     assert "Long-billed" in texts(plot.drift(penguins), "axis-label")
+
+
+def test_long_names_are_whole_on_the_axes_and_in_the_legend():
+    frame = blobs(QUESTIONS[:2], 60, 2)
+    model = frame.ml.fit(pml.KMeans(2)).name_clusters(dict(enumerate(QUESTIONS[2:4])))
+
+    chart = model.plot.clusters(frame)
+
+    assert texts(chart, "axis-title") == QUESTIONS[:2]
+    assert texts(chart, "legend-label") == QUESTIONS[2:4]
+    assert texts(chart, "mark") == ["Thinking of your last…"] * 2
 
 
 def test_clusters_that_share_a_name_stay_apart(penguins):

@@ -41,6 +41,7 @@ def test_drifted_figures_come_first_with_both_values(model):
     assert mean["shift"] == pytest.approx((after.mean() - before.mean()) / before.std())
     assert mean["text"] == f"{before.mean():.1f} → {after.mean():.1f}"
     assert panel_of(chart, "Levels' shares")["label"][0].startswith("plan=")
+    assert any(text.startswith("age ≤ ") for text in texts(chart, "axis-label"))
     assert "Showing 1 of 2." in texts(chart, "title-subtitle")
 
 

@@ -6,17 +6,17 @@ import polars as pl
 from polars_ml.data.features import Features
 from polars_ml.data.foreign import as_frame
 from polars_ml.data.labels import as_labels
-from polars_ml.data.schema import frame_of, schema_of
+from polars_ml.data.schema import frame_of, schema_of, unique
 from polars_ml.numerics.arrays import Indices, Matrix
 from polars_ml.plotting.canvas import Canvas, xy
 from polars_ml.plotting.curve import curve
 from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.plane import Plane, plane_of
 from polars_ml.plotting.sampling import MAX_POINTS, ChartSample, Frame, complete, sample_rows
-from polars_ml.plotting.spec import Figure, by_group, field, finished, heading
+from polars_ml.plotting.spec import Figure, by_group, field, finished, lines_of
 from polars_ml.plotting.stage import Stage
-from polars_ml.plotting.style import INK
-from polars_ml.plotting.text import formatted, short_labels, shortened
+from polars_ml.plotting.style import INK, LEGEND_WIDTH
+from polars_ml.plotting.text import distinct, folded, formatted
 
 # The side of a cell, in pixels.
 _FINE_CELL = 2
@@ -49,38 +49,39 @@ def boundary(
     canvas = Canvas.around(rows, plane.titles, width=518, height=378 if plane.titles[1] else 160)
     given = stage.given(sample.raw)
     values = as_labels(given[target] if known else stage.fitted.compute(given)[0])
-    name = shortened(target, 30)
     if classes.height:
         is_small = stage.table("knn_rows").height * len(plane.centre) <= _FINE_MOST_VALUES
         cells = _cells(stage, plane, canvas, _FINE_CELL if is_small else _COARSE_CELL)
         if cells.height > _MOST_CELLS:
             cells = _cells(stage, plane, canvas, _COARSE_CELL)
         values = _as_text(values, cells["prediction"].dtype)
-        labels = short_labels([*classes["label"], *values.unique().sort()], 30)
-        text = pl.col("prediction").cast(pl.String).replace_strict(labels)
-        cells = cells.with_columns(text)
-        values = values.replace_strict(labels)
-        looks = by_group("prediction", name, list(labels.values()), range(len(labels)))
+        names = unique([*classes["label"], *values.unique().sort()])
+        labels = distinct(folded(name, LEGEND_WIDTH) for name in names)
+        cells = cells.with_columns(
+            pl.col("prediction").cast(pl.String).replace_strict(names, labels)
+        )
+        values = values.replace_strict(names, labels)
+        looks = by_group("prediction", target, labels, range(len(labels)))
     else:
         cells = _cells(stage, plane, canvas, _COARSE_CELL)
         values = values.cast(pl.Float64)
-        colour = field("prediction:Q", scale={"scheme": "viridis"}, title=name)
+        legend = {"title": lines_of(folded(target, LEGEND_WIDTH)), "titleLimit": 0}
+        colour = field("prediction:Q", scale={"scheme": "viridis"}, legend=legend)
         looks = {"color": colour, "stroke": {"value": INK}, "strokeWidth": {"value": 0.5}}
     regions = {"x2": field("x2"), "y2": field("y2"), "color": looks["color"]}
     layers = [
         canvas.layer("rect", cells, regions, aria=False, opacity=0.2 if classes.height else 0.6),
         canvas.dots(xy(rows, prediction=values), looks),
     ]
-    title = heading(
-        f"What KNN predicts for {name}",
+    return finished(
+        canvas.panel(layers),
+        f"What KNN predicts for {target}",
         f"Shading is the prediction; points show their {'actual' if known else 'predicted'} value.",
         sample.note,
         plane.note,
         "Directions not shown are held at their means." * (len(plane.centre) > 2),
         "A category takes its nearest level." * bool(stage.fitted.features.levels),
-        width=canvas.width,
     )
-    return finished(canvas.panel(layers), title)
 
 
 def _sample(stage: Stage, frame: Frame, target: str, most: int) -> tuple[ChartSample, bool]:
@@ -155,7 +156,7 @@ def k_scores(stage: Stage) -> Figure:
     notes = [f"Best at k = {best['k']}, with {name} {formatted(best['score'], style)}."]
     x = ("k", "Number of neighbours, k")
     if best["brier"] is None:
-        line = curve(table, x, ("score", f"Leave-one-out {name}"), "is_best", percent="%" in style)
+        line = curve(table, x, ("score", f"Leave-one-out {name}"), "is_best")
     else:
         y = ("brier", "Leave-one-out Brier score")
         baseline = stage.fitted.metric("majority_brier")
@@ -166,7 +167,7 @@ def k_scores(stage: Stage) -> Figure:
             f"Ignoring the features scores {formatted(baseline, '.3f')}, with accuracy {majority}.",
         ]
     target = stage.table("knn_target")["column_name"][0]
-    return finished(line, heading(f"How many neighbours for {target}?", *notes, width=440))
+    return finished(line, f"The number of neighbours for {target}", *notes)
 
 
 CHARTS = (boundary, k_scores)

@@ -12,7 +12,7 @@ from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.legend import ClusterLegend
 from polars_ml.plotting.plane import Plane, plane_of
 from polars_ml.plotting.sampling import MAX_POINTS, Frame, sample_clusters
-from polars_ml.plotting.spec import Figure, by_group, field, finished, heading
+from polars_ml.plotting.spec import Figure, by_group, field, finished
 from polars_ml.plotting.stage import Stage
 
 _COVARIANCES = ("full", "tied", "diag")
@@ -30,7 +30,7 @@ def mixture_scores(stage: Stage) -> Figure:
     lines = curve(table, x, ("bic", "BIC"), "is_chosen", series=looks["color"])
     k, covariance = table.filter("is_chosen")["k", "covariance"].row(0)
     note = f"Lower is better. The model keeps k = {k}, with {covariance} covariance."
-    return finished(lines, heading("How many components?", note, width=440))
+    return finished(lines, "How many components?", note)
 
 
 def _check(stage: Stage) -> None:
@@ -54,7 +54,7 @@ def ellipses(
     """
     sample = sample_clusters(stage, frame, max_points)
     plane = plane_of(stage, sample, x, y)
-    legend = ClusterLegend.of(stage.fitted)
+    legend = ClusterLegend(stage.fitted)
     rows = plane.scatter(sample.values)
     centres = plane.project(centres_of(stage.table("cluster_centroids")))
     outlines = np.hstack(
@@ -69,14 +69,8 @@ def ellipses(
     channels = {"color": legend.channels()["color"], "order": field("order:Q")}
     dots, *centroids = cluster_layers(stage, canvas, sample, rows, centres)
     layers = [dots, canvas.layer("line", paths, channels, strokeWidth=1.6, aria=False), *centroids]
-    title = heading(
-        "The mixture's components",
-        f"Each ellipse holds {_COVERAGE:.0%} of a component.",
-        sample.note,
-        plane.note,
-        width=canvas.width,
-    )
-    return finished(canvas.panel(layers), title)
+    note = f"Each ellipse holds {_COVERAGE:.0%} of a component."
+    return finished(canvas.panel(layers), "The mixture's components", note, sample.note, plane.note)
 
 
 def _covariance_on(plane: Plane, stage: Stage, number: int) -> Matrix:

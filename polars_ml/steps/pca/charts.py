@@ -10,24 +10,15 @@ from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Matrix
 from polars_ml.plotting.canvas import Canvas, limits_of, xy
 from polars_ml.plotting.declaration import chart
-from polars_ml.plotting.heatmap import shaded_table, signed_scale
+from polars_ml.plotting.heatmap import shaded_table, signed_shade
 from polars_ml.plotting.legend import ClusterLegend
 from polars_ml.plotting.plane import component_title
+from polars_ml.plotting.rows import TOP, labelled, largest
 from polars_ml.plotting.sampling import MAX_POINTS, Frame, sample_clusters, sample_rows
-from polars_ml.plotting.spec import (
-    TOP,
-    Figure,
-    Spec,
-    field,
-    fields,
-    finished,
-    heading,
-    layer,
-    panel,
-)
+from polars_ml.plotting.spec import Figure, Spec, by_phrase, field, fields, finished, layer, panel
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import BLUE, INK, RED
-from polars_ml.plotting.text import cut_note, folded_labels, formatted, inert_column, short_labels
+from polars_ml.plotting.text import cut_note, distinct, formatted, shortened
 from polars_ml.steps.pca.projection import Projection
 
 _MOST_LABELLED_BARS = 15
@@ -39,10 +30,9 @@ def scree(stage: Stage, *, top: int = TOP) -> Figure:
     everything = stage.table("pca_variance")
     table = everything.head(whole_number("top", top))
     width = int(np.clip(56 * table.height, 320, 720))
-    scale = {"domain": ["Each component", "Cumulative"], "range": [BLUE, RED]}
     common = {
         "x": field("component:O", title="Component", axis={"labelAngle": 0, "labelOverlap": True}),
-        "color": field("series:N", scale=scale, legend={"orient": "bottom"}, title=None),
+        "color": by_phrase("series", {"Each component": BLUE, "Cumulative": RED}),
         "tooltip": [field("component:O"), *fields("share:Q", "cumulative_share:Q", format=".1%")],
     }
 
@@ -59,13 +49,9 @@ def scree(stage: Stage, *, top: int = TOP) -> Figure:
         # Above the line's points, where neither the line nor a bar can be in the way.
         text = {"text": field("cumulative_share:Q", format=".0%")}
         layers.append(series("text", "Cumulative", "cumulative_share:Q", text, dy=-12, dx=-6))
-    title = heading(
-        "Variance explained",
-        f"{stage.fitted.step.headline(stage.fitted)}.",
-        cut_note(table.height, everything.height, "the first {}"),
-        width=width,
-    )
-    return finished(panel(layers, width, 280), title)
+    headline = f"{stage.fitted.step.headline(stage.fitted)}."
+    cut = cut_note(table.height, everything.height, "the first {}")
+    return finished(panel(layers, width, 280), "Variance explained", headline, cut)
 
 
 @chart("pca_variance", "pml.PCA(2)")
@@ -74,49 +60,34 @@ def loadings(stage: Stage, *, top: int = TOP, n_components: int = 10) -> Figure:
 
     Rotated components show their correlations with the features, as factor analysis does.
     """
-    top = whole_number("top", top)
     is_rotated = stage.fitted.step.options()["rotate"] is not None
     measure = "correlation" if is_rotated else "loading"
     variance = stage.table("pca_variance")
-    names = stage.features
     shown = variance.head(whole_number("n_components", n_components))
-    matrix = np.nan_to_num(stage.fitted.vector("pca_loadings", measure)).reshape(-1, len(names))
-    matrix = matrix[: shown.height]
-    places = np.sort(np.argsort(-np.abs(matrix).max(axis=0), kind="stable")[:top])
+    headings = {c: f"pc{c}\n{share:.0%}" for c, share in shown["component", "share"].rows()}
+    table = stage.table("pca_loadings").filter(pl.col("component") <= shown.height)
+    table = table.with_columns(pl.col(measure).fill_nan(0).fill_null(0))
+    size = pl.col(measure).abs()
+    peaks = table.group_by("feature", maintain_order=True).agg(size=size.max(), at=size.arg_max())
+    peaks, cut = largest(peaks, "size", top, "the {} features with the largest loadings")
     if is_rotated:  # Features that belong together stand together.
-        sizes = np.abs(matrix[:, places])
-        places = places[np.lexsort([-sizes.max(axis=0), sizes.argmax(axis=0)])]
-    labels = folded_labels(names[place] for place in places)
-    values = matrix[:, places].T.ravel()
-    headings = [f"pc{c}\n{share:.0%}" for c, share in shown.select("component", "share").rows()]
-    cells = pl.DataFrame(
-        {
-            "feature": inert_column("", (name for name in labels for _ in headings)),
-            "component": np.tile(shown["component"], len(labels)),
-            measure: values,
-            "row": [label for label in labels.values() for _ in headings],
-            "column": headings * len(labels),
-            "text": [formatted(value, ".2f") for value in values],
-        }
+        peaks = peaks.sort("at", "size", descending=[False, True], maintain_order=True)
+    cells = labelled(table, peaks["feature"])
+    cells = cells.with_columns(
+        column=pl.col("component").replace_strict(headings),
+        text=pl.Series([formatted(value, ".2f") for value in cells[measure]]),
     )
-    scale = signed_scale(np.abs(values).max())
-    legend = {"gradientLength": 90, "tickCount": 4}
-    table = shaded_table(
-        cells,
-        field(f"{measure}:Q", scale=scale, title=measure.capitalize(), legend=legend),
-        [*fields("feature:N", "component:O"), field(f"{measure}:Q", format=".4f")],
-        "Component and share of variance",
-    )
-    title = heading(
+    shade = signed_shade(measure, max(peaks["size"]), measure.capitalize())
+    tooltip = [*fields("feature:N", "component:O"), field(f"{measure}:Q", format=".4f")]
+    return finished(
+        shaded_table(cells, shade, tooltip, "Component and share of variance"),
         "Component loadings",
         "Each feature's correlation with each rotated component."
         if is_rotated
         else "Each feature's weight in each component.",
-        cut_note(len(labels), len(names), "the {} features with the largest loadings"),
+        cut,
         cut_note(shown.height, variance.height, "the first {} components"),
-        width=table["width"],
     )
-    return finished(table, title)
 
 
 def _require_two_components(stage: Stage) -> None:
@@ -147,7 +118,7 @@ def biplot(
     looks: Spec = {}
     if clustering:
         sample = sample_clusters(clustering, frame, max_points)
-        legend = ClusterLegend.of(clustering.fitted)
+        legend = ClusterLegend(clustering.fitted)
         groups = legend.columns(sample.groups)
         looks = legend.channels()
     else:
@@ -163,24 +134,23 @@ def biplot(
     tips = axes[:, longest] * stretch
     titles = [component_title(f"pc{place + 1}", variance["share"][place]) for place in places]
     canvas = _equal_scales(np.hstack([rows, tips * 1.25, np.zeros((2, 1))]), titles)
-    labels = short_labels((names[place] for place in longest), 28)
+    features = [names[place] for place in longest]
     arrows = xy(
         tips,
-        feature=inert_column("", labels),
-        label=list(labels.values()),
+        feature=features,
+        label=distinct(shortened(name, 36) for name in features),
         x_loading=axes[0, longest],
         y_loading=axes[1, longest],
         angle=np.degrees(np.arctan2(*tips)) % 360,
     )
     layers = [canvas.dots(points, looks), *_arrows(canvas, arrows, tips)]
-    title = heading(
+    return finished(
+        canvas.panel(layers),
         "Rows and features on two components",
         sample.note,
         "Arrows are loadings, all stretched alike.",
-        cut_note(len(labels), len(names), "the longest {}"),
-        width=canvas.width,
+        cut_note(len(features), len(names), "the longest {}"),
     )
-    return finished(canvas.panel(layers), title)
 
 
 def _arrows(canvas: Canvas, arrows: pl.DataFrame, tips: Matrix) -> list[Spec]:

@@ -6,10 +6,11 @@ from polars_ml.core.clusters import Clusterer, cluster_column
 from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.legend import ClusterLegend
 from polars_ml.plotting.profiles import profile_table
-from polars_ml.plotting.spec import TOP, Figure, finished, heading
+from polars_ml.plotting.rows import TOP, largest
+from polars_ml.plotting.spec import Figure, finished
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import MOST_IN_LEGEND, SIGNIFICANCE
-from polars_ml.plotting.text import cut_note, listed, shortened
+from polars_ml.plotting.text import listed, shortened
 
 
 @chart("group_profiles", 'pml.Profile("group")')
@@ -19,8 +20,8 @@ def group_profiles(stage: Stage, *, top: int = TOP) -> Figure:
     by = stage.fitted.step.roles()["by"]
     captions = _captions(stage, by)
     sizes = table.group_by("group", maintain_order=True).agg(pl.max("n_rows"))
-    largest = sizes.filter(pl.col("n_rows").rank("ordinal", descending=True) <= MOST_IN_LEGEND)
-    headings = {group: (captions.get(group, group), f"{size:,}") for group, size in largest.rows()}
+    shown, left_out = largest(sizes, "n_rows", MOST_IN_LEGEND, "the largest {} groups")
+    headings = {group: (captions.get(group, group), f"{size:,}") for group, size in shown.rows()}
     arrow = (
         pl.when(pl.col("mean") > pl.col("overall_mean")).then(pl.lit(" ▲")).otherwise(pl.lit(" ▼"))
     )
@@ -38,16 +39,16 @@ def group_profiles(stage: Stage, *, top: int = TOP) -> Figure:
     shaded, cut = profile_table(cells, "group", headings, total, "Group and its rows", top)
     untested = table.group_by("feature", maintain_order=True).agg(pl.col("p_value").is_null().all())
     names = [shortened(name, 30) for name in untested.filter("p_value")["feature"]]
-    title = heading(
+    marks = f"▲ and ▼ mark those above and below the rest (p < {SIGNIFICANCE}, Holm-adjusted)."
+    return finished(
+        shaded,
         f"Profile by {by}",
         "Means, and each level's share of the group." if cells["is_share"].any() else "Means.",
-        f"▲ and ▼ mark those above and below the other rows (p < {SIGNIFICANCE}, Holm-adjusted).",
+        marks * (len(names) < untested.height),
         f"Not tested: {listed(names)}." * bool(names),
         cut,
-        cut_note(largest.height, sizes.height, "the largest {} groups"),
-        width=shaded["width"],
+        left_out,
     )
-    return finished(shaded, title)
 
 
 def _captions(stage: Stage, by: str) -> dict[str | None, str]:
@@ -55,7 +56,7 @@ def _captions(stage: Stage, by: str) -> dict[str | None, str]:
     captions: dict[str | None, str] = {None: "(missing)"}
     for fitted in stage.before:
         if isinstance(fitted.step, Clusterer) and cluster_column(fitted) == by:
-            captions |= {str(n): label for n, label in ClusterLegend.of(fitted).labels.items()}
+            captions |= {str(n): label for n, label in ClusterLegend(fitted).labels.items()}
     return captions
 
 

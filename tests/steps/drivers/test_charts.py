@@ -98,7 +98,7 @@ def test_a_segment_too_small_to_fit_is_named_but_not_drawn(segmented):
 def test_the_driver_table_shows_percentages_by_method(factorial):
     chart = fit_drivers(factorial, methods=["pearson", "lmg"]).plot.driver_table()
 
-    assert layers(chart, "rect")[0]["row", "method", "text"].rows() == [
+    assert layers(chart, "rect")[0]["label", "method", "text"].rows() == [
         ("b", "pearson", "50.0%"),
         ("b", "lmg", "64.3%"),
         ("c (−)", "pearson", "33.3%"),
@@ -174,7 +174,7 @@ def test_names_that_differ_by_a_control_character_stay_apart():
 
     tables = layers(fit_drivers(frame, methods=["lmg"], by="region").plot.driver_table(), "rect")
 
-    assert [(cells.height, cells["row"].n_unique()) for cells in tables] == [(2, 2), (2, 2)]
+    assert [(cells.height, cells["label"].n_unique()) for cells in tables] == [(2, 2), (2, 2)]
 
 
 def test_a_driver_without_a_clear_direction_is_grey(factorial):
@@ -264,7 +264,7 @@ def test_differences_mark_the_drivers_that_traded_places(segmented):
 
     marks = layers(chart, "circle")[0].sort("driver")
     assert chart.concat[0].title.text == "1"
-    assert chart.concat[0].title.subtitle == "less 2"
+    assert chart.concat[0].title.subtitle == "minus 2"
     assert marks["difference"].to_list() == pytest.approx([-8 / 14, 8 / 14, 0], abs=1e-9)
     assert marks["verdict"].str.starts_with("Significant").to_list() == [True, True, False]
 
@@ -276,6 +276,17 @@ def test_differences_can_be_narrowed_to_one_segment_or_to_some(segmented):
     counts = [len(plot.driver_differences(segment=asked).concat) for asked in (None, 2, [1, 4])]
 
     assert counts == [6, 3, 1]
+
+
+def test_of_many_pairs_the_clearest_are_drawn_though_none_is_significant(factorial):
+    waves = [factorial.with_columns(wave=wave) for wave in range(6)]
+    waves[-1] = waves[-1].with_columns(pl.col("y") + 0.02 * pl.col("a"))
+    model = fit_drivers(pl.concat(waves, how="vertical_relaxed"), by="wave", bootstrap=20)
+
+    panels = model.plot.driver_differences().concat
+
+    assert model.tables["driver_differences"]["p_value"].min() == 1
+    assert [panel.title.subtitle for panel in panels].count("minus 5") == 5
 
 
 def test_contributions_step_from_the_mean_to_the_prediction(factorial):

@@ -6,13 +6,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.preprocessing import StandardScaler
 
 import polars_ml as pml
-from tests.charts import (
-    blobs,
-    layers,
-    ratings,
-    subtitle,
-    texts,
-)
+from tests.charts import QUESTIONS, blobs, layers, ratings, subtitle, texts
 
 
 def middles(cells):
@@ -77,6 +71,16 @@ def test_a_boundary_can_predict_an_earlier_steps_clusters():
     assert (
         points["prediction"].cast(pl.Int32).to_list() == model.transform(frame)["cluster"].to_list()
     )
+
+
+def test_a_boundary_names_its_target_and_classes_in_full():
+    target, *kinds = QUESTIONS[:3]
+    frame = blobs(["a", "b"], 20, 2).with_columns(pl.Series(target, kinds * 10))
+
+    chart = frame.ml.fit(pml.KNN(target, 1)).plot.boundary(frame)
+
+    assert texts(chart, "legend-title") == [target]
+    assert texts(chart, "legend-label") == kinds
 
 
 def test_k_scores_hold_leave_one_out_accuracy():

@@ -38,7 +38,7 @@ def test_loadings_hold_the_components(cloud):
     cells = layers(frame.ml.fit(pml.PCA()).plot.loadings(), "rect")[0]
 
     assert cells.height == 16
-    for feature, component, loading, text in cells["row", "component", "loading", "text"].rows():
+    for feature, component, loading, text in cells["label", "component", "loading", "text"].rows():
         assert loading == pytest.approx(reference.components_[component - 1, "abcd".index(feature)])
         assert float(text.replace("−", "-")) == pytest.approx(loading, abs=0.005)
 

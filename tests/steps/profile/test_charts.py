@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 
 import polars_ml as pml
-from tests.charts import PAIR, layers, subtitle, texts
+from tests.charts import PAIR, QUESTIONS, layers, subtitle, texts
 
 
 def test_only_significant_cells_are_marked():
@@ -23,6 +23,14 @@ def test_only_significant_cells_are_marked():
         "plan=free": ["80% ▲", "30% ▼", "55%"],
         "plan=pro": ["20% ▼", "70% ▲", "45%"],
     }
+
+
+def test_a_level_of_a_long_question_starts_its_own_line():
+    frame = pl.DataFrame({"group": ["a", "b"] * 20, QUESTIONS[0]: ["yes", "yes", "no", "no"] * 10})
+
+    cells = layers(frame.ml.fit(pml.Profile("group")).plot.group_profiles(), "rect")[0]
+
+    assert {label.splitlines()[-1] for label in cells["label"]} == {"=yes", "=no"}
 
 
 def test_clusters_go_by_their_names_and_are_not_tested_on_their_own_features(penguins):

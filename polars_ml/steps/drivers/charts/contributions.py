@@ -1,6 +1,6 @@
 """How the drivers add up to one row's prediction: a waterfall chart."""
 
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,29 +13,14 @@ from polars_ml.data.schema import schema_of
 from polars_ml.errors import InputError
 from polars_ml.plotting.canvas import limits_of
 from polars_ml.plotting.declaration import chart
+from polars_ml.plotting.rows import row_panel, text_column
 from polars_ml.plotting.sampling import Frame
-from polars_ml.plotting.spec import (
-    Figure,
-    Spec,
-    field,
-    fields,
-    finished,
-    heading,
-    layer,
-    panel,
-    row_axis,
-    row_height,
-)
+from polars_ml.plotting.spec import Figure, Spec, by_phrase, field, fields, finished, layer
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import BLUE, FAINT, INK, RED
-from polars_ml.plotting.text import common_style, distinct, folded, formatted, widest
+from polars_ml.plotting.text import common_style, distinct, folded, formatted
 from polars_ml.steps.drivers.charts.rankings import EXAMPLE, wording_of
 from polars_ml.steps.drivers.charts.segments import SegmentPanels
-
-if TYPE_CHECKING:
-    from polars_ml.steps.drivers import KeyDrivers
-
-_WIDTH = 400
 
 
 @chart("driver_effects", EXAMPLE)
@@ -44,7 +29,8 @@ def contributions(stage: Stage, frame: Frame, row: int = 0, *, top: int = 12) ->
 
     `row` is the row's position in the frame. Drivers past the `top` largest are summed.
     """
-    step = cast("KeyDrivers", stage.fitted.step)
+    segments = SegmentPanels(stage)
+    step = segments.step
     chain = Chain([*stage.before, stage.fitted])
     answers = _row_of(chain, frame, whole_number("row", row, 0))
     explained = step.explain(chain, answers).row(0, named=True)
@@ -65,21 +51,18 @@ def contributions(stage: Stage, frame: Frame, row: int = 0, *, top: int = 12) ->
         labels.append(f"{len(rest):,} other driver{'s' * (len(rest) > 1)}")
         amounts.append(sum(parts[name] for name in rest))
 
-    segments = SegmentPanels.of(stage)
     likeliest = explained.get("predicted_class")
     outcome = (
         f"{step.target} = {likeliest}" if likeliest else segments.outcome(list(segments.values))
     )
-    notes = ["The baseline is the prediction at the drivers' means."]
+    within = " in the row's own segment" * bool(step.by)
+    notes = [f"The baseline is the prediction at the drivers' means{within}."]
     if step.logistic:
         start = (1 + np.tanh(baseline / 2)) / 2  # The sigmoid, which cannot overflow in this form.
         end = explained["prediction"]
         notes.append(f"As a probability, it moves from {start:.1%} to {end:.1%}.")
     waterfall = _waterfall(baseline, amounts, labels, "Log-odds" if step.logistic else "Prediction")
-    width = _WIDTH + widest(map(folded, labels))
-    return finished(
-        waterfall, heading(f"Row {row:,}: the prediction of {outcome}", *notes, width=width)
-    )
+    return finished(waterfall, f"Row {row:,}: the prediction of {outcome}", *notes)
 
 
 def _row_of(chain: Chain, frame: Frame, row: int) -> pl.DataFrame:
@@ -104,23 +87,19 @@ def _with_answer(label: str, answers: dict[str, Any], name: str) -> str:
 def _waterfall(baseline: float, amounts: list[float], labels: list[str], unit: str) -> Spec:
     levels = np.cumsum([baseline, *amounts])
     style = common_style(pl.Series(amounts))
-    first, *labels, last = distinct(map(folded, ["Baseline", *labels, "Prediction"]))
-    steps = pl.DataFrame(
+    changes = [formatted(amount, f"+{style}") for amount in amounts]
+    rows = pl.DataFrame(
         {
-            "label": labels,
-            "contribution": amounts,
-            "start": levels[:-1],
-            "end": levels[1:],
-            "effect": ["Lowers it" if amount < 0 else "Raises it" for amount in amounts],
-            "text": [formatted(amount, f"+{style}") for amount in amounts],
+            "label": distinct(map(folded, ["Baseline", *labels, "Prediction"])),
+            "contribution": [None, *amounts, None],
+            "end": np.append(levels, levels[-1]),
+            "text": [formatted(baseline, style), *changes, formatted(levels[-1], style)],
         }
+    ).with_columns(
+        start=pl.col("end").shift(),
+        next=pl.col("label").shift(-1),
+        effect=(pl.col("contribution") < 0).replace_strict({False: "Raises it", True: "Lowers it"}),
     )
-    totals = levels[[0, -1]]
-    ends = pl.DataFrame(
-        {"label": [first, last], "end": totals, "text": [formatted(x, style) for x in totals]}
-    )
-    links = pl.DataFrame({"label": [first, *labels], "next": [*labels, last], "end": levels})
-    rows = [first, *labels, last]
     x = field(
         "end:Q",
         title=unit,
@@ -128,20 +107,16 @@ def _waterfall(baseline: float, amounts: list[float], labels: list[str], unit: s
         axis={"tickCount": 5, "grid": False, "labelFlush": False},
         stack=None,
     )
-    at = {"x": x, "y": row_axis("label", rows)}
-    looks = {"domain": ["Raises it", "Lowers it"], "range": [BLUE, RED]}
     bar = {
+        "x": x,
         "x2": field("start"),
-        "color": field("effect:N", scale=looks, legend={"orient": "bottom"}, title=None),
+        "color": by_phrase("effect", {"Raises it": BLUE, "Lowers it": RED}),
         "tooltip": fields("label:N", "contribution:Q"),
     }
-    right = _WIDTH + 8 + widest([*steps["text"], *ends["text"]])
-    text = {**at, "x": {"value": right}, "text": field("text:N")}
     layers = [
-        layer("rule", links, {**at, "y2": field("next")}, color=FAINT),
-        layer("bar", steps, at | bar, height=16),
-        layer("circle", ends, at, color=INK, size=80, opacity=1),
-        layer("text", steps, text, align="right"),
-        layer("text", ends, text, align="right", fontWeight="bold"),
+        layer("rule", rows[:-1], {"x": x, "y2": field("next")}, color=FAINT),
+        layer("bar", rows[1:-1], bar, height=16),
+        layer("circle", rows[[0, -1]], {"x": x}, color=INK, size=80, opacity=1),
+        text_column(rows, fontWeight={"expr": "datum.effect ? 'normal' : 'bold'"}),
     ]
-    return panel(layers, _WIDTH, row_height(rows) * len(rows))
+    return row_panel(layers, rows["label"], 400)

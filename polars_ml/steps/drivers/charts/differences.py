@@ -2,25 +2,14 @@
 
 import polars as pl
 
-from polars_ml.data.arguments import whole_number
 from polars_ml.errors import InputError
 from polars_ml.plotting.declaration import chart
-from polars_ml.plotting.intervals import WIDTH, interval_axis, interval_panel
-from polars_ml.plotting.spec import (
-    TOP,
-    Figure,
-    captioned,
-    columns_for,
-    field,
-    fields,
-    finished,
-    grid,
-    heading,
-)
+from polars_ml.plotting.rows import TOP, interval_axis, interval_panel, labelled, largest
+from polars_ml.plotting.spec import Figure, by_phrase, captioned, field, fields, finished, grid
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import BLUE, GREY, SIGNIFICANCE
-from polars_ml.plotting.text import cut_note, folded, formatted, inert_column, widest
-from polars_ml.steps.drivers.charts.rankings import driver_labels
+from polars_ml.plotting.text import folded, formatted
+from polars_ml.steps.drivers.charts.rankings import wording_of
 from polars_ml.steps.drivers.charts.segments import MOST_PANELS, SegmentPanels
 
 _VERDICTS = {True: f"Significant (p < {SIGNIFICANCE})", False: "Could be chance"}
@@ -50,47 +39,44 @@ def driver_differences(stage: Stage, *, segment: object = None, top: int = TOP) 
         One value of `by`, to compare with each other segment, or a list, to compare among
         themselves. By default each pair has a panel, up to the twelve that differ most surely.
     """
-    known = SegmentPanels.of(stage)
+    known = SegmentPanels(stage)
     chosen = known.chosen(segment)
     sides = pl.col("segment", "other").is_in(chosen)
     wanted = pl.any_horizontal(sides) if len(chosen) == 1 else pl.all_horizontal(sides)
     table = _tested(stage.table("driver_differences").filter(wanted))
-    every_pair = table.group_by("segment", "other", maintain_order=True).agg(pl.min("p_value"))
-    pairs = every_pair.filter(pl.col("p_value").fill_null(1).rank("ordinal") <= MOST_PANELS)
+    size = pl.col("difference").abs()
+    # Adjusted p-values would not do: among many pairs, most are tied at 1.
+    evidence = (size / (pl.col("high") - pl.col("low"))).max()
+    pairs = table.group_by("segment", "other", maintain_order=True).agg(evidence=evidence)
+    pairs, pairs_cut = largest(pairs, "evidence", MOST_PANELS, "the clearest {} pairs")
     table = table.join(pairs, on=["segment", "other"], how="semi", maintain_order="left")
-    drivers = table.sort(pl.col("difference").abs(), descending=True, maintain_order=True)["driver"]
-    drivers = drivers.unique(maintain_order=True)
-    labels = driver_labels(stage, drivers.head(whole_number("top", top)).to_list())
-    table = table.filter(pl.col("driver").is_in(list(labels)))
+    drivers = table.group_by("driver", maintain_order=True).agg(size=size.max())
+    drivers = drivers.sort("size", descending=True, maintain_order=True)
+    drivers, drivers_cut = largest(drivers, "size", top, "the {} drivers that differ most")
+    table = labelled(table.drop("label"), drivers["driver"], wording_of(stage))
     table = table.with_columns(
-        inert_column("driver", table["driver"]),
-        label=pl.col("driver").replace_strict(labels),
         text=pl.Series([formatted(value, "+.1%") for value in table["difference"]]),
         verdict=(pl.col("p_value").fill_null(1) < SIGNIFICANCE).replace_strict(_VERDICTS),
     )
 
-    x, cut = interval_axis(table, "difference", "Difference in share", format="%")
-    scale = {"domain": list(_VERDICTS.values()), "range": [BLUE, GREY]}
+    x, axis_cut = interval_axis(table, "difference", "Difference in share", format="%")
     percents = fields("difference:Q", "low:Q", "high:Q", format="+.2%")
     channels = {
-        "color": field("verdict:N", scale=scale, legend={"orient": "bottom"}, title=None),
+        "color": by_phrase("verdict", {_VERDICTS[True]: BLUE, _VERDICTS[False]: GREY}),
         "tooltip": [field("driver:N"), *percents, field("p_value:Q", format=".3g")],
     }
-    columns = columns_for(pairs.height)
     panels = []
-    for place, (first, second, _) in enumerate(pairs.rows()):
-        rows = table.filter(segment=first, other=second).drop("segment", "other")
+    for first, second, _ in pairs.rows():
         part = interval_panel(
-            rows, x, list(labels.values()), channels, has_labels=place % columns == 0
+            table.filter(segment=first, other=second), x, table["label"], channels
         )
-        panels.append(captioned(part, first, folded(f"less {second}", WIDTH)))
-    title = heading(
+        panels.append(captioned(part, first, folded(f"minus {second}", part["width"])))
+    return finished(
+        grid(panels),
         f"How the drivers differ for {known.subject(list(known.values))}",
         "Lines are 95% intervals, each on its own.",
         "Significance allows for all comparisons (Holm).",
-        cut,
-        cut_note(len(labels), len(drivers), "the {} drivers that differ most"),
-        cut_note(pairs.height, every_pair.height, "the clearest {} pairs"),
-        width=WIDTH * columns + widest(labels.values()),
+        axis_cut,
+        drivers_cut,
+        pairs_cut,
     )
-    return finished(grid(panels, columns, 28, align="each"), title)

@@ -1,6 +1,6 @@
 """The importance-performance map of a key-driver analysis."""
 
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,8 @@ from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Vector
 from polars_ml.plotting.canvas import Canvas, limits_of
 from polars_ml.plotting.declaration import chart
-from polars_ml.plotting.spec import TOP, Figure, Spec, field, heading, layer
+from polars_ml.plotting.rows import TOP
+from polars_ml.plotting.spec import Figure, Spec, field, finished, layer
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import FAINT, LINE_HEIGHT, MUTED
 from polars_ml.plotting.text import listed
@@ -39,13 +40,12 @@ def importance_performance(
 
     The means compare only if the drivers share a scale, as ratings from 1 to 5 do.
     """
-    found = Rankings.of(stage, method, segment, top)
+    found = Rankings(stage, method, segment, top)
     rows = found.rows.drop_nulls(["mean", "share"]).with_columns(x="mean", y="share")
     _require_means(rows)
-    left_out = len(found.labels) - rows["label"].n_unique()
-    found = replace(found, rows=rows)  # So that the legend has only the directions that are drawn.
+    left_out = found.rows["label"].n_unique() - rows["label"].n_unique()
     several = len(found.segments) > 1
-    key = _key_of(found.labels)
+    key = _key_of(unique(rows["label"]))
     height = max(320 if several else 400, key["bottom"][-1])
     after = unique(step for name in rows["driver"] for step in stage.axis(name).after)
     prepared = f", after {listed(after)}" if after else ""
@@ -56,34 +56,35 @@ def importance_performance(
         height=height,
         y_format="%",
     )
-    parts = rows.partition_by("segment")
+    place = partial(canvas.place, inset=_CAPTION_HEIGHT)
     named = key.height <= _MOST_NAMED and max(map(len, rows["label"])) <= _LONGEST_NAME
-    named = named and not any(_place(canvas, part)["dx"].null_count() for part in parts)
+    named = named and not any(
+        place(part)["dx"].has_nulls() for part in rows.partition_by("segment")
+    )
     if not named:
         rows = rows.with_columns(pl.col("label").replace_strict(key["name"], key["number"]))
-    columns = min(2, len(found.segments))
+    channels = {**found.by_direction(rows), "tooltip": found.tooltip()}
+    top_right = found.segments[:2][-1]
 
-    def draw(place: int, part: pl.DataFrame) -> Spec:
-        channels = {**found.by_direction(), "tooltip": found.tooltip()}
+    def draw(part: pl.DataFrame) -> Spec:
         look = {"filled": True, "size": 110, "opacity": 1, "stroke": "white", "strokeWidth": 0.7}
         layers = [
             *_quadrants(canvas, part),
-            *canvas.labels(_place(canvas, part)),
+            *canvas.labels(place(part)),
             canvas.layer("point", part, channels, **look),
         ]
-        if not named and place == columns - 1:
+        if not named and top_right in part["segment"].to_list():
             layers.append(_key_layer(key))
         return canvas.panel(layers)
 
-    title = heading(
+    return finished(
+        found.arranged(rows, draw, 2),
         f"Importance and performance for {found.subject}",
         found.method_note,
         *found.notes,
         "Dashed lines are the drivers' averages.",
         f"Left out for want of a mean: {left_out} grouped or categorical." * bool(left_out),
-        width=canvas.width * columns + 50,
     )
-    return found.arranged(rows, draw, title, columns)
 
 
 def _performance_limits(values: Vector) -> tuple[float, float]:
@@ -91,10 +92,6 @@ def _performance_limits(values: Vector) -> tuple[float, float]:
     middle = values.mean()
     reach = 0.45 * np.ptp(values)
     return limits_of(np.r_[values, middle - reach, middle + reach], 0.1)
-
-
-def _place(canvas: Canvas, part: pl.DataFrame) -> pl.DataFrame:
-    return canvas.place(part, inset=_CAPTION_HEIGHT)
 
 
 def _quadrants(canvas: Canvas, part: pl.DataFrame) -> list[Spec]:

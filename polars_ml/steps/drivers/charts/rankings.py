@@ -1,18 +1,17 @@
 """The part of a key-driver analysis that one chart shows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Self
 
 import polars as pl
 
-from polars_ml.data.arguments import one_of, whole_number
+from polars_ml.data.arguments import one_of
 from polars_ml.data.schema import unique
 from polars_ml.errors import InputError, quoted
-from polars_ml.plotting.spec import Figure, Spec, captioned, field, fields, finished, grid
+from polars_ml.plotting.rows import labelled, largest
+from polars_ml.plotting.spec import Spec, by_phrase, captioned, field, fields, grid
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import BLUE, GREY, RED
-from polars_ml.plotting.text import cut_note, distinct, folded, formatted, inert_column, widest
+from polars_ml.plotting.text import formatted
 from polars_ml.steps.drivers.charts.segments import MOST_PANELS, SegmentPanels
 
 EXAMPLE = 'pml.KeyDrivers("target")'
@@ -37,96 +36,64 @@ _DIRECTIONS = {
 }
 
 
-@dataclass(frozen=True)
 class Rankings:
-    """The leading drivers under one method, in the segments to draw."""
+    """The leading drivers under one method, in the segments to draw.
 
-    rows: pl.DataFrame  # One per segment and driver, leading drivers first.
-    segments: list[str | None]
-    subject: str
-    method: str
-    r2_name: str
-    notes: list[str]
+    `rows` has one per segment and driver, in the order of the drivers' mean shares.
+    """
 
-    @classmethod
-    def of(cls, stage: Stage, method: str | None, segment: object, top: int) -> Self:
-        """Choose from a fitted step. Drivers are ordered by their mean share over the segments."""
-        known = SegmentPanels.of(stage)
+    def __init__(self, stage: Stage, method: str | None, segment: object, top: int) -> None:
+        known = SegmentPanels(stage)
         method = _chosen_method(stage, method)
         everything = _shares(stage, method)
-        segments, notes = _largest(_in_segments(everything, known.chosen(segment)), method)
-        rows = _leading(stage, _in_segments(everything, segments), whole_number("top", top))
-        n_drivers = everything["driver"].n_unique()
-        notes.append(cut_note(rows["driver"].n_unique(), n_drivers, "the top {} drivers"))
-        if len(segments) == 1:
-            parts = [known.described(segments[0]), ", ".join(_fit_of(rows, known.step.r2_name))]
-            notes.insert(0, f"{': '.join(filter(None, parts))}.")
-        return cls(rows, segments, known.subject(segments), method, known.step.r2_name, notes)
+        self.segments, notes = _drawn(_in_segments(everything, known.chosen(segment)), method)
+        self.rows, cut = _leading(stage, _in_segments(everything, self.segments), top)
+        self.subject = known.subject(self.segments)
+        self.method_note = "Method: {}.".format(METHOD_TITLES[method].replace("\n", " "))
+        self.notes = [*notes, cut]
+        self._r2_name = known.step.r2_name
+        if len(self.segments) == 1:
+            parts = [known.described(self.segments[0]), ", ".join(self._fit_of(self.rows))]
+            self.notes.insert(0, f"{': '.join(filter(None, parts))}.")
 
-    @property
-    def labels(self) -> list[str]:
-        """The drivers' labels, in order."""
-        return unique(self.rows["label"].to_list())
-
-    @property
-    def label_width(self) -> float:
-        """The room that the labels take beside a panel."""
-        return widest(self.labels)
-
-    @property
-    def method_note(self) -> str:
-        """The sentence that names the method."""
-        return "Method: {}.".format(METHOD_TITLES[self.method].replace("\n", " "))
-
-    def by_direction(self) -> Spec:
-        """The colour and shape channels for a driver's direction."""
-        drawn = set(self.rows.drop_nulls("share")["direction"])
+    @staticmethod
+    def by_direction(rows: pl.DataFrame) -> Spec:
+        """The colour and shape channels for the directions of these drivers."""
+        drawn = set(rows.drop_nulls("share")["direction"])
         looks = [look for direction, look in _DIRECTIONS.items() if direction in drawn]
-        effects, colours, shapes = map(list, zip(*looks, strict=True))
-        options: Spec = {"legend": {"orient": "bottom"}, "title": None}
         return {
-            "color": field("effect:N", scale={"domain": effects, "range": colours}, **options),
-            "shape": field("effect:N", scale={"domain": effects, "range": shapes}, **options),
+            "color": by_phrase("effect", {effect: colour for effect, colour, _ in looks}),
+            "shape": by_phrase("effect", {effect: shape for effect, _, shape in looks}),
         }
 
-    def tooltip(self, *shares: str) -> list[Spec]:
+    @staticmethod
+    def tooltip(*shares: str) -> list[Spec]:
         """The tooltip of a driver's mark, with these further shares."""
         percents = fields("share:Q", *shares, format=".2%")
         return [*fields("driver:N", "rank:Q"), *percents, field("mean:Q", format=".4~r")]
 
     def arranged(
-        self,
-        rows: pl.DataFrame,
-        draw: Callable[[int, pl.DataFrame], Spec],
-        title: Spec,
-        columns: int,
-    ) -> Figure:
-        """One panel for each segment, which `draw` makes from its place and its rows."""
+        self, rows: pl.DataFrame, draw: Callable[[pl.DataFrame], Spec], columns: int | None = None
+    ) -> Spec:
+        """One panel for each segment, which `draw` makes from its part of the rows."""
         if len(self.segments) == 1:
-            return finished(draw(0, _inert(rows)), title)
+            return draw(rows)
         panels = []
-        for place, segment in enumerate(self.segments):
-            part = _inert(rows.filter(segment=segment))
-            note = "\n".join(_fit_of(part, self.r2_name))
-            panels.append(captioned(draw(place, part), str(segment), note))
-        return finished(grid(panels, columns, 24, align="each"), title)
+        for segment in self.segments:
+            note = "\n".join(self._fit_of(self.rows.filter(segment=segment)))
+            panels.append(captioned(draw(rows.filter(segment=segment)), str(segment), note))
+        return grid(panels, columns)
+
+    def _fit_of(self, rows: pl.DataFrame) -> list[str]:
+        """A segment's fit and rows, and then its respondents if they are known."""
+        r2, n_rows, n_respondents = rows["r2", "n_rows", "n_respondents"].row(0)
+        fit = f"{self._r2_name} = {formatted(r2, '.2f')}, {n_rows:,} rows"
+        return [fit] if n_respondents is None else [fit, f"{n_respondents:,} respondents"]
 
 
-def wording_of(stage: Stage) -> dict[str, str | None]:
-    """Each driver's wording from `labels`, if the fit was given any."""
-    return dict(stage.table("driver_rankings")["driver", "label"].rows())
-
-
-def driver_labels(stage: Stage, drivers: list[str]) -> dict[str, str]:
-    """Each driver's wording from `labels`, or else its name, folded to fit beside a panel."""
-    wording = wording_of(stage)
-    labels = distinct(folded(wording.get(name) or name) for name in drivers)
-    return dict(zip(drivers, labels, strict=True))
-
-
-def _inert(rows: pl.DataFrame) -> pl.DataFrame:
-    """The rows for a chart's data. This comes last, since two names may become alike."""
-    return rows.drop("segment", "driver").hstack([inert_column("driver", rows["driver"])])
+def wording_of(stage: Stage) -> dict[str, str]:
+    """The drivers' wording from `labels`, if the fit was given any."""
+    return dict(stage.table("driver_rankings")["driver", "label"].drop_nulls().rows())
 
 
 def _chosen_method(stage: Stage, asked: str | None) -> str:
@@ -166,40 +133,28 @@ def _in_segments(rows: pl.DataFrame, segments: list[str | None]) -> pl.DataFrame
     return rows.filter(pl.col("segment").is_in(segments, nulls_equal=True))
 
 
-def _leading(stage: Stage, rows: pl.DataFrame, top: int) -> pl.DataFrame:
-    """The rows of the top drivers, in order and with their labels."""
+def _leading(stage: Stage, rows: pl.DataFrame, top: int) -> tuple[pl.DataFrame, str]:
+    """The rows of the top drivers, in order and with their labels, and a note if there are more."""
     sizes = pl.col("n_rows").filter(pl.col("share").is_not_null())
     mean_share = ((pl.col("n_rows") * pl.col("share")).sum() / sizes.sum()).fill_nan(None)
     order = rows.group_by("driver", maintain_order=True).agg(weight=mean_share)
     order = order.sort("weight", descending=True, nulls_last=True, maintain_order=True)
-    labels = driver_labels(stage, order["driver"].head(top).to_list())
-    leaders = pl.DataFrame({"driver": list(labels), "label": list(labels.values())})
-    return leaders.join(rows, on="driver", maintain_order="left_right")
+    shown, cut = largest(order, "weight", top, "the top {} drivers")
+    return labelled(rows, shown["driver"], wording_of(stage)), cut
 
 
-def _largest(rows: pl.DataFrame, method: str) -> tuple[list[str | None], list[str]]:
+def _drawn(rows: pl.DataFrame, method: str) -> tuple[list[str | None], list[str]]:
     """The segments to draw, and what the chart must say about the others."""
     sizes = rows.group_by("segment", maintain_order=True).agg(
         pl.col("n_rows").first(), fitted=pl.col("share").is_not_null().any()
     )
-    fitted = sizes.filter("fitted")
-    empty = sizes.filter(~pl.col("fitted"))["segment"].drop_nulls()
-    if not fitted.height:
+    empty = sizes.remove("fitted")["segment"].drop_nulls()
+    shown, cut = largest(sizes.filter("fitted"), "n_rows", MOST_PANELS, "the largest {} segments")
+    if not shown.height:
         raise InputError(
             f"the method {method!r} has no results to draw"
             + f" in {quoted(empty)}" * bool(len(empty)),
             "the fit's warning gave the reason. Choose another `method`, or fit on more rows.",
         )
-    largest = fitted.filter(pl.col("n_rows").rank("ordinal", descending=True) <= MOST_PANELS)
     names = "; ".join(empty[:3]) + "…" * (len(empty) > 3)
-    return largest["segment"].to_list(), [
-        cut_note(largest.height, fitted.height, "the largest {} segments"),
-        f"No results for: {names}." * bool(len(empty)),
-    ]
-
-
-def _fit_of(rows: pl.DataFrame, r2_name: str) -> list[str]:
-    """A segment's fit and rows, and then its respondents if they are known."""
-    r2, n_rows, n_respondents = rows["r2", "n_rows", "n_respondents"].row(0)
-    fit = f"{r2_name} = {formatted(r2, '.2f')}, {n_rows:,} rows"
-    return [fit] if n_respondents is None else [fit, f"{n_respondents:,} respondents"]
+    return shown["segment"].to_list(), [cut, f"No results for: {names}." * bool(len(empty))]

@@ -1,7 +1,6 @@
 """Which segments of a key-driver analysis a chart shows, and what it calls them."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self, cast
+from typing import TYPE_CHECKING, cast
 
 import polars as pl
 
@@ -18,26 +17,17 @@ if TYPE_CHECKING:
 MOST_PANELS = 12
 
 
-@dataclass(frozen=True)
 class SegmentPanels:
-    """A fit's segments, each with the values of the columns that define it."""
+    """A fit's segments, each with its columns' values. A fit without any has one, named None."""
 
-    step: "KeyDrivers"
-    values: dict[str | None, dict[str, str | None]]
-
-    @classmethod
-    def of(cls, stage: Stage) -> Self:
-        """Those of a fitted step. A fit without segments has one, named None."""
-        step = cast("KeyDrivers", stage.fitted.step)
+    def __init__(self, stage: Stage) -> None:
+        self.step = cast("KeyDrivers", stage.fitted.step)
         names = unique(stage.table("driver_rankings")["segment"])
-        values: dict[str | None, dict[str, str | None]] = {name: {} for name in names}
-        for name, column, value in stage.table("driver_segments")[
-            "segment", "column_name", "value"
-        ].rows():
-            values.setdefault(name, {})[column] = value
-        if isinstance(step.by, str) and not any(values.values()):  # From a format 1 store.
-            values = {name: {step.by: name} for name in names}
-        return cls(step, values)
+        self.values: dict[str | None, dict[str, str | None]] = {name: {} for name in names}
+        for row in stage.table("driver_segments").to_dicts():
+            self.values.setdefault(row["segment"], {})[row["column_name"]] = row["value"]
+        if isinstance(self.step.by, str) and not any(self.values.values()):  # A format 1 store.
+            self.values = {name: {self.step.by: name} for name in names}
 
     def chosen(self, asked: object) -> list[str | None]:
         """The segments that a chart's `segment` option names, in the fit's order."""

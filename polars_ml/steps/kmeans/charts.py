@@ -1,4 +1,4 @@
-"""The iterations of k-means, as panels or as the frames of a GIF."""
+"""Charts of k-means, beyond those that every clustering has: its iterations, and choosing k."""
 
 from dataclasses import replace
 from io import BytesIO
@@ -6,32 +6,25 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from polars_ml.data.arguments import whole_number
 from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Indices, Matrix
 from polars_ml.plotting.canvas import Canvas, xy
 from polars_ml.plotting.clusters import centres_of
+from polars_ml.plotting.curve import curve
 from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.legend import ClusterLegend
 from polars_ml.plotting.plane import plane_of
 from polars_ml.plotting.plots import require_modules
 from polars_ml.plotting.sampling import Frame, sample_clusters
-from polars_ml.plotting.spec import (
-    Figure,
-    Spec,
-    captioned,
-    field,
-    finished,
-    grid,
-    heading,
-)
+from polars_ml.plotting.spec import Figure, Spec, captioned, field, finished, grid
 from polars_ml.plotting.stage import Stage
 from polars_ml.plotting.style import INK
 from polars_ml.plotting.text import cut_note, formatted
 from polars_ml.progress import track
 
-_COLUMNS = 3
 _LAST_FRAME_HOLD = 4
 _EXAMPLE = "pml.KMeans(3, history=True)"
 
@@ -41,7 +34,7 @@ class _History:
 
     def __init__(self, stage: Stage, frame: Frame, max_points: int, **size: int) -> None:
         self._stage = stage
-        self._legend = ClusterLegend.of(stage.fitted)
+        self._legend = ClusterLegend(stage.fitted)
         self.sample = sample_clusters(stage, frame, max_points)
         self.plane = plane_of(stage, self.sample)
         steps = stage.table("kmeans_steps").partition_by("iteration")
@@ -109,7 +102,7 @@ def convergence(
     max_panels = whole_number("max_panels", max_panels, 2)
     history = _History(stage, frame, max_points, width=250, height=190)
     places = history.spaced(max_panels)
-    columns = 2 if len(places) == 4 else _COLUMNS
+    columns = 2 if len(places) == 4 else 3
     panels = [
         captioned(
             history.panel(place, (n >= len(places) - columns, n % columns == 0)),
@@ -117,15 +110,14 @@ def convergence(
         )
         for n, place in enumerate(places)
     ]
-    title = heading(
+    return finished(
+        grid(panels, columns),
         "K-means, step by step",
         "Lines are the centroids' paths.",
         cut_note(len(places), len(history.iterations), "{} steps"),
         history.sample.note,
         history.plane.note,
-        width=min(columns, len(places)) * history.canvas.width,
     )
-    return finished(grid(panels, columns, 18), title)
 
 
 @chart("kmeans_steps", _EXAMPLE, check=Stage.require_row_wise)
@@ -150,9 +142,9 @@ def animate(
     images = []
     for place in track(places, "animate", len(places)):
         caption = "K-means: {}, {}".format(*history.caption(place)).capitalize()
-        title = heading(caption, history.sample.note, history.plane.note, width=480)
+        figure = finished(history.panel(place), caption, history.sample.note, history.plane.note)
         png = BytesIO()
-        finished(history.panel(place), title).save(png, "png")
+        figure.save(png, "png")
         images.append(Image.open(png).convert("RGB"))
     # One palette for all frames, so that colours do not flicker.
     palette = images[-1].quantize(255, Image.Quantize.FASTOCTREE)
@@ -160,3 +152,40 @@ def animate(
     durations = [1000 * seconds] * len(rest) + [1000 * seconds * _LAST_FRAME_HOLD]
     first.save(path, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
     return Path(path)
+
+
+@chart("k_selection", "pml.ChooseK(range(2, 9))")
+def elbow(stage: Stage) -> Figure:
+    """The inertia and mean silhouette of a ChooseK side by side, and any stability."""
+    table = stage.table("k_selection")
+    elbows = table.filter("is_elbow")["k"]
+    verdict = _verdict("The elbow is at", elbows)
+    if len(elbows) and 1 < elbows[0] == table["k"].min():
+        verdict += f", counting the fall from k = {elbows[0] - 1}"
+    highest = _verdict("Highest at", table.filter("is_best_silhouette")["k"])
+    measures = [
+        ("inertia", "Inertia", "is_elbow", verdict),
+        ("silhouette", "Mean silhouette", "is_best_silhouette", highest),
+    ]
+    if table["stability"].is_not_null().any():
+        measures.append(
+            ("stability", "Stability", "is_elbow", "Adjusted Rand index. The ring is the elbow")
+        )
+    x = ("k", "Number of clusters, k")
+    panels = []
+    for column, title, flag, note in measures:
+        is_compared = column == "inertia" and table["reference_inertia"].is_not_null().any()
+        reference = "reference_inertia" if is_compared else None
+        lines = curve(table, x, (column, title), flag, width=320, reference=reference)
+        panels.append(captioned(lines, title, note + ". Dashed: without clusters" * is_compared))
+    sampled = table.filter("is_sampled")["silhouette_rows"]
+    note = f"Silhouettes are from a sample of {sampled[0]:,} rows." if len(sampled) else ""
+    return finished(grid(panels), "How many clusters?", note)
+
+
+def _verdict(words: str, counts: pl.Series) -> str:
+    return f"{words} k = {counts[0]}" if len(counts) else "No k stands out"
+
+
+CHARTS = (convergence, animate)
+CHOOSE_K_CHARTS = (elbow,)
