@@ -4,6 +4,7 @@ Pools are made per call and kernels release the GIL. Numba's `parallel=True` and
 module-level pool both fail under concurrent calls or in a forked child.
 """
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,7 +25,7 @@ _worker = threading.local()
 _one_value = pl.Series([True])
 _blas_lock = threading.Lock()
 _blas_users = 0
-_blas_limit: Any = None
+_blas_limits: dict[bool, Any] = {}  # By whether SciPy's BLAS was loaded.
 
 
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
@@ -135,7 +136,7 @@ def stop_if_cancelled() -> None:
 
 
 @cache
-def _blas() -> Any:
+def _blas(has_scipy: bool) -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
@@ -143,16 +144,19 @@ def _blas() -> Any:
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """Keep NumPy's BLAS on one thread: its own would compete with ours and reorder sums."""
-    global _blas_users, _blas_limit
+    """Keep BLAS on one thread: its own would compete with ours and reorder sums.
+
+    SciPy brings a BLAS of its own, so enter this again after importing `scipy.linalg`.
+    """
+    global _blas_users
     with _blas_lock:
-        if _blas_users == 0:
-            _blas_limit = _blas().limit(limits=1)
+        if (has_scipy := "scipy.linalg" in sys.modules) not in _blas_limits:
+            _blas_limits[has_scipy] = _blas(has_scipy).limit(limits=1)
         _blas_users += 1
     try:
         yield
     finally:
         with _blas_lock:
             _blas_users -= 1
-            if _blas_users == 0:
-                _blas_limit.restore_original_limits()
+            while _blas_limits and not _blas_users:
+                _blas_limits.popitem()[1].restore_original_limits()

@@ -4,6 +4,7 @@ import numpy as np
 
 from polars_ml.numerics.arrays import ColumnViews, Matrix, Vector
 from polars_ml.numerics.moments import FUSED_MIN_VALUES, centred, is_by_row
+from polars_ml.threads import single_threaded_blas
 
 _TIE = 1e-9  # The relative gap under which two values count as equal.
 _GRADED_RATIO = 1e6
@@ -57,13 +58,14 @@ def _lanczos(matrix: Matrix, count: int) -> tuple[Vector, Matrix] | None:
     size = len(matrix)
     start = np.random.default_rng(0).standard_normal(size)  # Fixed, so that results repeat.
     try:
-        values, vectors = eigsh(matrix, count, which="LA", v0=start, maxiter=size // 10)
-        # Lanczos can miss a copy of a repeated eigenvalue, as in a balanced design. None is
-        # missed if the smallest one found, less the deflated matrix, is positive definite.
-        margin = (vectors * values) @ vectors.T
-        margin -= matrix
-        margin.flat[:: size + 1] += values[0] + _TIE * values[-1]
-        cholesky(margin.T, overwrite_a=True, check_finite=False)
+        with single_threaded_blas():
+            values, vectors = eigsh(matrix, count, which="LA", v0=start, maxiter=size // 10)
+            # Lanczos can miss a copy of a repeated eigenvalue, as in a balanced design. None is
+            # missed if the smallest one found, less the deflated matrix, is positive definite.
+            margin = (vectors * values) @ vectors.T
+            margin -= matrix
+            margin.flat[:: size + 1] += values[0] + _TIE * values[-1]
+            cholesky(margin.T, overwrite_a=True, check_finite=False)
     except (ArpackError, LinAlgError):
         return None
     return values[::-1], vectors.T[::-1]

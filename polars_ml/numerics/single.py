@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.numerics.moments import Moments, spread_of_sums
-from polars_ml.threads import share_out, stop_if_cancelled
+from polars_ml.threads import share_out, single_threaded_blas, stop_if_cancelled
 
 _TILE_ROWS = 1100
 _PART_ROWS = 1 << 14
@@ -71,10 +71,11 @@ def single_axes(covariance: Matrix, count: int) -> tuple[Vector, Matrix] | None:
     d = len(covariance)
     scaled = np.divide(covariance, covariance.trace() or 1.0, out=np.empty((d, d), np.float32))
     wanted = (d - count, d - 1)
-    _, vectors = eigh(scaled.T, subset_by_index=wanted, overwrite_a=True, check_finite=False)
-    if vectors.shape[1] < count:  # LAPACK may find too few among equal eigenvalues.
-        return None
-    # A Rayleigh-Ritz step in float64 makes the axes orthonormal and the scores uncorrelated.
-    basis = vectors.astype(np.float64)
-    values, mix = eigh(basis.T @ covariance @ basis, basis.T @ basis, check_finite=False)
+    with single_threaded_blas():
+        _, vectors = eigh(scaled.T, subset_by_index=wanted, overwrite_a=True, check_finite=False)
+        if vectors.shape[1] < count:  # LAPACK may find too few among equal eigenvalues.
+            return None
+        # A Rayleigh-Ritz step in float64 makes the axes orthonormal and the scores uncorrelated.
+        basis = vectors.astype(np.float64)
+        values, mix = eigh(basis.T @ covariance @ basis, basis.T @ basis, check_finite=False)
     return (values[::-1], (basis @ mix).T[::-1]) if values[0] > _MIN_RATIO * values[-1] else None

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import polars_ml as pml
+from tests.processes import run_python
 
 N, D = 16_500, 128
 
@@ -71,3 +72,16 @@ def test_a_few_components_of_wide_data_are_exact_whether_or_not_they_stand_out(s
     model = assert_matches_numpy(pl.concat([frame, frame.clear(1)]), values, 2, 1e-9)
 
     assert model.steps[0].metric("n_rows") == 900
+
+
+def test_a_first_fit_does_not_depend_on_the_threads_of_scipys_blas():
+    """SciPy loads during that fit, when NumPy's BLAS has already been limited."""
+    code = """
+import numpy as np, polars as pl, polars_ml
+values = np.random.default_rng(0).normal(size=(3000, 800)) / np.arange(1, 801) ** 0.3
+print(pl.DataFrame({"embedding": values.astype(np.float32)}).ml.pca(3).row(0))
+"""
+
+    one, two = (run_python(code, OPENBLAS_NUM_THREADS=threads) for threads in (1, 2))
+
+    assert one == two
