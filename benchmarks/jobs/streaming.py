@@ -17,6 +17,7 @@ import polars as pl
 
 import polars_ml as pml
 from benchmarks.harness import Contest, Job
+from benchmarks.jobs.preparation import CATEGORIES, SKEWED, raw_table
 from benchmarks.synthetic import frame_of
 
 FILE_ROWS, K = 1_000_000, 8
@@ -34,6 +35,14 @@ def ours(paths, out):
     query = pl.scan_parquet(paths)
     with pml.Config(memory_limit="200MB"):  # So that both sizes stream, on any machine.
         model = query.ml.fit(pml.Standardize(), pml.PCA(3), pml.KMeans(K))
+    model.transform(query).sink_parquet(out / "result.parquet")
+
+
+def prepared(paths, out):
+    query = pl.scan_parquet(paths)
+    steps = [pml.Impute(), pml.Clip(), pml.Log(SKEWED), pml.Encode(CATEGORIES), pml.Standardize()]
+    with pml.Config(memory_limit="200MB"):
+        model = query.ml.fit(*steps, pml.KMeans(K))
     model.transform(query).sink_parquet(out / "result.parquet")
 
 
@@ -90,8 +99,33 @@ def against_partial_fit(count):
     )
 
 
+def with_preparation(count):
+    """The raw table of the preparation job, over and over. Its limits are memory and growth."""
+    folder = tempfile.TemporaryDirectory()
+    first = Path(folder.name, "part-000.parquet")
+    raw_table(FILE_ROWS).write_parquet(first)
+    for number in range(1, count):
+        first.with_name(f"part-{number:03}.parquet").hardlink_to(first)
+
+    def check(found, _):
+        assert found["rows"] == count * FILE_ROWS
+
+    def memory(found, _):
+        return found["peak"] < 1e9, f"{found['peak'] / 1e6:.0f} MB resident in all"
+
+    peer = "12 × a tenth of the rows"
+    return Contest(
+        partial(in_own_process, "prepared", folder, count),
+        {peer: partial(in_own_process, "prepared", folder, count // 10)},
+        check,
+        seconds={"ours": lambda found: found["seconds"], peer: lambda found: 12 * found["seconds"]},
+        quality=memory,
+    )
+
+
 JOBS = [
-    Job("streamed fit and transform", "100M×10 Parquet", partial(against_partial_fit, 100), 4, 8)
+    Job("streamed fit and transform", "100M×10 Parquet", partial(against_partial_fit, 100), 4, 8),
+    Job("streamed with preparation", "100M×10 Parquet", partial(with_preparation, 100), once=True),
 ]
 
 
@@ -99,13 +133,14 @@ def main(route, folder, count):
     paths = sorted(Path(folder).glob("part-*.parquet"))[: int(count)]
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
-        {"ours": ours, "partial_fit": partial_fit}[route](paths, Path(out))
+        {"ours": ours, "prepared": prepared, "partial_fit": partial_fit}[route](paths, Path(out))
         seconds = time.perf_counter() - start
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         peak *= 1 if sys.platform == "darwin" else 1024
-        within = pl.sum_horizontal(pl.col(r"^pc\d$").var(0)) * pl.len()
-        inertia = pl.scan_parquet(out).group_by("cluster").agg(within=within).collect()["within"]
-    print(json.dumps({"seconds": seconds, "peak": peak, "inertia": inertia.sum()}))
+        within = pl.sum_horizontal(0, pl.col(r"^pc\d$").var(0)) * pl.len()
+        clusters = pl.scan_parquet(out).group_by("cluster").agg(inertia=within, rows=pl.len())
+        totals = clusters.drop("cluster").sum().collect().row(0, named=True)
+    print(json.dumps({"seconds": seconds, "peak": peak, **totals}))
 
 
 if __name__ == "__main__":

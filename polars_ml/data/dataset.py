@@ -21,7 +21,7 @@ from polars_ml.data.blocks import (
 )
 from polars_ml.data.features import Features
 from polars_ml.data.intake import Doubt, Intake
-from polars_ml.data.reservoir import draw
+from polars_ml.data.reservoir import draw, most_rows
 from polars_ml.data.schema import Schema, unique
 from polars_ml.data.sources import FrameSource, Pass, Source
 from polars_ml.data.upstream import Upstream
@@ -219,8 +219,10 @@ class Dataset:
     def _preparer(self, rows: int) -> Callable[[pl.DataFrame, int], pl.DataFrame]:
         """From a raw batch and its number to what the step sees, in a pass of batches so long."""
         upstream = self.upstream
+        if upstream is None or upstream.written.isdisjoint([*self.features.columns, *self.roles]):
+            return lambda raw, _: raw
         if (kept := self._kept()) is None:
-            return lambda raw, _: raw if upstream is None else upstream.apply(raw)
+            return lambda raw, _: upstream.apply(raw)
         return lambda raw, number: kept.slice(number * rows, raw.height)
 
     def _prepared(self, raw: pl.DataFrame) -> pl.DataFrame:
@@ -278,7 +280,8 @@ class Dataset:
         if raw is None:
             return None
         read, build = self._block_reader(inputs=False)
-        block = build(read(raw, 0))
+        # One-hot features can make a row many times as wide as the raw one.
+        block = build(read(draw(raw, most_rows(len(self.features.names))), 0))
         weights = np.ones(block.values.shape[1]) if block.weights is None else block.weights
         return Block(block.values, weights * (n_rows / weights.sum())) if len(weights) else None
 

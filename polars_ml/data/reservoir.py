@@ -11,6 +11,11 @@ _MOST_ROWS = 1 << 20
 _MOST_VALUES = 1 << 23
 
 
+def most_rows(width: int) -> int:
+    """The rows of so many values each that a stream's sample has room for."""
+    return min(_MOST_ROWS, _MOST_VALUES // width)
+
+
 def draw(frame: pl.DataFrame, most: int, seed: int = 0) -> pl.DataFrame:
     """At most so many random rows of a frame, in their order."""
     if frame.height <= most:
@@ -38,7 +43,7 @@ class Reservoir:
         room = 0
         self._rate = 1.0
         for batch in batches:
-            room = room or max(min(_MOST_ROWS, _MOST_VALUES // row_width(batch)) // self._parts, 1)
+            room = room or max(most_rows(row_width(batch)) // self._parts, 1)
             kept.append(_thinned(batch, self._rate, rng))
             while sum(map(len, kept)) > room:
                 kept = [_thinned(pl.concat(kept), 0.5, rng)]
