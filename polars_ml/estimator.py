@@ -1,6 +1,5 @@
 """Steps as a scikit-learn estimator."""
 
-from collections import Counter
 from dataclasses import fields, replace
 from typing import Any, Self, cast
 
@@ -9,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.metrics import accuracy_score, r2_score, silhouette_score
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -87,13 +87,7 @@ class Estimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _named_steps(self) -> dict[str, Step]:
         """Named as `make_pipeline` names them: `kmeans`, or `kmeans-1` and `kmeans-2`."""
-        kinds = [type(step).__name__.lower() for step in self.steps]
-        seen: Counter[str] = Counter()
-        named = {}
-        for kind, step in zip(kinds, self.steps, strict=True):
-            seen[kind] += 1
-            named[kind if kinds.count(kind) == 1 else f"{kind}-{seen[kind]}"] = step
-        return named
+        return dict(make_pipeline(*self.steps).steps)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The steps by name, and if `deep`, their options as `<step>__<option>`."""
@@ -103,7 +97,7 @@ class Estimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             for name, step in steps.items()
             for field in fields(step)
         }
-        return {**steps, **options} if deep else dict(steps)
+        return {**steps, **options} if deep else steps
 
     def set_params(self, **params: Any) -> Self:
         """Replace steps, or some of their options."""
@@ -242,8 +236,7 @@ class Estimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _outputs(self, X: Any) -> pl.DataFrame:
         frame = self._given(X)
-        transformed = self.model_.transform(frame)
-        return transformed[list(self.model_.steps[-1].outputs)]
+        return self.model_.transform(frame)[list(self.model_.steps[-1].outputs)]
 
 
 def _target_of(steps: tuple[Step, ...]) -> str | None:
