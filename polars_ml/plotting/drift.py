@@ -62,7 +62,7 @@ def drift(stage: Stage, frame: Frame, *, top: int = 8) -> Figure:
     ]
     count = int(table["drifted"].sum())
     return finished(
-        grid(panels, 2),
+        grid(panels, 2, repeat=True),
         "Drift from the training rows",
         f"{count:,} of {table.height:,} figures drifted." if count else "Nothing has drifted.",
         "Beside each bar is the figure in training → in this frame.",

@@ -57,7 +57,7 @@ def figure_of(spec: dict[str, Any]) -> Layers | Panels:
 
 
 def _side_by_side(charts: list[Any], columns: int) -> Panels:
-    scales = dict.fromkeys(("color", "fill", "shape"), "independent")
+    scales = dict.fromkeys(("color", "fill", "shape", "strokeDash"), "independent")
     return Panels(
         concat=charts, columns=columns, spacing=36, align="none", resolve={"scale": scales}
     )

@@ -6,7 +6,7 @@ import polars as pl
 
 from polars_ml.data.schema import unique
 from polars_ml.plotting.rows import row_panel
-from polars_ml.plotting.spec import LABEL_LINES, Spec, field, layer
+from polars_ml.plotting.spec import LABEL_LINES, WHOLE_LABELS, Spec, field, layer
 from polars_ml.plotting.style import LINE_HEIGHT
 from polars_ml.plotting.text import distinct, folded, widest
 
@@ -45,11 +45,10 @@ def shaded_table(
     """
     columns = unique(cells["column"].to_list())
     axis = {
+        **WHOLE_LABELS,
         "orient": "top",
         "labelAngle": 0,
         "labelBaseline": "bottom",
-        "labelExpr": LABEL_LINES,
-        "labelLimit": 0,
         "labelLineHeight": LINE_HEIGHT,
         "labelPadding": {"expr": f"length({LABEL_LINES}) * {LINE_HEIGHT} - 8"},
         "ticks": False,

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from polars_ml.data.arguments import whole_number
-from polars_ml.plotting.spec import LABEL_LINES, Spec, field, layer, panel
+from polars_ml.plotting.spec import LABEL_LINES, WHOLE_LABELS, Spec, field, layer, panel
 from polars_ml.plotting.style import LINE_HEIGHT, MUTED
 from polars_ml.plotting.text import cut_note, distinct, folded, widest
 
@@ -13,9 +13,9 @@ TOP = 30  # The features, drivers or components that a chart shows by default.
 
 
 def largest(table: pl.DataFrame, by: str, top: int, which: str) -> tuple[pl.DataFrame, str]:
-    """The `top` rows by a column, in the table's order, and their `cut_note`. Nulls rank last."""
-    rank = pl.col(by).fill_null(float("-inf")).rank("ordinal", descending=True)
-    shown = table.filter(rank <= whole_number("top", top))
+    """The `top` rows by a column, in the table's order, and their `cut_note`. Gaps rank last."""
+    value = pl.col(by).cast(pl.Float64).fill_nan(None).fill_null(float("-inf"))
+    shown = table.filter(value.rank("ordinal", descending=True) <= whole_number("top", top))
     return shown, cut_note(shown.height, table.height, which)
 
 
@@ -34,8 +34,7 @@ def row_panel(
     """Layers whose data has a `label`, on a row for each of these. A newline breaks a label."""
     rows = labels.unique(maintain_order=True).to_list()
     axis = {
-        "labelExpr": LABEL_LINES,
-        "labelLimit": 0,
+        **WHOLE_LABELS,
         "labelLineHeight": LINE_HEIGHT,
         # Vega centres a label's first line on its row.
         "labelOffset": {"expr": f"(1 - length({LABEL_LINES})) * {LINE_HEIGHT / 2}"},

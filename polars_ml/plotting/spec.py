@@ -15,6 +15,7 @@ Spec: TypeAlias = dict[str, Any]
 Figure: TypeAlias = "Layers | Panels"
 
 LABEL_LINES = "split(datum.label, '\\n')"  # A label's lines, as a Vega expression.
+WHOLE_LABELS = {"labelExpr": LABEL_LINES, "labelLimit": 0}  # For an axis or a legend.
 _TYPES = {"Q": "quantitative", "N": "nominal", "O": "ordinal"}
 
 
@@ -44,15 +45,15 @@ def panel(layers: Sequence[Spec], width: int, height: int) -> Spec:
     return {"data": data, "layer": bare, **size}
 
 
-def grid(panels: Sequence[Spec], columns: int | None = None) -> Spec:
+def grid(panels: Sequence[Spec], columns: int | None = None, *, repeat: bool = False) -> Spec:
     """Panels in rows, by default so many to a row that the last is nearly full.
 
-    A panel goes without its rows' labels if the first panel beside it has the same.
+    Unless `repeat`, a panel goes without its rows' labels if the first beside it has the same.
     """
     columns = columns or (3 if len(panels) in (5, 6, 9) else min(len(panels), 4))
     for place, part in enumerate(panels):
-        labels = _row_labels(part)
-        if place % columns and labels and labels == _row_labels(panels[place - place % columns]):
+        first = panels[place - place % columns]
+        if not repeat and part is not first and _row_labels(part) == _row_labels(first) != []:
             for marks in part["layer"]:
                 marks["encoding"]["y"]["axis"]["labels"] = False
     return {"concat": list(panels), "columns": columns, "spacing": 28, "align": "each"}
@@ -98,8 +99,7 @@ def by_group(
 ) -> Spec:
     """The colour and shape channels for clusters, or for other values with these numbers."""
     numbers = values if numbers is None else numbers
-    whole = {"labelExpr": LABEL_LINES, "labelLimit": 0, "titleLimit": 0}
-    key = {"symbolOpacity": 1, "symbolSize": 90, "rowPadding": 4, **whole}
+    key = {**WHOLE_LABELS, "symbolOpacity": 1, "symbolSize": 90, "rowPadding": 4, "titleLimit": 0}
     return {
         channel: field(
             f"{name}:N",

@@ -195,7 +195,8 @@ def test_long_wording_is_wrapped_and_never_cut(segmented):
         labels = [item for item in drawn(chart, "text") if item["role"] == "axis-label"]
         assert set(wording.values()) < set(texts(chart, "axis-label"))
         assert max(len(line) for item in labels for line in np.atleast_1d(item["text"])) < 70
-    assert any(text.endswith(wording["a"]) for text in texts(plot.importance_performance(), "mark"))
+    key = texts(plot.importance_performance(), "legend-label")
+    assert any(text.endswith(wording["a"]) for text in key)
     assert f"{wording['a']} = 1" in texts(plot.contributions(segmented), "axis-label")
 
 

@@ -11,9 +11,9 @@ from polars_ml.numerics.arrays import Vector
 from polars_ml.plotting.canvas import Canvas, limits_of
 from polars_ml.plotting.declaration import chart
 from polars_ml.plotting.rows import TOP
-from polars_ml.plotting.spec import Figure, Spec, field, finished, layer
+from polars_ml.plotting.spec import WHOLE_LABELS, Figure, Spec, field, finished
 from polars_ml.plotting.stage import Stage
-from polars_ml.plotting.style import FAINT, LINE_HEIGHT, MUTED
+from polars_ml.plotting.style import FAINT, MUTED
 from polars_ml.plotting.text import listed
 from polars_ml.steps.drivers.charts.rankings import EXAMPLE, Rankings
 
@@ -43,39 +43,30 @@ def importance_performance(
     found = Rankings(stage, method, segment, top)
     rows = found.rows.drop_nulls(["mean", "share"]).with_columns(x="mean", y="share")
     _require_means(rows)
-    left_out = found.rows["label"].n_unique() - rows["label"].n_unique()
+    labels = unique(rows["label"])
+    left_out = found.rows["label"].n_unique() - len(labels)
     several = len(found.segments) > 1
-    key = _key_of(unique(rows["label"]))
-    height = max(320 if several else 400, key["bottom"][-1])
     after = unique(step for name in rows["driver"] for step in stage.axis(name).after)
     prepared = f", after {listed(after)}" if after else ""
     canvas = Canvas(
         (f"Performance (the driver's mean{prepared})", "Share of importance"),
         (_performance_limits(rows["x"].to_numpy()), limits_of(rows["y"].to_numpy(), 0.13)),
         width=440 if several else 580,
-        height=height,
+        height=max(320 if several else 400, 18 * len(labels)),
         y_format="%",
     )
     place = partial(canvas.place, inset=_CAPTION_HEIGHT)
-    named = key.height <= _MOST_NAMED and max(map(len, rows["label"])) <= _LONGEST_NAME
-    named = named and not any(
-        place(part)["dx"].has_nulls() for part in rows.partition_by("segment")
-    )
-    if not named:
-        rows = rows.with_columns(pl.col("label").replace_strict(key["name"], key["number"]))
     channels = {**found.by_direction(rows), "tooltip": found.tooltip()}
-    top_right = found.segments[:2][-1]
+    is_crowded = len(labels) > _MOST_NAMED or max(map(len, labels)) > _LONGEST_NAME
+    if is_crowded or any(place(part)["dx"].has_nulls() for part in rows.partition_by("segment")):
+        number = pl.col("label").replace_strict(labels, range(1, len(labels) + 1)).cast(pl.String)
+        rows = rows.with_columns(label=number, entry=number + ". " + pl.col("label"))
+        channels |= _key(unique(rows["entry"]))
 
     def draw(part: pl.DataFrame) -> Spec:
         look = {"filled": True, "size": 110, "opacity": 1, "stroke": "white", "strokeWidth": 0.7}
-        layers = [
-            *_quadrants(canvas, part),
-            *canvas.labels(place(part)),
-            canvas.layer("point", part, channels, **look),
-        ]
-        if not named and top_right in part["segment"].to_list():
-            layers.append(_key_layer(key))
-        return canvas.panel(layers)
+        points = canvas.layer("point", part, channels, **look)
+        return canvas.panel([*_quadrants(canvas, part), *canvas.labels(place(part)), points])
 
     return finished(
         found.arranged(rows, draw, 2),
@@ -113,19 +104,8 @@ def _quadrants(canvas: Canvas, part: pl.DataFrame) -> list[Spec]:
     return layers
 
 
-def _key_of(labels: list[str]) -> pl.DataFrame:
-    """The numbered list of labels, each with the pixels from the panel's top that it spans."""
-    height = (pl.col("name").str.count_matches("\n") + 1) * LINE_HEIGHT + 4
-    number = pl.int_range(1, pl.len() + 1).cast(pl.String)
-    return pl.DataFrame({"name": labels}).with_columns(
-        number=number,
-        line=pl.format("{}. {}", number, "name"),
-        top=height.cum_sum() - height,
-        bottom=height.cum_sum(),
-    )
-
-
-def _key_layer(key: pl.DataFrame) -> Spec:
-    at = {"x": {"value": "width"}, "y": {"value": {"expr": "datum.top"}}, "text": field("line:N")}
-    lines = {"lineBreak": "\n", "lineHeight": LINE_HEIGHT}
-    return layer("text", key, at, align="left", baseline="top", dx=20, **lines)
+def _key(entries: list[str]) -> Spec:
+    """A channel that changes no mark, so that its legend is a plain list."""
+    legend = {**WHOLE_LABELS, "symbolSize": 0, "symbolLimit": 0, "rowPadding": 4}
+    scale = {"domain": entries, "range": [[1, 0]]}
+    return {"strokeDash": field("entry:N", scale=scale, legend=legend, title=None)}
