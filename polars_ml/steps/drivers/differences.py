@@ -1,12 +1,14 @@
 """Whether drivers' shares differ between segments."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 import polars as pl
 
 from polars_ml.core.tables import TEXT, table
-from polars_ml.numerics.arrays import Indices, Matrix
+from polars_ml.errors import quoted, warn
+from polars_ml.numerics.arrays import Indices, Mask, Matrix
 from polars_ml.numerics.significance import holm, t_test
 from polars_ml.steps.drivers.coefficients import NORMAL_QUANTILE
 from polars_ml.steps.drivers.report import Report, Segment
@@ -22,7 +24,9 @@ def differences_table(report: Report) -> pl.DataFrame:
     first, second = np.triu_indices(len(segments), 1)
     shares = report.scored(report.ranked_by)["share"]
     difference = (shares[first] - shares[second]).ravel()
-    variance = _variances(segments, k, first, second).ravel()
+    variance = _variances(segments, k, first, second)
+    variance[_have_other_drivers(report, shares, first, second)] = np.nan
+    variance = variance.ravel()
     margin = NORMAL_QUANTILE * np.sqrt(variance)
     p_values = t_test(difference, variance, np.full(1, np.inf))
     names = pl.Series([each.design.segment for each in segments], dtype=TEXT)
@@ -36,6 +40,22 @@ def differences_table(report: Report) -> pl.DataFrame:
         high=difference + margin,
         p_value=holm(np.where(np.isnan(margin), np.nan, p_values)),
     )
+
+
+def _have_other_drivers(report: Report, shares: Matrix, first: Indices, second: Indices) -> Mask:
+    """The pairs whose shares are of different wholes, and so differ whatever the effects are."""
+    is_asked = ~np.isnan(shares)
+    is_fitted = is_asked.any(axis=1)
+    unshared = (is_asked[first] != is_asked[second]) & (is_fitted[first] & is_fitted[second])[
+        :, None
+    ]
+    if unshared.any():
+        names = quoted(compress(report.drivers, unshared.any(axis=0)))
+        warn(
+            f"only some segments were asked {names}, so their shares cannot be tested against the "
+            "others'. To test them, use only the drivers that all were asked."
+        )
+    return np.asarray(unshared.any(axis=1))
 
 
 def _variances(segments: Sequence[Segment], k: int, first: Indices, second: Indices) -> Matrix:

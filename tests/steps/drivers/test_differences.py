@@ -95,3 +95,17 @@ def test_without_resamples_or_a_fit_there_is_no_difference():
 
     assert table.select("driver", "difference", "low", "p_value").count().row(0) == (4, 0, 0, 0)
     assert fit(synthetic(), "y", xs(), by="wave").tables["driver_differences"].is_empty()
+
+
+def test_segments_that_were_asked_other_drivers_are_not_tested():
+    """Without x0 the others' shares are larger, though every effect is the same."""
+    frame = synthetic(1500).with_columns(wave=pl.int_range(pl.len()) % 3)
+    frame = frame.with_columns(pl.when(pl.col("wave") > 0).then("x0"))
+
+    with pytest.warns(pml.PolarsMLWarning, match="only some segments were asked 'x0'"):
+        table = fit(frame, "y", xs(), by="wave", bootstrap=100).tables["driver_differences"]
+
+    tested = table.drop_nulls("p_value")
+    assert tested.select("segment", "other").unique().rows() == [("1", "2")]
+    assert tested["p_value"].min() > 0.05
+    assert table["low"].count() == tested.height
