@@ -203,7 +203,7 @@ class Features:
 def in_days(series: pl.Series) -> pl.Series:
     """A Duration column as Float64 days, with their fractions."""
     per_day = _TICKS_PER_DAY[cast(pl.Duration, series.dtype).time_unit]
-    ticks = as_floats(series.to_physical())
+    ticks = as_floats(series.cast(pl.Int64))
     # In NumPy, since Polars multiplies by the reciprocal, and 7 days would not be exactly 7.
     return pl.Series(series.name, ticks / per_day, nan_to_null=True)
 

@@ -68,12 +68,12 @@ def _portable(series: pl.Series) -> pl.Series:
         _refuse_nanoseconds(series)
     elif (zoned or isinstance(dtype, pl.Duration)) and getattr(dtype, "time_unit", "") == "ns":
         _refuse_nanoseconds(series)
-        return series.dt.cast_time_unit("us")
+        return series.alias("times").dt.cast_time_unit("us")
     return series
 
 
 def _refuse_nanoseconds(series: pl.Series) -> None:
-    if (series.to_physical() % 1000 != 0).any():
+    if (series.cast(pl.Int64) % 1000 != 0).any():
         raise InputError(
             f"column {series.name!r} is {series.dtype} and holds nanoseconds, which DuckDB would "
             "round away",

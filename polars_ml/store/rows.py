@@ -131,7 +131,7 @@ def _batches(
 
 def _may_repeat(keys: pl.DataFrame) -> bool:
     """Whether two rows have one code. NumPy's vectorized sort is quicker than a hash table."""
-    is_number = keys.dtypes in ([pl.Int64], [pl.Int32], [pl.UInt32])
+    is_number = keys.width == 1 and keys.dtypes[0] in (pl.Int64, pl.Int32, pl.UInt32)
     codes = (keys.to_series() if is_number else keys.hash_rows()).to_numpy()
     if not (codes[1:] > codes[:-1]).all():
         codes = np.sort(codes)

@@ -296,6 +296,15 @@ def test_odd_names_and_keys_round_trip(store, connection, lazy):
     assert store.delete(name) == [1]
 
 
+def test_times_may_have_names_that_read_as_patterns(store):
+    spans = pl.Series([0, 1000, 9 * 10**12]).cast(pl.Duration("ns"))
+    frame = pl.DataFrame({"^key$": spans, "^age$": spans})
+
+    store.save("m", frame.ml.fit(pml.KMeans(2, "^age$")), frame, "^key$")
+
+    assert store.sql("select cluster from m order by all")["cluster"].to_list() == [0, 0, 1]
+
+
 def test_features_that_differ_by_case_are_saved_but_get_no_macro(store):
     frame = pl.DataFrame({"id": [1, 2, 3], "Q1": [0, 1, 20], "q1": [5, 7, 9]})
     model = frame.ml.fit(pml.KMeans(2))
