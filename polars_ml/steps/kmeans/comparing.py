@@ -44,19 +44,15 @@ def compare(
     counts = sorted({max(ks[0] - 1, 1), *ks, min(ks[-1] + 1, units.moments.n_rows)})
     whole = rows_in_memory(data, units, counts[-1], seed)
     starter = Starter(whole, factor, counts[-1], settings)
-    size = max(_SAMPLED_ROWS, _SAMPLED_ROWS_PER_CLUSTER * ks[-1])
     if holds_all(data, counts[-1]):
 
         def fit_held(k: int) -> _Fit:
             rows, run = finish(whole, factor, starter.centres(k), settings)
-            return run.centres, rows.sum_afresh()
+            rows.forget()  # Sums that were corrected pass by pass have gathered rounding.
+            return run.centres, rows.assign(run.centres)
 
         fits = _fit_while_distinct(fit_held, counts, ks[0])
         scored = whole
-        if whole.n > max(EXACT_SILHOUETTE_ROWS, size):
-            centres, sums = fits[max(fits.keys() & ks)]
-            sampler = Sampler.plan(size, sums.weights, sums.inertia, (seed, 5))
-            scored = sampler.sample(HeldRows(whole, factor, len(centres)), centres).span()
     else:
         rows = streamed(data, factor)
         found, coreset = checked(rows, starter, counts, settings, profiled=False)
@@ -70,8 +66,13 @@ def compare(
             return run.centres, run.sums
 
         fits = _fit_while_distinct(fit_streamed, counts, ks[0])
-        scored = coreset.span(size / len(coreset.weights))
+        scored = coreset.span()
+    size = max(_SAMPLED_ROWS, _SAMPLED_ROWS_PER_CLUSTER * ks[-1])
     ks = [k for k in ks if k in fits]
+    if scored.n > max(EXACT_SILHOUETTE_ROWS, size):
+        centres, sums = fits[ks[-1]]
+        sampler = Sampler.plan(size, sums.weights, sums.inertia, (seed, 5))
+        scored = sampler.sample(HeldRows(scored, factor, len(centres)), centres).span()
     inertia = {k: sums.inertia_at_means(factor) for k, (_, sums) in fits.items()}
     means = [_mean_silhouette(scored, *fits[k], factor) for k in track(ks, "ChooseK", len(ks))]
     return Comparison(inertia, np.array(means), scored.n)

@@ -1,26 +1,23 @@
 """A dataset as the rows that the k-means kernels take."""
 
 from collections.abc import Callable
-from functools import reduce
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from polars_ml.core.scaling import Scaling
-from polars_ml.data.blocks import Block, batch_rows, read_weights, slices
+from polars_ml.data.blocks import Block, read_weights
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.in_place import complete_in_place, rows_in_place
-from polars_ml.numerics.arrays import ColumnViews, Vector
-from polars_ml.numerics.grouped import grouped_spread
-from polars_ml.numerics.moments import Moments, Spread
-from polars_ml.steps.kmeans.kernels.rows import HeldRows, Span
+from polars_ml.numerics.arrays import Vector
+from polars_ml.numerics.moments import Moments
+from polars_ml.steps.kmeans.kernels.rows import Span
 from polars_ml.steps.kmeans.kernels.streamed import (
     SAMPLE_ROWS_PER_CLUSTER,
     StreamedRows,
     first_sample,
     sample_size,
 )
-from polars_ml.threads import parallel_map
 
 S = TypeVar("S")
 
@@ -63,20 +60,6 @@ def held(data: Dataset) -> Span:
     kept = np.ones(rows.n, dtype=bool) if kept is None else kept
     at = np.flatnonzero(kept if weights is None else kept & (weights > 0))
     return Span.of(Span.of(rows).take(at), None if weights is None else weights[at])
-
-
-def profile_held(data: Dataset, rows: HeldRows, k: int) -> Spread:
-    """The spread of the model's inputs in each cluster, if every row is held and labelled."""
-    inputs = data.inputs
-    size = batch_rows(len(inputs.names))
-    weights = rows.whole.weights
-
-    def measure(batch: tuple[int, ColumnViews]) -> Spread:
-        own = slice(batch[0] * size, (batch[0] + 1) * size)
-        return grouped_spread(batch[1], rows.labels[own], k, weights[own] if len(weights) else None)
-
-    batches = enumerate(map(inputs.read, slices(data.sample_inputs(rows.n), size)))
-    return reduce(Spread.merge, parallel_map(measure, batches))
 
 
 def streamed(data: Dataset, factor: Vector) -> StreamedRows:

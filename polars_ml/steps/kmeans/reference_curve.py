@@ -15,8 +15,8 @@ from polars_ml.errors import InputError, TooFewRowsError, quoted
 from polars_ml.numerics.arrays import Mask, Matrix, Vector
 from polars_ml.numerics.moments import reciprocal
 from polars_ml.steps.kmeans.kernels.effort import Settings
+from polars_ml.steps.kmeans.kernels.fit import find_centres
 from polars_ml.steps.kmeans.kernels.rows import Span
-from polars_ml.steps.kmeans.solving import find_centres
 from polars_ml.steps.kmeans.usable_sample import usable_sample
 from polars_ml.threads import share_out
 
@@ -78,13 +78,13 @@ def _correlation_root(values: Matrix, ordered: Matrix) -> Matrix:
 
 def _log_inertia(values: Matrix, factor: Vector, ks: list[int], settings: Settings) -> Vector:
     """It is NaN from the k that leaves no inertia."""
+    rows = Span.of(values)
     logs = np.full(len(ks), np.nan)
     for place, k in enumerate(ks):
         try:
-            centres = find_centres(values, None, min(k, values.shape[1]), settings, factor)
+            centres = find_centres(rows, factor, min(k, rows.n), settings)
         except TooFewRowsError:
             break
-        labels = Span.of(values).nearest(centres, factor)
-        inertia = (((values - centres[labels].T) * factor[:, None]) ** 2).sum()
+        inertia = rows.measure(centres, factor)[2].inertia
         logs[place] = np.log(inertia) if inertia else np.nan
     return logs

@@ -1,25 +1,19 @@
 """Fit k-means to a dataset, and number the clusters."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from polars_ml.data.dataset import Dataset
 from polars_ml.errors import warn
-from polars_ml.numerics.arrays import ColumnViews, Indices, Labels, Matrix, Vector
+from polars_ml.numerics.arrays import Indices, Matrix, Vector
 from polars_ml.steps.kmeans.kernels.effort import Settings
 from polars_ml.steps.kmeans.kernels.fit import Starter, finish
 from polars_ml.steps.kmeans.kernels.lloyd import LloydRun, lloyd
 from polars_ml.steps.kmeans.kernels.order import by_size, pair_up
-from polars_ml.steps.kmeans.kernels.rows import FitRows, HeldRows, Span
+from polars_ml.steps.kmeans.kernels.rows import FitRows
 from polars_ml.steps.kmeans.kernels.streamed import checked
-from polars_ml.steps.kmeans.reading import (
-    DistanceUnits,
-    holds_all,
-    profile_held,
-    rows_in_memory,
-    streamed,
-)
+from polars_ml.steps.kmeans.reading import DistanceUnits, holds_all, rows_in_memory, streamed
 
 _UNNOTICED = 1e-6  # Stopping short of a default `tol` of 0 by less than this draws no warning.
 
@@ -46,10 +40,6 @@ class Solution:
         """The weighted sum of the rows' squared distances from their centres."""
         return self.sums.inertia
 
-    def nearest(self, columns: ColumnViews) -> Labels:
-        """The place in `centres` of each row's cluster, or -1 if the row misses a value."""
-        return Span.of(columns).nearest(self.centres, self.units.factor)
-
     def number_by_size(self) -> None:
         """Number the clusters from the heaviest down."""
         # A tied row goes to the lowest number, so a new order can change the sizes in turn.
@@ -59,20 +49,14 @@ class Solution:
     def renumber(self, numbers: Indices) -> None:
         """Give the clusters these distinct numbers, which may have gaps."""
         self.numbers = np.sort(numbers)
-        if self._reorder(numbers.argsort()):
-            self.complete_sums()
+        self._reorder(numbers.argsort())
 
     def complete_sums(self) -> None:
         """Measure the distances and the model's inputs, unless the last pass did."""
-        lacks_profile = self.data.upstream is not None and self.sums.profile is None
-        if lacks_profile and self.rows.n != self.data.n_seen:
+        if self.data.upstream is not None and self.sums.profile is None:
             self.sums = streamed(self.data, self.units.factor).assign(self.centres)
-        elif isinstance(self.rows, HeldRows):
-            profile = self.sums.profile
-            if lacks_profile:
-                profile = profile_held(self.data, self.rows, len(self.centres))
-            sums = self.sums if self.sums.has_distances else self.rows.sum_afresh()
-            self.sums = replace(sums, profile=profile)
+        elif not self.sums.has_distances:
+            self._assign_afresh()
 
     def profile(self) -> tuple[Matrix, Vector, Vector]:
         """The model's inputs: each cluster's means, and the overall means and deviations."""
@@ -116,12 +100,14 @@ class Solution:
         self.centres = self.centres[order]
         self._order = self._order[order]
         if self.sums.ties:
-            self.rows.forget()
-            self.sums = self.rows.assign(self.centres)
+            self._assign_afresh()
             return True
-        self.rows.reorder(order)
         self.sums = self.sums.reordered(order)
         return False
+
+    def _assign_afresh(self) -> None:
+        self.rows.forget()
+        self.sums = self.rows.assign(self.centres)
 
 
 def solve(
@@ -151,20 +137,3 @@ def solve(
     if starter is not None:
         solution.number_by_size()
     return solution
-
-
-def find_centres(
-    columns: ColumnViews,
-    weights: Vector | None,
-    k: int,
-    settings: Settings,
-    factor: Vector | None = None,
-) -> Matrix:
-    """K-means centres (k, d) for d finite columns of at least k rows, with positive weights.
-
-    It raises `TooFewRowsError` if fewer of the rows are distinct.
-    """
-    whole = Span.of(columns, weights)
-    factor = np.ones(len(columns)) if factor is None else factor
-    start = Starter(whole, factor, k, settings).centres(k)
-    return finish(whole, factor, start, settings)[1].centres

@@ -11,8 +11,8 @@ from polars_ml.errors import TooFewRowsError
 from polars_ml.numerics.arrays import Labels, Matrix, Vector
 from polars_ml.progress import track
 from polars_ml.steps.kmeans.kernels.effort import Settings
+from polars_ml.steps.kmeans.kernels.fit import find_centres
 from polars_ml.steps.kmeans.kernels.rows import Span
-from polars_ml.steps.kmeans.solving import find_centres
 from polars_ml.steps.kmeans.usable_sample import usable_sample
 from polars_ml.threads import share_out
 
@@ -58,10 +58,9 @@ def _labels(
         return None
     # Seeds of their own, or the search's luck would repeat and pass for stability.
     own = settings._replace(seed=int(rng.integers(1 << 31)))
+    resample = Span.of(values.take(drawn, axis=1), (weights * counts)[drawn])
     try:
-        centres = find_centres(
-            values.take(drawn, axis=1), (weights * counts)[drawn], k, own, factor
-        )
+        centres = find_centres(resample, factor, k, own)
     except TooFewRowsError:
         return None
     return Span.of(values).nearest(centres, factor)

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_ml.core.formula import FormulaStep, Outputs, Row
+from polars_ml.core.formula import FormulaStep, Outputs, Row, nearest
 from polars_ml.core.hooks import GroupOutputs
 from polars_ml.core.registry import step
 from polars_ml.core.saving import SavesColumns
@@ -25,7 +25,6 @@ from polars_ml.errors import InputError, LimitError, quoted
 from polars_ml.numerics.arrays import Indices, Matrix
 from polars_ml.numerics.moments import Moments
 from polars_ml.steps.kmeans import charts
-from polars_ml.steps.kmeans.formula import kmeans_formula
 from polars_ml.steps.kmeans.kernels.effort import BUDGETS, Effort, Settings
 from polars_ml.steps.kmeans.match import Earlier, HasSteps, MatchingClusterer, Pairing
 from polars_ml.steps.kmeans.outliers import warn_of_outliers
@@ -168,7 +167,11 @@ class KMeans(MatchingClusterer, FormulaStep, SavesColumns):
         return self._labeller(fitted, distance=self.distance)
 
     def formula(self, fitted: Fitted, row: Row) -> Outputs:
-        return kmeans_formula(fitted, row)
+        numbers, centres = _clusters_of(fitted)
+        place, distance = nearest(row.features, centres, Scaling.of(fitted).factor)
+        if numbers[-1] != len(numbers) - 1:  # After `match`, the numbers may have gaps.
+            place = place.lookup(dict(enumerate(numbers.tolist())))
+        return dict(zip(fitted.outputs, (place, distance), strict=False))
 
     def saved_columns(self, fitted: Fitted, frame: pl.DataFrame) -> list[pl.Series]:
         return self._labeller(fitted, distance=True)(frame)
@@ -177,8 +180,7 @@ class KMeans(MatchingClusterer, FormulaStep, SavesColumns):
         from polars_ml.steps.kmeans.kernels.assign import Labeller
         from polars_ml.steps.kmeans.labelling import label_frame
 
-        numbers = fitted.vector("cluster_summary", "cluster").astype(np.int64)
-        centres = fitted.vector("cluster_centroids", "value").reshape(len(numbers), -1)
+        numbers, centres = _clusters_of(fitted)
         labeller = Labeller(centres, Scaling.of(fitted).factor)
         names = self.prefix + "cluster", self.prefix + "cluster_distance"
 
@@ -207,6 +209,12 @@ class KMeans(MatchingClusterer, FormulaStep, SavesColumns):
         if isinstance(self.init, str):
             return super().describe(skip)
         return f"{super().describe((*skip, 'init')).removesuffix(')')}, init=<array>)"
+
+
+def _clusters_of(fitted: Fitted) -> tuple[Indices, Matrix]:
+    """The clusters' rising numbers, and their centres (k, d)."""
+    numbers = fitted.vector("cluster_summary", "cluster").astype(np.int64)
+    return numbers, fitted.vector("cluster_centroids", "value").reshape(len(numbers), -1)
 
 
 def _checked_start(init: Any, k: int) -> Matrix:

@@ -13,7 +13,6 @@ from polars_ml.data.dataset import Dataset
 from polars_ml.errors import LimitError, TooFewRowsError
 from polars_ml.numerics.arrays import Indices, Matrix, Vector
 from polars_ml.progress import track
-from polars_ml.steps.kmeans.kernels.effort import Settings
 from polars_ml.steps.kmeans.match.matcher import KEEP_WITHIN, Matcher
 from polars_ml.steps.kmeans.usable_sample import usable_sample
 from polars_ml.steps.mixture.kernels.em import expect_rows, run_em
@@ -79,7 +78,7 @@ class MixtureProblem:
 
     def solve(self, matcher: Matcher | None) -> Choice:
         """The best mixture of each size and kind, and the one to keep."""
-        search = MultiStart(self.sample, self.n, self._find_centres, self._scales(), self.seed)
+        search = MultiStart(self.sample, self.n, self._scales(), self.seed)
         ks = self._possible_counts()
         found = (search.fresh(self._families_for(k), k) for k in track(ks, "Mixture", len(ks)))
         fresh = self._on_all_rows([each for candidates in found for each in candidates])
@@ -185,14 +184,6 @@ class MixtureProblem:
         for group in layout.groups:
             even[group] = 1 / np.sqrt(max(self.sample.rows[group].var(axis=1).sum(), 1e-3))
         return [even] if self.standardize else [even, layout.scale / np.abs(layout.scale).max()]
-
-    def _find_centres(self, rows: Matrix, weights: Vector | None, k: int) -> Matrix:
-        from polars_ml.steps.kmeans.solving import find_centres
-
-        try:
-            return find_centres(rows, weights, k, Settings("quick", seed=self.seed))
-        except TooFewRowsError:  # A smaller sample may lack some of the distinct rows.
-            return rows[:, :k].T
 
     def _on_all_rows(self, candidates: list[Candidate]) -> list[Candidate]:
         """If the sample was not all rows: one pass measures them all, and the contenders go on."""

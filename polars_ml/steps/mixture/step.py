@@ -6,11 +6,7 @@ from typing import ClassVar
 
 import polars as pl
 
-from polars_ml.core.formula import (
-    FormulaStep,
-    Outputs,
-    Row,
-)
+from polars_ml.core.formula import FormulaStep, Outputs, Row
 from polars_ml.core.registry import step
 from polars_ml.core.saving import SavesColumns
 from polars_ml.core.scaling import FEATURE_SCALING, Scaling
@@ -125,6 +121,9 @@ class Mixture(MatchingClusterer, FormulaStep, SavesColumns):
 
     def moments_after(self, fitted: Fitted, moments: Moments) -> Moments:
         return moments
+
+    def covariance_of(self, fitted: Fitted) -> str:
+        return chosen_covariance(fitted)
 
     def headline(self, fitted: Fitted) -> str:
         k = fitted.tables["mixture_components"].height

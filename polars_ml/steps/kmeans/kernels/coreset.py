@@ -4,7 +4,6 @@ A row's chance has three equal parts: its share of the weight, of its cluster's 
 the squared distances from some rough centres (sensitivity sampling; Bachem et al. 2017).
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import add
@@ -21,12 +20,11 @@ _NEAR_COPY = 0.1  # The rows' losses differ by less than this share of the inert
 
 @dataclass(frozen=True)
 class Coreset:
-    """Rows drawn independently, each if its ticket fell below 1."""
+    """Rows that were drawn independently, each with its own chance."""
 
     values: Matrix  # (d, m)
     weights: Vector  # The rows' own.
     chances: Vector  # Above 1 for a row that a smaller sample would be sure of too.
-    tickets: Vector  # A uniform draw over the chance.
 
     @classmethod
     def join(cls, parts: list["Coreset"]) -> "Coreset":
@@ -34,13 +32,9 @@ class Coreset:
         fields = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*(np.concatenate(arrays, axis=-1) for arrays in fields))
 
-    def span(self, share: float = 1.0) -> Span:
-        """The sample, or one of this share of its size. Rows weigh what they stand for."""
-        if share >= 1:
-            return Span.of(self.values, self.weights / np.minimum(self.chances, 1.0))
-        at = np.flatnonzero(self.tickets < share)
-        chances = np.minimum(self.chances[at] * share, 1.0)
-        return Span.of(Span.of(self.values).take(at), self.weights[at] / chances)
+    def span(self) -> Span:
+        """The rows, each weighing what it stands for."""
+        return Span.of(self.values, self.weights / np.minimum(self.chances, 1.0))
 
 
 @dataclass(frozen=True)
@@ -77,7 +71,7 @@ class Sampler:
                 chances *= span.weights
         uniform = np.random.default_rng([*self.seed, span.number]).random(span.n)
         at = np.flatnonzero(uniform < chances)
-        return Coreset(span.take(at), span.weights_of(at), chances[at], uniform[at] / chances[at])
+        return Coreset(span.take(at), span.weights_of(at), chances[at])
 
     def sample(self, rows: FitRows, centres: Matrix) -> Coreset:
         """Draw from all the rows, in one pass."""
@@ -110,26 +104,26 @@ def pilot_of(whole: Span, size: int, seed: tuple[int, ...]) -> Span:
 
 
 def finalists(
-    sample: Span, factor: Vector, ranked: Sequence[tuple[float, Matrix]], most: int
+    sample: Span, factor: Vector, ranked: Matrix, inertia: Vector, most: int
 ) -> list[Matrix]:
-    """Of solutions ranked by their inertia on a sample, those that may be the best on all rows.
+    """Of solutions (s, k, d) ranked by their inertia on a sample, those that may be best on all.
 
     Each trails the first by less than the noise in that gap, and is no near copy of a better one.
     """
-    least = ranked[0][0]
-    close = [pair for pair in ranked if pair[0] <= least * (1 + 4 / sample.n**0.5)]
+    least = inertia[0]
+    close = ranked[inertia <= least * (1 + 4 / sample.n**0.5)]
     if len(close) < 2 or most < 2:
-        return [ranked[0][1]]
+        return [ranked[0]]
     # How the rows' losses differ shows on a few thousand of them.
     stride = sample.n // _COMPARED_ROWS + 1
     at = np.arange(0, sample.n, stride)
     few = Span.of(sample.take(at))
     weights = sample.weights_of(at) * stride
     kept: list[tuple[Matrix, Vector]] = []
-    for inertia, centres in close:
+    for centres, behind in zip(close, inertia - least, strict=False):
         losses = few.measure(centres, factor)[1] * weights
         gaps = [losses - other for _, other in kept]
-        in_reach = not gaps or inertia - least <= _NOISES * np.linalg.norm(gaps[0]) / stride**0.5
+        in_reach = not gaps or behind <= _NOISES * np.linalg.norm(gaps[0]) / stride**0.5
         if in_reach and all(np.abs(gap).sum() > _NEAR_COPY * least for gap in gaps):
             kept.append((centres, losses))
         if len(kept) == most:

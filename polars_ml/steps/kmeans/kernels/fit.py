@@ -6,7 +6,7 @@ from operator import itemgetter
 import numpy as np
 
 from polars_ml.numerics.arrays import Matrix, Vector
-from polars_ml.steps.kmeans.kernels.coreset import Coreset, Sampler, finalists, pilot_of
+from polars_ml.steps.kmeans.kernels.coreset import Sampler, finalists, pilot_of
 from polars_ml.steps.kmeans.kernels.effort import Settings
 from polars_ml.steps.kmeans.kernels.genetic import POPULATION, GeneticSearch, affordable
 from polars_ml.steps.kmeans.kernels.lloyd import LloydRun, lloyd
@@ -19,7 +19,6 @@ _CORESET_VALUES = 1 << 20
 _CORESET_ROWS_PER_CLUSTER = 40
 _GENEROUS_MAX_CLUSTERS = 400  # Beyond, the swap search's coreset only keeps that least share.
 _WHOLE = 1.5  # With up to this multiple of the coreset's size, all rows are searched.
-_LARGER = 8  # The second coreset, as a multiple of the first.
 _ROUGH_CENTRES = 64  # More would hardly change which rows count as far.
 _SWAPS_MIN_WORK = 1500  # For one row and all centres. Below it, a full sweep is as cheap as a list.
 _SWAPS_MIN_CLUSTERS = 8  # With fewer, a list would hold them all.
@@ -35,9 +34,8 @@ def finish(
     rows = HeldRows(whole, factor, len(start))
     tol = settings.tol_for(whole.n, len(start))
     last_move = plain or settings.budget.is_exact
-    return rows, lloyd(
-        rows, start, settings.max_iter, tol, overshoot=not plain, last_move=last_move
-    )
+    run = lloyd(rows, start, settings.max_iter, tol, overshoot=not plain, last_move=last_move)
+    return rows, run
 
 
 def refine(sample: Span, factor: Vector, start: Matrix, settings: Settings) -> tuple[float, Matrix]:
@@ -93,6 +91,7 @@ class Starter:
         self._factor = factor
         self._most = most
         self._settings = settings
+        self._size = _coreset_size(whole.n, len(factor), most)  # For the genetic search.
 
     def centres(self, k: int) -> Matrix:
         """The best centres found (k, d)."""
@@ -107,70 +106,51 @@ class Starter:
             return self._by_breeding(k)
         if not _affords_breeding(*job):
             return swapped
-        both = swapped, self._by_breeding(k)
-        runs = [refine(self.whole, self._factor, start, self._settings) for start in both]
-        return min(runs, key=itemgetter(0))[1]
+        return self._best_on(self.whole, [swapped, self._by_breeding(k)])
 
     def plain_path(self, k: int) -> list[Matrix]:
         """The centres at each of Lloyd's iterations, from the restart that they serve best."""
         settings = self._settings
-        searched = self._levels[0]
+        genetic, searched = self._genetic
         count = affordable(searched.n, self.whole.n, len(self._factor), k, settings)
-        starts = self.genetic.seeded(settings.n_init or int(min(max(count, 1), POPULATION)), k)
+        starts = genetic.seeded(settings.n_init or int(min(max(count, 1), POPULATION)), k)
         runs = [
             lloyd(HeldRows(searched, self._factor, k), start, settings.max_iter, 0.0, refill=False)
-            for start in self.genetic.tiles.to_rows(starts.centres)
+            for start in genetic.tiles.to_rows(starts.centres)
         ]
         least = min(run.sums.inertia for run in runs)
         return next(run.path for run in runs if run.sums.inertia <= max(least * (1 + 1e-9), 0.0))
 
     @cached_property
-    def genetic(self) -> GeneticSearch:
-        """The genetic search."""
-        return GeneticSearch(self._levels[0], self._factor, self.whole.n, self._settings)
+    def _genetic(self) -> tuple[GeneticSearch, Span]:
+        span = self._searched_rows(self._size, self._size // 2)
+        return GeneticSearch(span, self._factor, self.whole.n, self._settings), span
 
     @cached_property
-    def _levels(self) -> list[Span]:
-        """The rows of the genetic search, and then ever more rows, up to all of them."""
-        n = self.whole.n
-        size = _coreset_size(n, len(self._factor), self._most)
-        if n > 8 * size:
-            larger = min(_LARGER * size, n // 4)
-            coreset = self._coreset(larger, size // 2)
-            return [coreset.span(size / larger), coreset.span(), self.whole]
-        if n > _WHOLE * size:
-            return [self._coreset(size, size // 2).span(), self.whole]
-        return [self.whole]
+    def _larger(self) -> Span:
+        return self._searched_rows(self._settings.budget.larger * self._size, self._size // 2)
 
     def _by_breeding(self, k: int) -> Matrix:
-        search = self.genetic
+        search, searched = self._genetic
         optima = search.optima(k)
-        judged, *larger = self._levels
-        if not larger:
+        if searched is self.whole:
             best, _ = search.polished(optima)
             return search.tiles.to_rows(best.centres[0, (-best.masses[0]).argsort(kind="stable")])
         # Optima that a coreset cannot tell apart meet again on more rows.
-        ranked: list[tuple[float, Matrix]] = list(
-            zip(optima.inertia, search.tiles.to_rows(optima.centres), strict=True)
-        )
-        for span, most in zip(larger, self._settings.budget.finalists, strict=False):
-            starts = finalists(judged, self._factor, ranked, most)
-            if len(starts) == 1 and span is self.whole:
-                break
-            refine_one = partial(refine, span, self._factor, settings=self._settings)
-            # On all rows, one at a time: each keeps a label and a bound for every row.
-            runs = map(refine_one, starts) if span is self.whole else share_out(refine_one, starts)
-            ranked = sorted(runs, key=itemgetter(0))
-            judged = span
-        return ranked[0][1]
+        ranked = search.tiles.to_rows(optima.centres)
+        most = self._settings.budget.finalists
+        starts = finalists(searched, self._factor, ranked, optima.inertia, most)
+        return starts[0] if len(starts) == 1 else self._best_on(self._larger, starts)
+
+    def _best_on(self, span: Span, starts: list[Matrix]) -> Matrix:
+        runs = share_out(partial(refine, span, self._factor, settings=self._settings), starts)
+        return min(runs, key=itemgetter(0))[1]
 
     @cached_property
     def _swaps(self) -> tuple[SwapSearch, Span]:
         size = self._settings.budget.rows_per_cluster * min(self._most, _GENEROUS_MAX_CLUSTERS)
         size = max(size, _CORESET_ROWS_PER_CLUSTER * self._most, 2 * _CORESET_ROWS)
-        span = self.whole
-        if span.n > _WHOLE * size:
-            span = self._coreset(size, _CORESET_ROWS // 2).span()
+        span = self._searched_rows(size, _CORESET_ROWS // 2)
         return SwapSearch(span, self._factor, self.whole.n, self._settings), span
 
     def _by_swaps(self, k: int) -> Matrix | None:
@@ -182,8 +162,10 @@ class Starter:
             del search, searched, self._swaps  # Or two copies would be held at once.
         return SwapSearch(self.whole, self._factor, self.whole.n, self._settings).refined(found)
 
-    def _coreset(self, size: int, pilot_size: int) -> Coreset:
-        """Draw by distance from rough centres, which come from a small uniform sample."""
+    def _searched_rows(self, size: int, pilot_size: int) -> Span:
+        """A coreset, drawn by distance from rough centres that a small uniform sample gives."""
+        if self.whole.n <= _WHOLE * size:
+            return self.whole
         factor = self._factor
         seed = self._settings.seed
         count = min(self._most, _ROUGH_CENTRES)
@@ -192,4 +174,10 @@ class Starter:
         rough = search.tiles.to_rows(search.seeded(1, count).centres[0])
         del search  # It holds the pilot twice in float64.
         sampler = Sampler.from_pilot(size, pilot, rough, factor, (seed, 2))
-        return sampler.sample(HeldRows(self.whole, factor, count), rough)
+        return sampler.sample(HeldRows(self.whole, factor, count), rough).span()
+
+
+def find_centres(whole: Span, factor: Vector, k: int, settings: Settings) -> Matrix:
+    """Search and finish. It raises `TooFewRowsError` if under k of the rows are distinct."""
+    start = Starter(whole, factor, k, settings).centres(k)
+    return finish(whole, factor, start, settings)[1].centres

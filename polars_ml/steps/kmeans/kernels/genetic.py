@@ -26,7 +26,7 @@ _LEAST_GENERATIONS = 5  # A population shrinks to leave work for this many.
 _MOST_GENERATIONS = 80
 _PATIENCE = 12
 
-_THREAD_MIN_WORK = 1 << 19
+_THREAD_MIN_WORK = 1 << 21
 _SINGLY_MIN_WORK = 1 << 25
 
 

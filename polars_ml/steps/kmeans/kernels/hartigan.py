@@ -15,10 +15,6 @@ from polars_ml.threads import share_out, stop_if_cancelled
 
 _CALL_VALUES = 1 << 17  # A sweep is cut into calls, so that widened rows stay in the cache.
 
-# A centre that has travelled t is taken to have changed a row's squared distance s by at most
-# this times t * sqrt(s). The true bound is 2, but in many dimensions no row comes near it.
-_SLACK = 0.5
-
 
 class Optimum(NamedTuple):
     """Where a descent ended."""
@@ -42,28 +38,24 @@ def descend(points: Points, centres: Singles, listed: int, sweeps: int, tol: flo
     for at in calls:
         _add_deviations(widened(rows[at]), weights[at], lists[at], squares[at], centres, shifts)
     shifts /= np.maximum(masses, 1e-30).astype(np.float32)[:, None]
-    steps = np.vecdot(shifts, shifts)
-    inertia = float(weights @ squares[:, 0] - masses @ steps)
+    inertia = float(weights @ squares - masses @ np.vecdot(shifts, shifts))
     centres = centres + shifts
-    travel = 4 * np.sqrt(steps)  # This one long step heads for the rows, so it counts for more.
-    seen = np.zeros_like(squares)
     for _ in range(sweeps):
         gain = 0.0
         for at in calls:
             stop_if_cancelled()
-            own = weights[at], lists[at], squares[at], seen[at]
-            gain += _sweep(widened(rows[at]), *own, centres, masses, travel)
+            gain += _sweep(widened(rows[at]), weights[at], lists[at], squares[at], centres, masses)
         inertia -= gain
         if gain <= tol * abs(inertia):
             break
-    return Optimum(centres, masses, inertia, lists[:, 0].copy(), squares[:, 0].copy())
+    return Optimum(centres, masses, inertia, lists[:, 0].copy(), squares)
 
 
 def nearest_centres(points: Points, centres: Singles, count: int) -> tuple[Labels, Singles]:
-    """Each row's nearest centres (m, count), the nearest first, and their squared distances."""
+    """Each row's nearest centres (m, count), the nearest first, and its squared distance (m)."""
     m = len(points.rows)
     lists = np.empty((m, count), np.int32)
-    squares = np.empty((m, count), np.float32)
+    squares = np.empty(m, np.float32)
     doubled = -2 * centres.T.copy()
     lengths = np.vecdot(centres, centres)
 
@@ -100,10 +92,9 @@ def _list_least(
             for c in range(np.uint32(k)):
                 key = np.uint32(np.uint32((bits[i, c] & ~tag) | np.uint32(c)) - passed)
                 least = key if key < least else least
-            nearest = (least + passed) & tag
-            lists[i, place] = nearest
-            squares[i, place] = scores[i, nearest]
+            lists[i, place] = (least + passed) & tag
             passed = np.uint32(passed + least + 1)
+        squares[i] = scores[i, lists[i, 0]]
 
 
 @kernel(fastmath={"reassoc", "contract"}, _nrt=False)
@@ -119,72 +110,52 @@ def _add_deviations(
             gap = rows[i, j] - centres[c, j]
             sums[c, j] += w * gap
             square += gap * gap
-        squares[i, 0] = square
+        squares[i] = square
 
 
 @kernel(fastmath={"reassoc", "contract"}, _nrt=False)
 def _sweep(
-    rows: Singles,
-    weights: Vector,
-    lists: Labels,
-    squares: Singles,
-    seen: Singles,
-    centres: Singles,
-    masses: Vector,
-    travel: Singles,
+    rows: Singles, weights: Vector, lists: Labels, squares: Singles, centres: Singles, mass: Vector
 ) -> float:
     """Move each row to the listed centre that lowers the inertia most. Returns the gain.
 
-    A row's own centre is the first in its list. travel (k) is how far each centre has gone, and
-    seen is what that was when each of the squares was measured.
+    A row's own centre is the first in its list.
     """
     gain = 0.0
     for i in range(len(rows)):
         w = weights[i]
         own = np.uint32(lists[i, 0])
-        left = masses[own] - w
+        left = mass[own] - w
         if left <= 1e-9 * w:
             continue
-        slack = _SLACK * np.sqrt(squares[i, 0]) * (travel[own] - seen[i, 0])
-        least = (squares[i, 0] + slack) * masses[own] / left
         best = 0
-        for place in range(1, lists.shape[1]):
-            to = np.uint32(lists[i, place])
-            slack = _SLACK * np.sqrt(squares[i, place]) * (travel[to] - seen[i, place])
-            if (squares[i, place] - slack) * masses[to] >= least * (masses[to] + w):
-                continue
-            for at in range(0, place + 1, place):
-                c = np.uint32(lists[i, at])
-                if seen[i, at] != travel[c]:
-                    square = np.float32(0.0)
-                    for j in range(rows.shape[1]):
-                        gap = rows[i, j] - centres[c, j]
-                        square += gap * gap
-                    squares[i, at] = square
-                    seen[i, at] = travel[c]
-            if not best:
-                least = squares[i, 0] * masses[own] / left * (1 - 1e-5)
-            if squares[i, place] * masses[to] < least * (masses[to] + w):
-                least = squares[i, place] * masses[to] / (masses[to] + w)
+        saved = least = 0.0
+        for place in range(lists.shape[1]):
+            c = np.uint32(lists[i, place])
+            square = np.float32(0.0)
+            for j in range(rows.shape[1]):
+                gap = rows[i, j] - centres[c, j]
+                square += gap * gap
+            if place == 0:
+                squares[i] = square
+                saved = square * mass[own] / left
+                least = saved * (1 - 1e-5)  # A smaller gain may be rounding.
+            elif square * mass[c] < least * (mass[c] + w):
+                squares[i] = square
+                least = square * mass[c] / (mass[c] + w)
                 best = place
         if best:
             to = np.uint32(lists[i, best])
-            stay = squares[i, 0]
-            gain += w * (stay * masses[own] / left - least)
-            masses[own] = left
-            masses[to] += w
+            gain += w * (saved - least)
+            mass[own] = left
+            mass[to] += w
             push = np.float32(w / left)
-            pull = np.float32(w / masses[to])
+            pull = np.float32(w / mass[to])
             for j in range(rows.shape[1]):
                 centres[own, j] -= push * (rows[i, j] - centres[own, j])
             for j in range(rows.shape[1]):
                 centres[to, j] += pull * (rows[i, j] - centres[to, j])
-            travel[own] += push * np.sqrt(stay)
-            travel[to] += pull * np.sqrt(squares[i, best])
             lists[i, 0] = to
             lists[i, best] = own
-            squares[i, 0] = squares[i, best] * (1 - pull) * (1 - pull)
-            squares[i, best] = stay * (1 + push) * (1 + push)
-            seen[i, 0] = travel[to]
-            seen[i, best] = travel[own]
+            squares[i] *= (1 - pull) * (1 - pull)
     return gain

@@ -148,9 +148,6 @@ class FitRows(ABC):
     def forget(self) -> None:  # noqa: B027
         """Have the next pass start afresh."""
 
-    def reorder(self, order: Indices) -> None:  # noqa: B027
-        """Have the last pass's clusters take this order."""
-
     @abstractmethod
     def reduce(self, summarize: Callable[[Span], S], merge: Callable[[S, S], S]) -> S:
         """Make one pass. `summarize` may run on other machines, so must not hold these rows."""
@@ -166,7 +163,7 @@ class HeldRows(FitRows):
     def __init__(self, whole: Span, factor: Vector, k: int) -> None:
         super().__init__(whole.n, factor)
         self.whole = whole
-        self.labels: Labels = np.empty(self.n, np.int32)
+        self._labels: Labels = np.empty(self.n, np.int32)
         self._spans = whole.split(k)
         self._row_work = _row_work(len(factor), k)
         self._expiry: Singles = np.empty(self.n, np.float32)
@@ -182,8 +179,8 @@ class HeldRows(FitRows):
 
     def assign(self, centres: Matrix) -> ClusterSums:
         if self.whole.is_small(centres):
-            self.labels, _, sums = self.whole.measure(centres, self.factor)
-        elif self._last is None:
+            return self.whole.measure(centres, self.factor)[2]
+        if self._last is None:
             self._drift = 0.0
             self._due = self.n
             label = partial(self._label, Labeller(centres, self.factor))
@@ -198,31 +195,16 @@ class HeldRows(FitRows):
         self._last = centres, sums
         return sums
 
-    def reorder(self, order: Indices) -> None:
-        if self._last is not None:
-            self.labels = order.argsort().astype(np.int32).take(self.labels)
-            self._last = self._last[0][order], self._last[1].reordered(order)
-
-    def sum_afresh(self) -> ClusterSums:
-        """The last pass's sums without the rounding of its corrections, and with distances."""
-        centres, last = cast(tuple[Matrix, ClusterSums], self._last)
-        sums = self.reduce(lambda span: self._sums(span, centres, 0), ClusterSums.merge)
-        return ClusterSums(sums.values, last.ties)
-
     def _label(self, labeller: Labeller, span: Span) -> ClusterSums:
-        ties = labeller.screened(
-            span.layout, span.all, self.labels[span.own], self._expiry[span.own], 0
-        )
-        return self._sums(span, labeller.centres, ties)
-
-    def _sums(self, span: Span, centres: Matrix, ties: int) -> ClusterSums:
-        sums = blank_sums(centres)
-        span.add(span.all, self.labels[span.own], 1.0, centres, self.factor, sums)
+        labels = self._labels[span.own]
+        ties = labeller.screened(span.layout, span.all, labels, self._expiry[span.own], 0)
+        sums = blank_sums(labeller.centres)
+        span.add(span.all, labels, 1.0, labeller.centres, self.factor, sums)
         return ClusterSums(sums, ties)
 
     def _correct(self, labeller: Labeller, span: Span) -> tuple[ClusterSums, int]:
         """The changes to a span's sums, and how many of its rows were looked at."""
-        labels = self.labels[span.own]
+        labels = self._labels[span.own]
         expiry = self._expiry[span.own]
         due = due_rows(expiry, self._drift)
         before = labels.copy()

@@ -24,8 +24,6 @@ _SHORT_SWEEPS = 3  # For a descent with extra centres.
 _TOL = 1e-4
 _DEPTH = 0.8  # The centres that the second round adds, as a share of k.
 _SHRINK = 0.7  # What becomes of that share after a round that gained little.
-_SHRINK_IF_SAME = 0.05  # And after one that came back to where it was: the clusters are distinct.
-_SAME = 1e-6
 
 # A matrix product in float32 is off by about 1e-7 of the rows' squared lengths. Where a typical
 # squared distance is a smaller share of a row's than this, its list cannot be trusted.
@@ -69,27 +67,19 @@ class SwapSearch:
                     break
                 new = self._drawn(best.labels, best.squares, self._at_most(added, k), rng)
                 found = self._merged_down(np.concatenate([best.centres, new]), k)
-                if abs(found.inertia - best.inertia) <= _SAME * best.inertia:
-                    added *= _SHRINK_IF_SAME ** (1 / settings.budget.patience**2)
-                elif found.inertia > best.inertia * (1 - _TOL):
+                if found.inertia > best.inertia * (1 - _TOL):
                     added *= _SHRINK ** (1 / settings.budget.patience**2)
                 best = min(best, found, key=attrgetter("inertia"))
                 progress.advance()
-        is_final = m == self._n and settings.budget.is_exact
-        return self._to_rows(self._settled(best.centres) if is_final else best.centres)
+        return self._to_rows(best.centres)
 
     def refined(self, centres: Matrix) -> Matrix:
-        """The local optimum that these centres lead to."""
-        start = ((centres - self._origin) * self._scale).astype(np.float32)
-        return self._to_rows(self._settled(start))
-
-    def _settled(self, centres: Singles) -> Singles:
         """Descend further than Lloyd's iterations would have to, at a small part of their cost."""
         settings = self._settings
+        start = ((centres - self._origin) * self._scale).astype(np.float32)
         tol = settings.tol_for(self._n, len(centres)) / 3
-        return descend(
-            self._points, centres, settings.budget.listed, settings.max_iter, tol
-        ).centres
+        found = descend(self._points, start, settings.budget.listed, settings.max_iter, tol)
+        return self._to_rows(found.centres)
 
     def _to_rows(self, centres: Singles) -> Matrix:
         unscaled: Matrix = centres / np.where(self._scale > 0, self._scale, 1.0) + self._origin
@@ -104,9 +94,9 @@ class SwapSearch:
         for part in np.array_split(np.arange(k, dtype=np.int32), _SEEDING_DRAWS):
             new = self._drawn(labels, squares, len(part), rng)
             nearest, near = nearest_centres(self._points, new, 1)
-            is_nearer = (near[:, 0] < squares) | (not len(centres))
+            is_nearer = (near < squares) | (not len(centres))
             labels = np.where(is_nearer, part[nearest[:, 0]], labels)
-            squares = np.where(is_nearer, near[:, 0], squares)
+            squares = np.where(is_nearer, near, squares)
             centres = np.concatenate([centres, new])
         added = self._at_most(k * (self._settings.budget.growth - 1), k)
         return np.concatenate([centres, self._drawn(labels, squares, added, rng)])

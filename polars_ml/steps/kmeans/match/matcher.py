@@ -20,8 +20,9 @@ from polars_ml.errors import InputError, quoted, warn
 from polars_ml.numerics.arrays import ColumnViews, Indices, Matrix, Vector
 from polars_ml.numerics.grouped import grouped_spread
 from polars_ml.numerics.moments import Spread
+from polars_ml.steps.kmeans.kernels.rows import Span
 from polars_ml.steps.kmeans.match.earlier import Earlier, Pairing
-from polars_ml.steps.kmeans.match.resizing import extended, merged, squared_distances
+from polars_ml.steps.kmeans.match.resizing import extended, merged
 from polars_ml.steps.kmeans.match.spaces import EarlierSpace, own_space, profile_space
 
 S = TypeVar("S")
@@ -120,16 +121,13 @@ class Matcher:
         origin = self._data.moments().complete.mean
         scaled = (rows - origin[:, None]) * factor[:, None]
         filled = np.flatnonzero(segments.spread.count[:, 0])
-        # The last entry is for the rows that the earlier model could not label.
-        owners = np.full(len(self.earlier.clusters) + 1, -1)
+        means = (segments.spread.mean - origin) * factor
         centres = np.zeros((1, len(origin)))
         if len(filled):
-            means = (segments.spread.mean[filled] - origin) * factor
-            centres, owners[filled] = merged(means, segments.spread.weight[filled, 0], k)
-        labels = owners[places]
-        if (strays := labels < 0).any():
-            squares = [squared_distances(scaled[:, strays], centre) for centre in centres]
-            labels[strays] = np.argmin(squares, axis=0)
+            centres = merged(means[filled], segments.spread.weight[filled, 0], k)
+        # A row goes with its segment, or by itself if the earlier model could not label it.
+        anchors = np.where(places >= 0, means[places].T, scaled)
+        labels = Span.of(anchors).nearest(centres, np.ones(len(origin))).astype(np.int64)
         centres, labels = extended(centres, scaled, weights, labels, k, seed)
         offsets = np.divide(centres, factor, out=np.zeros_like(centres), where=factor > 0)
         return WarmStart(origin + offsets, rows, weights, labels)

@@ -3,34 +3,17 @@
 import numpy as np
 
 from polars_ml.numerics.arrays import Indices, Matrix, Vector
+from polars_ml.steps.kmeans.kernels.moves import merge_centres
 
-_MERGE_CANDIDATES = 16
 _ALL_TRIALS = 64
 
 
-def merged(centres: Matrix, masses: Vector, k: int) -> tuple[Matrix, Indices]:
-    """At most k centres, and the one that each given centre has become.
-
-    Pairs are merged by Ward's (1963) criterion. Only the lightest clusters look for a partner,
-    which is exact for up to 16 and keeps the time of a merge linear in their number.
-    """
-    centres = centres.copy()
-    masses = masses.copy()
-    owners = np.arange(len(centres))
-    alive = np.arange(len(centres))
-    while len(alive) > k:
-        light = alive[np.argsort(masses[alive], kind="stable")[:_MERGE_CANDIDATES]]
-        costs = np.array([squared_distances(centres[alive].T, centres[one]) for one in light])
-        costs /= 1 / masses[light, None] + 1 / masses[alive]
-        costs[light[:, None] == alive] = np.inf
-        row, column = np.unravel_index(costs.argmin(), costs.shape)
-        gone = light[row]
-        kept = alive[column]
-        masses[kept] += masses[gone]
-        centres[kept] += (centres[gone] - centres[kept]) * masses[gone] / masses[kept]
-        owners[owners == gone] = kept
-        alive = alive[alive != gone]
-    return centres[alive], np.searchsorted(alive, owners)
+def merged(centres: Matrix, masses: Vector, k: int) -> Matrix:
+    """At most k centres, by Ward's (1963) cheapest merges."""
+    size = len(centres)
+    batch = centres[None].copy()
+    merge_centres(batch, masses[None].copy(), k, np.zeros(size, np.int32), np.empty(size))
+    return batch[0, :k]
 
 
 def extended(
@@ -59,12 +42,11 @@ def _split_off(
     rows: Matrix, weights: Vector, squares: Vector, row: Vector
 ) -> tuple[Vector, Vector]:
     """The mean of the rows that a centre at this one would win, and every row's square to it."""
-    won = weights * (squared_distances(rows, row) < squares)
+    won = weights * (_squared_distances(rows, row) < squares)
     centre = rows @ won / won.sum() if won.any() else row
-    return centre, squared_distances(rows, centre)
+    return centre, _squared_distances(rows, centre)
 
 
-def squared_distances(rows: Matrix, centre: Vector) -> Vector:
-    """Those of rows (d, n) from one centre (d)."""
+def _squared_distances(rows: Matrix, centre: Vector) -> Vector:
     gaps = rows - centre[:, None]
     return np.asarray(np.einsum("ji,ji->i", gaps, gaps))

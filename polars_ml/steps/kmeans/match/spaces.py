@@ -10,6 +10,7 @@ from polars_ml.core.chain import Chain
 from polars_ml.data.dataset import Dataset
 from polars_ml.numerics.arrays import ColumnViews, Indices, Matrix, Vector
 from polars_ml.numerics.moments import reciprocal
+from polars_ml.steps.kmeans.kernels.rows import Span
 from polars_ml.steps.kmeans.match.earlier import Earlier
 
 
@@ -47,16 +48,12 @@ def profile_space(earlier: Earlier, data: Dataset, shared: list[str]) -> Earlier
     centres = np.array(earlier.means, dtype=np.float64)[:, _places(earlier.features, shared)]
     sample = np.ma.masked_invalid(np.array(inputs.read(data.sample_inputs()))[here])
     factor = reciprocal(sample.std(axis=1).filled(0.0)) * ~np.isnan(centres).any(axis=0)
-    centres = np.nan_to_num(centres)
-    scaled = (centres - centres[0]) * factor
+    centres = np.ascontiguousarray(np.nan_to_num(centres))
 
     def locate(raw: pl.DataFrame) -> tuple[Indices, ColumnViews]:
         values = np.array(inputs.read(raw if upstream is None else upstream.clean(raw)))[here]
-        rows = ((values.T - centres[0]) * factor)[:, factor > 0]
-        kept = scaled[:, factor > 0]
-        parts = np.array_split(rows, 1 + len(rows) * len(kept) // (1 << 20))
-        nearest = [(part @ kept.T - 0.5 * np.vecdot(kept, kept)).argmax(axis=1) for part in parts]
-        return np.where(np.isnan(rows).any(axis=1), -1, np.concatenate(nearest)), values
+        rows = np.where(factor[:, None] > 0, values, 0.0)  # A gap in an unused column is no matter.
+        return Span.of(rows).nearest(centres, factor).astype(np.int64), values
 
     return EarlierSpace(centres, factor, locate)
 

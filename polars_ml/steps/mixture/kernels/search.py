@@ -1,19 +1,20 @@
 """Find a good optimum of the likelihood: many starts on a small sample, the best on a larger."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
+from polars_ml.errors import TooFewRowsError
 from polars_ml.numerics.arrays import Indices, Matrix, Vector
+from polars_ml.steps.kmeans.kernels.effort import Settings
+from polars_ml.steps.kmeans.kernels.fit import find_centres
+from polars_ml.steps.kmeans.kernels.rows import Span
 from polars_ml.steps.mixture.kernels.em import Fits
 from polars_ml.steps.mixture.kernels.family import Components, Family
 from polars_ml.steps.mixture.kernels.sample import WeightedRows
 from polars_ml.threads import share_out
-
-# From rows (d, n), their weights and k to the centres (k, d) of k-means.
-FindCentres: TypeAlias = Callable[[Matrix, Vector | None, int], Matrix]
 
 _SEARCH_ROWS = 4096
 _SEARCH_ROWS_PER_PARAMETER = 5
@@ -68,7 +69,6 @@ class MultiStart:
 
     sample: WeightedRows
     n: int
-    find_centres: FindCentres
     scales: Sequence[Vector]  # Factors for the features. Each gives k-means another geometry.
     seed: int
 
@@ -112,7 +112,12 @@ class MultiStart:
     def _kmeans(self, rows: Matrix, weights: Vector | None, k: int) -> Indices:
         if k == 1:
             return np.zeros(rows.shape[1], dtype=np.int64)
-        return _nearest(rows, self.find_centres(rows, weights, k))
+        settings = Settings("quick", seed=self.seed)
+        try:
+            centres = find_centres(Span.of(rows, weights), np.ones(len(rows)), k, settings)
+        except TooFewRowsError:  # A smaller sample may lack some of the distinct rows.
+            centres = rows[:, :k].T
+        return _nearest(rows, centres)
 
     def _finish(self, family: Family, starts: Matrix, searched: WeightedRows) -> Candidate:
         sample = self.sample
