@@ -25,12 +25,12 @@ _Summaries = list[tuple[WeightSums, Any]]
 
 
 def drift_table(
-    steps: Chain | Sequence[Fitted], frame: pl.DataFrame | pl.LazyFrame, *, quiet: bool = False
+    steps: Sequence[Fitted], frame: pl.DataFrame | pl.LazyFrame, *, quiet: bool = False
 ) -> pl.DataFrame:
     """The table of `Model.drift`. With `quiet`, it does not warn of missing weights."""
-    chain = steps if isinstance(steps, Chain) else Chain(steps)
-    if len(chain.steps) > 1 and chain.steps[-1].step.intake.user_units:
-        chain = Chain(chain.steps[:-1])  # It describes the results, and new rows need not suit it.
+    if len(steps) > 1 and steps[-1].step.intake.user_units:
+        steps = steps[:-1]  # It describes the results, and new rows need not suit it.
+    chain = Chain(steps)
     monitors: list[Monitor[Any, Any]] = [
         *(each for taker in chain.first_takers for each in NumberMonitor.of(*taker)),
         *(each for taker in chain.first_takers for each in LevelMonitor.of(*taker)),

@@ -1,8 +1,7 @@
 """What a target column means, and how its type and classes are kept as text."""
 
 import json
-import re
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import polars as pl
@@ -14,12 +13,17 @@ from polars_ml.data.features import as_floats
 from polars_ml.data.schema import is_category
 from polars_ml.data.text import refuse_numbers_as_text
 from polars_ml.errors import InputError
-from polars_ml.numerics.arrays import Vector
+from polars_ml.numerics.arrays import Indices, Vector
+from polars_ml.numerics.moments import reciprocal
+
+if TYPE_CHECKING:
+    from polars_ml.numerics.strided import Strided
 
 CLASSIFICATION = "classification"
 REGRESSION = "regression"
 MOST_WHOLE_CLASSES = 20  # With more distinct values, whole numbers and times are quantities.
 _MOST_CODES = 100
+_TREND_BY_CHANCE = 0.002
 _CODE = r"(?i)^(-?\d+|true|false)$"
 
 
@@ -44,15 +48,7 @@ def task_of(name: str, target: pl.Series, asked: str | None) -> str:
     """The task for this target, whose missing values are null."""
     task = task_of_type(name, target.dtype, asked)
     if task is None:
-        if _has_few_values(target):
-            return CLASSIFICATION
-        if target.dtype.is_integer() and _may_number_classes(target):
-            doubt(
-                f"target column {name!r} counts from {target.min()!r} to {target.max()!r}, so it "
-                "may be codes of classes, which a regression would average",
-                'pass `task="classification"`, or `task="regression"` if it is a quantity.',
-            )
-        return REGRESSION
+        return CLASSIFICATION if _has_few_values(target) else REGRESSION
     if asked is None and target.dtype.is_float() and _is_flag(target):
         return CLASSIFICATION
     if asked is None and target.dtype == pl.String and not _holds_codes(target):
@@ -61,26 +57,33 @@ def task_of(name: str, target: pl.Series, asked: str | None) -> str:
 
 
 def _has_few_values(target: pl.Series) -> bool:
-    if target.dtype.is_integer():  # Their range often tells, at a tenth of the cost.
-        least = cast(int | None, target.min())
-        most = cast(int | None, target.max())
-        if (most or 0) - (least or 0) < MOST_WHOLE_CLASSES:
-            return True
     return all(
         part.n_unique() - part.has_nulls() <= MOST_WHOLE_CLASSES
         for part in (target.head(1000), target)
     )
 
 
-def _may_number_classes(target: pl.Series) -> bool:
-    """Whether integers count up from 0 or 1, without the histogram of a score or a count.
+def doubt_codes(name: str, target: pl.Series, rows: "Strided") -> None:
+    """Ask for the task if the integer target of these rows may number classes."""
+    least = cast(int, target.min())
+    most = cast(int, target.max())
+    if least not in (0, 1) or most - least >= _MOST_CODES:
+        return
+    codes = target.cast(pl.Int64).to_numpy() - least
+    counts = np.bincount(codes)
+    if _may_be_class_sizes(counts) and not _has_trend(codes, counts, rows):
+        doubt(
+            f"target column {name!r} counts from {least} to {most}, so it "
+            "may be codes of classes, which a regression would average",
+            'pass `task="classification"`, or `task="regression"` if it is a quantity.',
+        )
+
+
+def _may_be_class_sizes(counts: Indices) -> bool:
+    """Whether these counts of consecutive values are not the histogram of a score or a count.
 
     That changes gradually, and thins out or piles up at an end. Codes' counts are level, or jump.
     """
-    least = cast(int, target.min())
-    if least not in (0, 1) or cast(int, target.max()) - least >= _MOST_CODES:
-        return False
-    counts = np.bincount(target.drop_nulls().cast(pl.UInt8).to_numpy())[least:]
     if counts.mean() < 3 or (counts > 0).mean() < 0.9:
         return False
     ends = np.array([counts[:3].mean(), counts[-3:].mean()]) / counts.mean()
@@ -90,6 +93,24 @@ def _may_number_classes(target: pl.Series) -> bool:
     return bool(is_level or jumps.mean() > 1 / 4)
 
 
+def _has_trend(codes: Indices, counts: Indices, rows: "Strided") -> bool:
+    """Whether the values' counts, or their rows' means of any feature, follow a parabola.
+
+    The order of codes means nothing, so they would do so only by chance. This is the F-test of
+    that regression, with Bonferroni's bound over the features.
+    """
+    values = np.flatnonzero(counts)
+    sizes = counts[values]
+    means = [np.bincount(codes, x - np.float64(x[0]))[values] / sizes for x in rows.columns]
+    figures = np.column_stack([np.sqrt(sizes), *means])
+    figures = figures - figures[0]  # So that equal figures leave exact zeros.
+    figures -= figures.mean(axis=0)
+    basis = np.linalg.qr(np.vander(values, 3).astype(np.float64))[0]
+    explained = ((basis.T @ figures) ** 2).sum(axis=0) * reciprocal((figures**2).sum(axis=0))
+    p_values = np.maximum(1 - explained, 0.0) ** ((len(values) - 3) / 2)
+    return bool(min(p_values[0], p_values[1:].min() * len(means)) < _TREND_BY_CHANCE)
+
+
 def _is_flag(target: pl.Series) -> bool:
     """Whether floats are 0 and 1, as a flag with gaps is after pandas or a spreadsheet."""
     return target.min() == 0 and target.max() == 1 and bool(((target == 0) | (target == 1)).all())
@@ -97,10 +118,7 @@ def _is_flag(target: pl.Series) -> bool:
 
 def _holds_codes(text: pl.Series) -> bool:
     """Whether the values would be classes even if they had been read as numbers."""
-    # The first few settle most targets, in less time than Polars takes to compile the pattern.
-    if not all(value is None or re.match(_CODE, value) for value in text.head(10).to_list()):
-        return False
-    return bool(text.str.contains(_CODE).all()) and _has_few_values(text)
+    return _has_few_values(text) and bool(text.unique().str.contains(_CODE).all())
 
 
 def prediction_type(dtype: pl.DataType, task: str) -> pl.DataType:

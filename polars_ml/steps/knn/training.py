@@ -40,13 +40,15 @@ class Training:
     k: int  # The largest that will be asked for.
 
     @classmethod
-    def read(cls, labelled: Labelled, name: str, task: str | None, k: int, *, copy: bool) -> Self:
-        """The rows that have the target of this name. `task` is the option as given."""
-        task = target.task_of(name, labelled.column, task)
+    def read(cls, labelled: Labelled, name: str, asked: str | None, k: int, *, copy: bool) -> Self:
+        """The rows that have the target of this name. `asked` is the option `task`."""
+        task = target.task_of(name, labelled.column, asked)
         rows = labelled.rows(copy=copy)
         factor = labelled.scaling.factor
         labels = labelled.labels
         if task == target.REGRESSION:
+            if asked is None and labels.dtype.is_integer():
+                target.doubt_codes(name, labels, rows)
             values = target.quantities(name, labels)
             return cls(rows, factor, values.copy() if copy else values, None, labels.dtype, k)
         codes, classes = encode(labels, np.int32)

@@ -441,6 +441,22 @@ def test_many_integer_codes_need_a_task(first, evenness):
     assert frame.ml.knn("y", 1, task="classification")["knn_prediction"].equals(frame["y"])
 
 
+def test_equally_common_codes_need_a_task_whatever_the_features():
+    frame = frame_of(np.random.default_rng(0).normal(size=(260, 2)), np.arange(260) % 26)
+
+    with pytest.raises(pml.InputError, match='task="classification"'):
+        frame.ml.knn("y")
+
+
+@pytest.mark.parametrize(("n", "slope"), [(150, 0.15), (3000, 0.0)], ids=["feature", "histogram"])
+def test_widely_spread_marks_need_no_task_if_they_show_a_trend(n, slope):
+    rng = np.random.default_rng(0)
+    marks = rng.binomial(25, rng.beta(1.3, 1.3, n))
+    points = rng.normal(size=(n, 2)) + slope * marks[:, None]
+
+    assert "knn_probability" not in frame_of(points, marks).ml.knn("y").columns
+
+
 @pytest.mark.parametrize(
     "draw",
     [

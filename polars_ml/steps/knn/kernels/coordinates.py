@@ -7,8 +7,9 @@ import numpy as np
 
 from polars_ml.numerics.arrays import Indices, Matrix, Places, Vector
 from polars_ml.numerics.jit import kernel
-from polars_ml.numerics.strided import STRIDE, column_of, value_at
+from polars_ml.numerics.strided import column_of, value_at
 
+GATHER_ROWS = 32  # Rows to read one feature of before the next, so that reads stay on few pages.
 _MOST_LEADING = 64
 _PROJECTED_MIN_FEATURES = 128
 _PROJECTED_MIN_ROWS = 2048
@@ -78,20 +79,14 @@ class Coordinates:
 def gather(layout: Indices, rows: Places) -> Matrix:
     """A Float64 copy (d, m) of the listed rows."""
     out = np.empty((len(layout), len(rows)))
-    _gather(layout, np.ascontiguousarray(rows), rows_at_a_time(layout), out)
+    _gather(layout, np.ascontiguousarray(rows), out)
     return out
 
 
-def rows_at_a_time(layout: Indices) -> int:
-    """How many rows to read one feature of, before the next, so that reads stay on few pages."""
-    is_by_row = np.count_nonzero(layout[:, STRIDE] > 64) > len(layout) // 2
-    return 8 if is_by_row else 1024
-
-
 @kernel(_nrt=False)
-def _gather(layout: Indices, rows: Places, step: int, out: Matrix) -> None:
-    for start in range(0, len(rows), step):
-        stop = start + step if start + step < len(rows) else len(rows)
+def _gather(layout: Indices, rows: Places, out: Matrix) -> None:
+    for start in range(0, len(rows), GATHER_ROWS):
+        stop = start + GATHER_ROWS if start + GATHER_ROWS < len(rows) else len(rows)
         for f in range(len(layout)):
             column = column_of(layout, f)
             for i in range(np.uint64(start), np.uint64(stop)):

@@ -31,43 +31,36 @@ class Predictor(ABC):
     def _losses(self, predictions: Matrix, rows: Places) -> Matrix:
         """Each kind of loss, summed for each k. The first kind chooses k."""
 
-    def predict(self, queries: Strided, kept: Mask | None, k: int) -> Matrix:
+    def predict(
+        self, queries: Strided, kept: Mask | None, k: int, held_out: Indices | None = None
+    ) -> Matrix:
         """The results for the kept queries, and NaN for the others."""
         out = np.full((self.WIDTH, queries.n), np.nan)
 
         def record(found: SortedLists) -> None:
-            out[:, found.queries] = self._predictions(found, np.array([k]), None)[: self.WIDTH, 0]
+            predictions = self._predictions(found, np.array([k]), held_out)
+            out[:, found.queries] = predictions[: self.WIDTH, 0]
 
-        self._index.search(queries, kept, k, record)
+        self._index.search(queries, kept, k + (held_out is not None), record)
         return out
 
     def leave_one_out(self, k: int) -> Matrix:
         """The results for each training row, from the others."""
-        rows = self._index.rows
-        out = np.empty((self.WIDTH, rows.n))
-        copies = self._copies
-
-        def record(found: SortedLists) -> None:
-            predictions = self._predictions(found, np.array([k]), copies[found.queries])
-            out[:, found.queries] = predictions[: self.WIDTH, 0]
-
-        self._index.search(rows, None, k + 1, record)
-        return out
+        return self.predict(self._index.rows, None, k, self._copies())
 
     def losses(self, ks: list[int]) -> Matrix:
         """The mean leave-one-out losses (kinds, ks), from one search."""
         rows = self._index.rows
-        copies = self._copies
+        copies = self._copies()
 
         def score(found: SortedLists) -> Matrix:
-            predictions = self._predictions(found, np.array(ks), copies[found.queries])
+            predictions = self._predictions(found, np.array(ks), copies)
             return self._losses(predictions, found.queries)
 
         sums = self._index.search(rows, None, ks[-1] + 1, score)
         losses: Matrix = np.sum(sums, axis=0) / rows.n
         return losses
 
-    @property
     def _copies(self) -> Indices:
         """How many rows are left out with each. A copy would simply recall its target."""
         index = self._index
@@ -81,7 +74,7 @@ class Predictor(ABC):
         """Each query's own point, -1 for a new row, and how many of its rows are held out."""
         if held_out is None:
             return np.full(len(found.queries), -1), np.zeros(len(found.queries), np.int64)
-        return self._index.points_of(found.queries), held_out
+        return self._index.points_of(found.queries), held_out[found.queries]
 
 
 class Classifier(Predictor):

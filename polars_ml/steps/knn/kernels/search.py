@@ -15,7 +15,7 @@ from polars_ml.numerics.jit import kernel
 from polars_ml.numerics.repeats import first_equal_rows
 from polars_ml.numerics.strided import Strided, column_of, value_at
 from polars_ml.numerics.tasks import tracked_share_out
-from polars_ml.steps.knn.kernels.coordinates import Coordinates, gather, rows_at_a_time
+from polars_ml.steps.knn.kernels.coordinates import GATHER_ROWS, Coordinates, gather
 from polars_ml.steps.knn.kernels.screen import FARTHEST, Candidates, screen
 from polars_ml.steps.knn.kernels.tree import build_tree, find_leaves, sort_by_leaf
 from polars_ml.threads import kept_threads
@@ -101,8 +101,7 @@ class Index:
         needed = int(candidates.counts.max())
         fits = candidates.counts <= room
         candidates.counts[~fits] = 0
-        step = rows_at_a_time(self.rows.layout)
-        _measure(self.rows.layout, self._coordinates.factor, values, step, candidates, k)
+        _measure(self.rows.layout, self._coordinates.factor, values, candidates, k)
         found = SortedLists(rows, candidates.counts, candidates.rows, candidates.lowers)
         if needed <= room:
             yield found
@@ -138,7 +137,7 @@ class Index:
 
 @kernel(_nrt=False)
 def _measure(
-    layout: Indices, factor: Vector, queries: Matrix, step: int, candidates: Candidates, k: int
+    layout: Indices, factor: Vector, queries: Matrix, candidates: Candidates, k: int
 ) -> None:
     """Replace the candidates of queries (d, m) by their sorted lists, with exact distances."""
     distances = candidates.lowers
@@ -151,8 +150,8 @@ def _measure(
             size += not distances[q, i] > candidates.bounds[q]
             distances[q, i] = 0.0
         counts[q] = size
-    for start in range(0, len(counts), step):
-        stop = start + step if start + step < len(counts) else len(counts)
+    for start in range(0, len(counts), GATHER_ROWS):
+        stop = start + GATHER_ROWS if start + GATHER_ROWS < len(counts) else len(counts)
         for f in range(len(layout)):
             column = column_of(layout, f)
             for q in range(np.uint64(start), np.uint64(stop)):

@@ -39,12 +39,8 @@ class Tree(NamedTuple):
     # and then each stage's squared norms. Neighbouring leaves share a panel.
     panels: Singles
     stages: Indices  # Those of the coordinates.
-    margin: float  # The `rounding_margin`.
-
-
-def rounding_margin(d: int) -> float:
-    """Float32 moves the squared distance of u and y by under (3d + 12) / 2²⁴ of |u|² + |y|²."""
-    return (d + 4) * 2.0**-22
+    # Float32 moves the squared distance of u and y by under (3d + 12) / 2²⁴ of |u|² + |y|².
+    margin: float
 
 
 def build_tree(layout: Indices, points: Places, coordinates: Coordinates, k: int) -> Tree:
@@ -79,9 +75,9 @@ def build_tree(layout: Indices, points: Places, coordinates: Coordinates, k: int
         lanes=lanes,
         centre=np.empty((len(child), stages[-1])),
         scale=np.zeros(len(child)),
-        panels=_aligned(lanes[-1] // SINGLES, stages[-1] + len(stages) - 1),
+        panels=np.empty((lanes[-1] // SINGLES, stages[-1] + len(stages) - 1, SINGLES), np.float32),
         stages=stages,
-        margin=rounding_margin(d),
+        margin=(d + 4) * 2.0**-22,
     )
     tracked_share_out(
         lambda span: _fill_leaves(tree, *span, layout, coordinates),
@@ -173,13 +169,6 @@ def sort_by_leaf(rows: Places, leaves: Places) -> None:
     np.copyto(rows, keys, casting="unsafe")
     keys >>= 32
     np.copyto(leaves, keys, casting="unsafe")
-
-
-def _aligned(count: int, height: int) -> Singles:
-    """Panels that start a cache line, so that no vector load straddles two."""
-    size = count * height * SINGLES
-    spare = np.empty(size + 16, np.float32)
-    return spare[-spare.ctypes.data // 4 % 16 :][:size].reshape(count, height, SINGLES)
 
 
 def _fill_leaves(
