@@ -45,7 +45,7 @@ def differences_table(report: Report) -> pl.DataFrame:
 def _have_other_drivers(report: Report, shares: Matrix, first: Indices, second: Indices) -> Mask:
     """The pairs whose shares are of different wholes, and so differ whatever the effects are."""
     is_asked = ~np.isnan(shares)
-    is_fitted = is_asked.any(axis=1)
+    is_fitted = np.asarray(is_asked.any(axis=1))
     unshared = (is_asked[first] != is_asked[second]) & (is_fitted[first] & is_fitted[second])[
         :, None
     ]
