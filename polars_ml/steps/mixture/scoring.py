@@ -71,9 +71,9 @@ def mixture_formula(fitted: Fitted, row: Row, prefix: str) -> Outputs:
             density.levels, density.level_values, density.level_cuts, strict=True
         )
     ]
-    # A row that misses a constant feature gets no cluster either.
-    unused = np.setdiff1d(range(len(row.features)), [*density.numeric, *density.levels])
-    zero = total([constant(0.0), *(row.features[place] * 0.0 for place in unused)])
+    # A row that misses a constant or a two-valued feature gets no cluster either.
+    others = np.setdiff1d(range(len(row.features)), density.numeric)
+    zero = total([constant(0.0), *(row.features[place] * 0.0 for place in others)])
     squares = []
     scores = []
     for place, mean in enumerate(density.means):

@@ -252,7 +252,8 @@ def test_constant_and_collinear_columns_do_no_harm(covariance):
 @pytest.mark.parametrize("covariance", COVARIANCES)
 def test_sql_and_expressions_score_as_transform_does(penguins, covariance, tmp_path):
     frame = penguins.with_columns(
-        flat=pl.when(pl.int_range(pl.len()) != 7).then(1.0), late=pl.col("year") > 2008
+        flat=pl.when(pl.int_range(pl.len()) != 7).then(1.0),
+        late=pl.when(pl.int_range(pl.len()) != 8).then(pl.col("year") > 2008),
     )
     columns = [*MEASURES, "sex", "flat", "late"]
     model = frame.ml.fit(pml.Mixture(3, columns, covariance=covariance, distance=True, prefix="m_"))
@@ -265,7 +266,7 @@ def test_sql_and_expressions_score_as_transform_does(penguins, covariance, tmp_p
 
     expected = model.transform(frame).select(cs.starts_with("m_"))
 
-    assert expected["m_cluster"].null_count() == 3
+    assert expected["m_cluster"].null_count() == 4
     assert_frame_equal(scored[expected.columns], expected)
     assert_frame_equal(frame.select(model.expr()).to_series().struct.unnest(), expected)
 
