@@ -22,7 +22,7 @@ def survey(seed, n=500, slopes=SLOPES, skipped=0.2, noise=NOISE):
     """Equally correlated normal answers, of which some are skipped at random."""
     rng = np.random.default_rng(seed)
     k = len(slopes)
-    x = rng.multivariate_normal(np.zeros(k), covariance(k), n)
+    x = rng.multivariate_normal(np.zeros(k), covariance(k), n, method="cholesky")
     y = x @ slopes + noise * rng.normal(size=n)
     x[rng.random(x.shape) < skipped] = np.nan
     return pl.DataFrame(x, schema=xs(k), orient="row").with_columns(y=y)

@@ -66,7 +66,7 @@ def test_each_pair_of_segments_has_a_difference_an_interval_and_a_holm_p_value()
 
 
 def test_equal_segments_rarely_differ():
-    assert studies.false_differences(60, skipped=0.2) <= 0.07
+    assert studies.false_differences(180, skipped=0.2) <= 0.07
 
 
 def test_a_panels_waves_are_resampled_together():
