@@ -28,6 +28,12 @@ def xs(k=4):
     return [f"x{j}" for j in range(k)]
 
 
+def with_constants(frame, count, value=1.0):
+    """The frame with columns that make a job wider and change no result, and their names."""
+    names = [f"constant{j}" for j in range(count)]
+    return frame.with_columns(pl.lit(value).alias(name) for name in names), names
+
+
 def fit(frame, *arguments, methods="linear", **options):
     return frame.ml.fit(pml.KeyDrivers(*arguments, methods=methods, **options))
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import polars_ml as pml
-from tests.driver_data import column, fit, synthetic, xs
+from tests.driver_data import column, fit, synthetic, with_constants, xs
 
 
 def widths(model, method="lmg"):
@@ -63,18 +63,33 @@ def test_intervals_follow_the_weights():
     assert table["share"].is_between(table["share_low"], table["share_high"]).all()
 
 
-@pytest.mark.parametrize(
-    ("module", "options"), [("linear", {}), ("logistic", {"at_least": 0, "logistic": True})]
-)
-def test_resamples_over_a_few_orders_give_the_intervals_of_exact_ones(monkeypatch, module, options):
-    frame, options = synthetic(300, 7), {"methods": ["lmg"], "bootstrap": 125, **options}
-    exact = fit(frame, "y", xs(7), **options).tables["driver_importance"]
-    monkeypatch.setattr(f"polars_ml.steps.drivers.{module}._RESAMPLE_EXACT_WORK", 0)
-
-    quick = fit(frame, "y", xs(7), **options).tables["driver_importance"]
-
+def assert_nearly_the_same_intervals(sampled, exact):
+    sampled, exact = (model.tables["driver_importance"].head(7) for model in (sampled, exact))
     for end in ("low", "high"):
-        assert 0 < ((quick[end] - exact[end]).abs() / (exact["high"] - exact["low"])).max() < 0.12
+        gaps = (sampled[end] - exact[end]).abs() / (exact["high"] - exact["low"])
+        assert 1e-4 < gaps.max() < 0.12
+
+
+@pytest.mark.filterwarnings("ignore:.*is constant")
+def test_resamples_over_a_few_orders_give_the_intervals_of_exact_ones():
+    frame, constants = with_constants(synthetic(300, 7), 16)  # Orders are sampled from 23 drivers.
+
+    exact = fit(frame, "y", xs(7), methods="lmg", bootstrap=125)
+    sampled = fit(frame, "y", xs(7) + constants, methods="lmg", bootstrap=125)
+
+    assert_nearly_the_same_intervals(sampled, exact)
+
+
+def test_logistic_resamples_over_a_few_orders_give_the_intervals_of_exact_ones():
+    frame = pl.concat([synthetic(300, 7)] * 14)
+    # Orders are sampled once 2^drivers × distinct rows passes 2^19.
+    distinct = frame.with_columns(pl.col("x0") + 1e-12 * pl.int_range(pl.len()))
+    options = {"methods": "lmg", "bootstrap": 60, "at_least": 0, "logistic": True}
+
+    exact = fit(frame, "y", xs(7), **options)
+    sampled = fit(distinct, "y", xs(7), **options)
+
+    assert_nearly_the_same_intervals(sampled, exact)
 
 
 @pytest.mark.filterwarnings("ignore:.*(a small base|separate|than chance)")

@@ -1,7 +1,9 @@
 """Key drivers through each interface, and on input that deserves a warning or an error."""
 
 import datetime
+import itertools
 import json
+import time
 from decimal import Decimal
 
 import polars as pl
@@ -228,7 +230,7 @@ def test_work_past_a_limit_is_refused(size, options, message):
     ],
 )
 def test_long_work_shows_progress(monkeypatch, capsys, label, options):
-    monkeypatch.setattr("polars_ml.progress._DELAY_SECONDS", -1)
+    monkeypatch.setattr(time, "monotonic", itertools.count(step=60).__next__)  # Minutes go by.
 
     with pml.Config(progress=True):
         synthetic().ml.key_drivers("y", xs(), **options)

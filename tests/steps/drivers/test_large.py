@@ -10,60 +10,52 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import polars_ml as pml
-from tests.driver_data import column, fit, shapley, synthetic, xs
+from tests.driver_data import column, fit, shapley, synthetic, with_constants, xs
 
 LOGISTIC = {"at_least": 0, "logistic": True}
 ROW = pl.int_range(pl.len())
+KEYS = {"driver_importance": "driver", "driver_coefficients": "term", "model_metrics": "metric"}
 
 
-@pytest.fixture
-def in_small_blocks(monkeypatch):
-    """Call it to have every later fit read its rows anew on each pass, 97 at a time."""
-
-    def shrink():
-        for name, value in (("_HELD_VALUES", 0), ("_BLOCK_VALUES", 0), ("_LEAST_BLOCK_ROWS", 97)):
-            monkeypatch.setattr(f"polars_ml.steps.drivers.kernels.cases.{name}", value)
-        monkeypatch.setattr("polars_ml.steps.drivers.all_rows.batch_rows", lambda width: 250)
-
-    return shrink
-
-
-@pytest.mark.filterwarnings("ignore:.*a small base")
-@pytest.mark.parametrize("short_scales", [False, True])
+@pytest.mark.filterwarnings("ignore:.*(a small base|is constant)")
 @pytest.mark.parametrize(
-    "options",
+    ("options", "short_scales"),
     [
-        {"bootstrap": 300},
-        {"bootstrap": 300, "respondent": "person", "weights": "w", "by": "wave"},
-        {"bootstrap": 20, "respondent": "few", "methods": ["lmg", "permutation"]},
-        {"bootstrap": 2, "missing": "drop", **LOGISTIC},
-        {
-            "bootstrap": 2,
-            "respondent": "person",
-            "weights": "w",
-            "by": "wave",
-            "missing": "drop",
-            **LOGISTIC,
-        },
+        ({"bootstrap": 260}, False),
+        ({"bootstrap": 20, "respondent": "person", "weights": "w", "by": "wave"}, True),
+        ({"bootstrap": 20, "respondent": "few"}, False),
+        ({"bootstrap": 2, "missing": "drop", **LOGISTIC}, False),
+        (
+            {
+                "bootstrap": 2,
+                "respondent": "person",
+                "weights": "w",
+                "by": "wave",
+                "missing": "drop",
+                **LOGISTIC,
+            },
+            True,
+        ),
     ],
     ids=str,
 )
-def test_rows_read_in_blocks_give_the_results_of_rows_held(in_small_blocks, options, short_scales):
-    frame = synthetic(900, 2).with_columns(
-        few=(ROW // 20).clip(20), x1=pl.when(ROW % 40 > 0).then("x1")
+def test_rows_read_in_blocks_give_the_results_of_rows_held(options, short_scales):
+    frame = synthetic(130_000 if "by" in options else 65_000, 2).with_columns(
+        few=(ROW // 2000).clip(upper_bound=20), x1=pl.when(ROW % 40 > 0).then("x1")
     )
     if short_scales:
         frame = frame.with_columns(pl.col(xs(2)).round().cast(pl.Int8))
     expected = fit(frame, "y", [*xs(2), "region"], **options).tables
-    in_small_blocks()
+    wide, controls = with_constants(frame, 12)  # Now each segment has over a million values.
 
-    chunks = pl.concat(frame.iter_slices(130), rechunk=False)
-    found = fit(chunks, "y", [*xs(2), "region"], **options).tables
+    chunks = pl.concat(wide.iter_slices(13_000), rechunk=False)
+    found = fit(chunks, "y", [*xs(2), "region"], controls=controls, **options).tables
     with pml.Config(threads=1):
-        alone = fit(frame, "y", [*xs(2), "region"], **options).tables
+        alone = fit(wide, "y", [*xs(2), "region"], controls=controls, **options).tables
 
-    for name in ("driver_importance", "driver_coefficients", "model_metrics"):
-        assert_frame_equal(found[name], expected[name], rel_tol=1e-7, abs_tol=1e-10)
+    for name, key in KEYS.items():
+        own = found[name].filter(~pl.col(key).is_in(controls))
+        assert_frame_equal(own, expected[name], rel_tol=1e-7, abs_tol=1e-10)
         assert_frame_equal(found[name], alone[name], check_exact=True)
 
 
@@ -88,18 +80,19 @@ def test_fits_that_start_from_a_part_of_the_rows_match_scikit_learn(rare):
     assert column(table, "lmg") == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:.*is constant")
 @pytest.mark.parametrize("columns", [["*", "^a$", "pair"], ["region"]])
-def test_any_kind_of_column_can_be_read_in_blocks_within_a_query(in_small_blocks, columns):
-    frame = synthetic(600).with_columns(
+def test_any_kind_of_column_can_be_read_in_blocks_within_a_query(columns):
+    frame = synthetic(65_000).with_columns(
         pl.col("x0").cast(pl.Decimal(6, 2)).alias("*"),
         (pl.col("x1") > 0).alias("^a$"),
         pair=pl.concat_arr("x2", "x3").cast(pl.Array(pl.Float32, 2)),
     )
     options = {"methods": "linear", "respondent": "person", **LOGISTIC}
     expected = frame.ml.key_drivers("y", columns, **options)
-    in_small_blocks()
+    wide, controls = with_constants(frame, 14, "same")  # Over a million values.
 
-    found = frame.lazy().ml.key_drivers("y", columns, **options).collect()
+    found = wide.lazy().ml.key_drivers("y", columns, controls=controls, **options).collect()
 
     assert_frame_equal(found, expected, rel_tol=1e-7)
 

@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import polars_ml as pml
-from tests.driver_data import column, fit, metrics, r2, shapley, synthetic, terms, xs
+from tests.driver_data import column, fit, metrics, r2, shapley, synthetic, terms, with_constants, xs
 
 small_base = pytest.mark.filterwarnings("ignore:.*a small base")
 collinear = pytest.mark.filterwarnings("ignore:.*collinear")
@@ -331,14 +331,15 @@ def test_logistic_shares_mcfaddens_r2_under_weights_groups_and_categories():
     assert table["johnson"].sum() == pytest.approx(table["r2"][0])
 
 
-def test_sampled_logistic_shares_agree_with_exact_ones(monkeypatch):
-    frame = synthetic(300, 11)
-    analyse = partial(frame.ml.key_drivers, "y", xs(11), methods=["lmg"], at_least=0, logistic=True)
-    exact = analyse()
-    monkeypatch.setattr("polars_ml.steps.drivers.logistic._EXACT_WORK", 0)
-    monkeypatch.setattr("polars_ml.steps.drivers.logistic._SAMPLING_WORK", 1 << 19)
+@pytest.mark.filterwarnings("ignore:.*(is constant|than chance)")
+def test_sampled_logistic_shares_agree_with_exact_ones():
+    frame, constants = with_constants(synthetic(300, 11), 9)  # 2^20 subsets of 300 rows are many.
+    # With a weak signal, sampling soon reaches its tolerance.
+    frame = frame.with_columns(pl.col("y") + np.random.default_rng(1).normal(0, 15, 300))
+    analyse = partial(frame.ml.key_drivers, "y", methods=["lmg"], at_least=0, logistic=True)
+    exact = analyse(xs(11))
 
-    sampled = analyse()
+    sampled = analyse(xs(11) + constants).filter(pl.col("driver").is_in(xs(11)))
 
     assert exact["lmg_error"].max() == 0 < sampled["lmg_error"].min()
     within = 4 * sampled["lmg_error"].max()
