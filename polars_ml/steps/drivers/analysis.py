@@ -16,6 +16,7 @@ from polars_ml.steps.drivers.models import runnable
 from polars_ml.steps.drivers.regressions import Regressions
 from polars_ml.steps.drivers.report import Report, Segment
 from polars_ml.steps.drivers.rows import Reader
+from polars_ml.steps.drivers.sampling import LEAST_UNITS
 from polars_ml.steps.drivers.targets import targets_of
 
 if TYPE_CHECKING:
@@ -93,20 +94,21 @@ class DriverAnalysis:
 
     def _learn(self, part: Regressions, methods: list[str]) -> None:
         studies = {}
+        outcome = self._step.outcome
         for number, design in part.designs.items():
-            sample = part.samples.of(number, design, part.imputers.get(number))
-            if sample.n_units < learned.LEAST_UNITS:
+            rows = part.samples.examples(number, design, part.imputers.get(number), outcome)
+            if rows is None:
                 self._notes.add(
-                    f"the learned models need {learned.LEAST_UNITS} respondents or rows, so "
+                    f"the learned models need {LEAST_UNITS} respondents or rows, so "
                     f"{quoted(methods)} are null.",
                     design.segment,
                 )
             else:
                 n_studies = len(part.designs) * len(self._parts)
-                studies[number] = Study(self._step, design, sample, methods, n_studies)
+                studies[number] = Study(self._step, design, rows, methods, n_studies)
+                part.segments[number].metrics["n_rows_learned"] = len(rows.target)
         learned.run_studies(list(studies.values()))
         for number, study in studies.items():
-            part.segments[number].metrics["n_rows_learned"] = len(study.sample.weights)
             for model in study.findings:
                 self._record(part.segments[number], study, model)
 

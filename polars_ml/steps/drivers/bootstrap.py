@@ -4,25 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from polars_ml.errors import LimitError
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.progress import Progress
 from polars_ml.steps.drivers.linear import Draw, LinearFit, Values
 from polars_ml.steps.drivers.methods import METHODS, Method
 
-MAX_WORK = 1e14  # Resamples × rows × terms².
 _TAILS = (0.025, 0.975)
 _WORK_PER_TASK = 1e9
 _DRAWS_PER_TASK = 5e7
-
-
-def refuse_long_bootstrap(count: int, n_rows: int, n_terms: int) -> None:
-    """Refuse resamples that would take hours."""
-    if count * n_rows * max(n_terms, 20) ** 2 > MAX_WORK:
-        raise LimitError(
-            f"{count:,} resamples of {n_rows:,} rows and {n_terms:,} terms would take too long",
-            "ask for fewer, or use a sample of the rows, whose intervals will be wider.",
-        )
 
 
 def resample(fit: LinearFit, draw: Draw, count: int, shape: tuple[int, int]) -> Values:
@@ -72,10 +61,7 @@ def intervals(draws: Matrix) -> Values:
     draws = draws[:, ~np.isnan(draws[2]).all(axis=1)]  # A resample may draw a constant target.
     if not draws.size:
         return {}
-    ordered = np.sort(draws.mT)
-    places = np.array(_TAILS) * (draws.shape[1] - 1)
-    below, above = (ordered[:, :, end(places).astype(int)] for end in (np.floor, np.ceil))
-    low, high = (below + (above - below) * (places % 1)).transpose(2, 0, 1)
+    low, high = np.quantile(draws, _TAILS, axis=1)
     # Drivers that tie for first, as duplicates do, split the credit.
     shares = draws[1]
     is_first = shares >= np.nanmax(shares, axis=1, keepdims=True) - 1e-10

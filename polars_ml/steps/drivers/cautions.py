@@ -15,8 +15,6 @@ from polars_ml.numerics.arrays import Matrix
 if TYPE_CHECKING:
     from polars_ml.steps.drivers.design import Design
     from polars_ml.steps.drivers.linear import LinearFit
-    from polars_ml.steps.drivers.logistic import LogisticFit
-    from polars_ml.steps.drivers.missing import Imputer
     from polars_ml.steps.drivers.report import Segment
     from polars_ml.steps.drivers.rows import Reader
     from polars_ml.steps.drivers.sampling import Samples
@@ -72,13 +70,6 @@ def can_fit(design: "Design", target: str, notes: Cautions) -> bool:
     return True
 
 
-def can_resample(design: "Design", n_units: int, notes: Cautions) -> bool:
-    """Whether resamples can differ. Those of one respondent would claim perfect certainty."""
-    if n_units < 2:
-        notes.add("one respondent cannot be resampled, so intervals are null.", design.segment)
-    return n_units >= 2
-
-
 def never_together(design: "Design", counts: Matrix, notes: Cautions) -> tuple[str, str] | None:
     """Two terms that rule out a fit, by the rows that have each pair. Few rows get a warning."""
     counts = np.where(np.outer(design.is_incomplete, design.is_incomplete), counts, np.inf)
@@ -103,16 +94,6 @@ def never_together(design: "Design", counts: Matrix, notes: Cautions) -> tuple[s
     return None
 
 
-def check_convergence(imputer: "Imputer", notes: Cautions) -> None:
-    """Warn if EM was stopped."""
-    if not imputer.has_converged:
-        notes.add(
-            "so much is missing that the estimate did not settle. Leave out the drivers with the "
-            "fewest answers.",
-            imputer.design.segment,
-        )
-
-
 def check_keys(
     samples: "Samples", designs: Mapping[int, "Design"], keys: Sequence[str], notes: Cautions
 ) -> None:
@@ -127,16 +108,6 @@ def check_keys(
                 f"pass `respondent={repeating[0]!r}`.",
                 design.segment,
             )
-
-
-def check_separation(fit: "LogisticFit", target: str, notes: Cautions) -> None:
-    """Warn if some coefficient has no bound."""
-    if fit.is_separated:
-        notes.add(
-            f"the drivers separate some outcomes of {target!r} perfectly, so "
-            "coefficients, `std_coef` and `johnson` mean little. `lmg` still holds.",
-            fit.design.segment,
-        )
 
 
 def check_losses(data: Dataset, reader: "Reader", summary: "Summary", notes: Cautions) -> None:

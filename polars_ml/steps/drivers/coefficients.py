@@ -14,7 +14,6 @@ from polars_ml.threads import single_threaded_blas
 
 SIGNIFICANCE = 0.05
 NORMAL_QUANTILE = 1.959964  # Two-sided, at that level.
-_SCORED_ROWS = 4096
 _NO_SIGN = 1e-12
 # A sandwich cannot see the error of a coefficient that rests on one or two units.
 _LEAST_EFFECTIVE_UNITS = 2.5
@@ -37,17 +36,9 @@ def sandwich_sums(
     total = np.zeros((3, len(bread)))
     for first in range(0, units.total, step):
         kept = (units.numbers >= first) & (units.numbers < first + step)
-        numbers = units.numbers[kept] - first
+        some = Respondents(units.numbers[kept] - first, min(step, units.total - first))
         influence = partial(_influence, fit, bread, None if weights is None else weights[kept])
-        # One block at a time: each result is twice its size, and threads would queue several.
-        some = cases.take(kept)
-        sums = np.zeros((2 * len(bread), min(step, units.total - first)))
-        for start in range(0, len(some), _SCORED_ROWS):
-            span = slice(start, start + _SCORED_ROWS)
-            both = influence(span, some.take(span).array())
-            at = numbers[span].astype(np.intp)
-            for own, row in zip(sums, both, strict=True):
-                np.add.at(own, at, row)
+        sums = cases.take(kept).total_by_unit(influence, 2 * len(bread), some)
         with single_threaded_blas():
             total += _summed(sums)
     return total

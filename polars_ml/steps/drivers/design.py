@@ -64,6 +64,13 @@ class Design:
         """Which terms vary and have gaps."""
         return (self.answered < self.n_rows) & (self.std[:-1] > 0)
 
+    @cached_property
+    def moments(self) -> Matrix:
+        """The second moments of the `standardized` values."""
+        moments = np.pad(self.corr * (1 - 1 / self.n_rows), (1, 0))
+        moments[0, 0] = 1.0
+        return moments
+
     def reported(self, values: Matrix) -> Matrix:
         """The drivers' values (…, k), with 0 for a constant one and NaN for one not asked."""
         return values * self._reported + 0.0  # The sum makes -0.0 into 0.0.

@@ -22,16 +22,14 @@ def design_effects(fit: LinearFit, cases: Cases, units: Respondents) -> Vector:
     if mean_size == 1:
         return np.ones_like(fit.extra_terms, dtype=float)
 
-    def terms_and_errors(span: slice, values: Matrix) -> tuple[slice, Matrix]:
-        terms, errors, _ = fit.scores(values)
-        return span, np.vstack([terms, errors])
+    def with_squares(_: slice, values: Matrix) -> Matrix:
+        both = np.vstack(fit.scores(values)[:2])  # The terms, and then the errors.
+        return np.vstack([both, both**2])
 
-    sums = np.zeros((len(fit.coefs) + 1, len(sizes)))
-    squares = np.zeros(len(sums))
-    for span, both in cases.take(kept).blocks(terms_and_errors):
-        np.add.at(sums.T, numbers[span], both.T)
-        squares += np.vecdot(both, both)
-    effects = np.vecdot(sums, sums) * reciprocal(squares)
+    some = Respondents(numbers, len(sizes))
+    totals = cases.take(kept).total_by_unit(with_squares, 2 * len(fit.coefs) + 2, some)
+    sums, squares = np.split(totals, 2)
+    effects = np.vecdot(sums, sums) * reciprocal(squares.sum(axis=1))
     intraclass = np.clip((effects[:-1] - 1) / (mean_size - 1), 0, 1)
 
     # The fit has taken more of the respondents' degrees of freedom than of the rows'.

@@ -11,19 +11,16 @@ from numpy.typing import NDArray
 
 from polars_ml.numerics.arrays import Indices, Vector
 from polars_ml.numerics.moments import reciprocal
-from polars_ml.numerics.repeats import originals
 from polars_ml.progress import track
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.kernels.training import SMALL_SAMPLE, Examples, folds_of
 from polars_ml.steps.drivers.methods import BASELINE, METHODS, MODELS, of_model
 from polars_ml.steps.drivers.models import Trained, train_built_in, train_estimator
-from polars_ml.steps.drivers.sampling import Sample
 from polars_ml.threads import parallel_map
 
 if TYPE_CHECKING:
     from polars_ml.steps.drivers.step import KeyDrivers
 
-LEAST_UNITS = 15
 _FOLDS = 5
 _SCORED_ROWS = 10_000  # Folds are held out in turn until this many rows have been.
 # A small sample is dealt into folds again and again (repeated cross-validation), until the
@@ -61,22 +58,18 @@ class Study:
         self,
         step: "KeyDrivers",
         design: Design,
-        sample: Sample,
+        rows: Examples,
         methods: Sequence[str],
         n_studies: int,
     ) -> None:
-        self.sample = sample
         self._step = step
         self._design = design
         self._methods = methods
         self._estimators = step.estimators or {}
-        values = sample.values[:-1]
-        target = step.outcome.coded(sample.values[-1], design.mean[-1])
-        units = originals(values, target).astype(np.int64) if sample.units is None else sample.units
-        weights = sample.weights / sample.weights.mean()
-        self._raw = Examples(values, target, weights, units, step.outcome)
+        self._raw = rows
         self._owners = np.append(design.runs.owners, design.column_owners[design.base_columns])
-        self._n_folds = min(_FOLDS, -(-_FOLDS * _SCORED_ROWS // len(target))) if step.holdout else 1
+        n = len(rows.target)
+        self._n_folds = min(_FOLDS, -(-_FOLDS * _SCORED_ROWS // n)) if step.holdout else 1
         self._rng = np.random.default_rng([step.seed, 0])
         self._folds: list[Indices] = []  # For each deal.
         self._budget = min(1, _REPEATED_STUDIES / n_studies)

@@ -74,7 +74,7 @@ class LinearFit:
     @cached_property
     def r2_controls(self) -> float:
         """The share that the controls explain alone."""
-        return r2_of_controls(self.design, self.design.corr)
+        return 1 - float(self.design.controlled(self.design.corr[None])[0, -1, -1])
 
     @cached_property
     def n_coefs(self) -> int:
@@ -179,11 +179,6 @@ class LinearFit:
             return resampled_moments(draw.cases, draw.weights, tiles, None)
         first_steps = resampled_moments(draw.cases, draw.weights, tiles, self.imputer.completed)
         return self.imputer.resampled(first_steps, draw.information)
-
-
-def r2_of_controls(design: Design, corr: Matrix) -> float:
-    """The R² of the controls alone, in one correlation matrix."""
-    return 1 - float(design.controlled(corr[None])[0, -1, -1])
 
 
 def lmg(design: Design, r2: float, seed: int) -> tuple[Vector, Vector]:

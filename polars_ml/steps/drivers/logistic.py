@@ -1,7 +1,7 @@
 """The linear methods for one segment, by logistic regression and McFadden's (1974) R²."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 from polars_ml.errors import LimitError
 from polars_ml.numerics.arrays import Indices, Mask, Matrix, Vector
 from polars_ml.numerics.repeats import first_equal_rows
-from polars_ml.progress import track
 from polars_ml.steps.drivers import linear
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.kernels import shapley
 from polars_ml.steps.drivers.kernels.cases import Cases, Respondents, RowNumbers
-from polars_ml.steps.drivers.kernels.logit import BATCH, Logit
+from polars_ml.steps.drivers.kernels.logit import Logit
 from polars_ml.steps.drivers.kernels.regression import Regression
 from polars_ml.steps.drivers.kernels.resampling import Resamples, correlations_of
 from polars_ml.steps.drivers.linear import Draw, LinearFit, Values
@@ -74,6 +73,7 @@ class LogisticFit(LinearFit):
         given = np.broadcast_to(1.0, len(cases)) if weights is None else weights
         self.logit = _logit(self._cases, self._numbers, given, events)
         self.is_separated = self.logit.is_separated()
+        self._model = _LogitRegression(design, self.logit, design.moments)
 
     def _refuse_long_work(self, n_resamples: int) -> None:
         k = self.design.n_drivers
@@ -95,7 +95,7 @@ class LogisticFit(LinearFit):
 
     @cached_property
     def r2_controls(self) -> float:
-        return _r2_of_controls(self.design, self.logit)
+        return self._model.r2_controls
 
     @cached_property
     def coefs(self) -> Vector:
@@ -127,14 +127,9 @@ class LogisticFit(LinearFit):
     ) -> tuple[Cases, Vector | None, Respondents | None]:
         if self._stack is None:
             return cases, weights, units
-        origins = self._stack.origins
-        if units is None:
-            return self._stack.cases, self._stack.weights, Respondents(origins, len(cases))
-        return (
-            self._stack.cases,
-            self._stack.weights,
-            Respondents(units.numbers[origins], units.total),
-        )
+        stack = self._stack
+        numbers, total = units or (np.arange(len(cases), dtype=np.uint32), len(cases))
+        return stack.cases, stack.weights, Respondents(numbers[stack.origins], total)
 
     def chance(self, method: Method) -> Vector:
         if method.signed or method.as_share:  # These are not in McFadden's R².
@@ -153,31 +148,28 @@ class LogisticFit(LinearFit):
         return {"r2": self.r2, "loglik": null * (1 - self.r2), "loglik_null": null}
 
     def estimate(self) -> tuple[Values, Vector]:
-        corr = self.design.corr
+        model = self._model
         k = self.design.n_drivers
-        values = self._simple_values(self.logit, corr)
-        error = np.zeros(k)
+        values = {name: each[0] for name, each in measured(model, self.methods).items()}
         if "lmg" not in self.methods:
-            return values, error
+            return values, np.zeros(k)
         if self._is_exact:
-            return {**values, "lmg": self._exact(self.logit)}, error
-        # Least squares is cheap and ranks alike, so only the difference from it is sampled.
-        r2 = float(self.regression.r2[0])
-        guide, guide_error = linear.lmg(self.design, r2, self.seed)
+            return {**values, "lmg": model.exact_lmg()}, np.zeros(k)
+        # Least squares is cheap and ranks alike, so it serves as a control variate.
+        guide, guide_error = linear.lmg(self.design, float(self.regression.r2[0]), self.seed)
         difference, error = shapley.sample_orders(
-            partial(self._gains_beyond, self.logit, corr),
+            model.excess_gains,
             k,
             _SAMPLING_WORK / (self._cost * k),
             linear.TOLERANCE * self.r2,
             self.seed,
             self._cases.map,
         )
-        ratio = self._ratio(self.logit, corr)
-        values["lmg"] = _held_to(difference + ratio * guide, self.r2 - self.r2_controls)
-        return values, np.hypot(error, ratio * guide_error)
+        values["lmg"] = model.shared_out(difference + model.ratio * guide)
+        return values, np.hypot(error, model.ratio * guide_error)
 
-    def _resampled(self, draw: Draw, rng: np.random.Generator) -> tuple[Logit, Matrix] | None:
-        """One resample's fit and correlations, or None if it has a single outcome."""
+    def _resampled(self, draw: Draw, rng: np.random.Generator) -> "_LogitRegression | None":
+        """One resample's fit, or None if it has a single outcome."""
         n = len(draw.cases)
         times = np.empty((1, n), dtype=np.uint8)  # No row is ever drawn 256 times.
         for rows, drawn in Resamples(1, n, draw.units, rng).tiles(slice(0, n)):
@@ -194,109 +186,96 @@ class LogisticFit(LinearFit):
             cases = Cases.of(imputer.imputed(draw.cases.array(), moments[0], noise))
             numbers = None
         start = None if self.is_separated else self.logit.coefs
-        return _logit(cases, numbers, weights, self._is_event, start), correlations_of(moments)[0]
+        logit = _logit(cases, numbers, weights, self._is_event, start)
+        return _LogitRegression(self.design, logit, moments[0])
 
     def resample(self, draw: Draw, count: int, rng: np.random.Generator) -> Values:
         k = self.design.n_drivers
         places = shapley.random_places(k, 2, rng)
         out = {name: np.full((count, k), np.nan) for name in self.methods}
-        corrs = {}
-        rough = []
+        rough = {}
         for number in range(count):
-            if (fit := self._resampled(draw, rng)) is None:
+            if (model := self._resampled(draw, rng)) is None:
                 continue
-            for name, values in self._simple_values(*fit).items():
-                out[name][number] = values
+            for name, values in measured(model, self.methods).items():
+                out[name][number] = values[0]
             if draw.lmg is not None and self._resamples_exactly:
-                out["lmg"][number] = self._exact(fit[0])
+                out["lmg"][number] = model.exact_lmg()
             elif draw.lmg is not None:
-                corrs[number] = fit[1]
-                rough.append((self._gains_beyond(*fit, places), self._ratio(*fit)))
-            del fit  # It has a few numbers for each row.
+                rough[number] = (model.excess_gains(places), model.ratio, model.linear.corr[0])
+            del model  # It has a few numbers for each row.
         if rough:
-            whole = (self.logit, self.design.corr)
-            rough.insert(0, (self._gains_beyond(*whole, places), self._ratio(*whole)))
-            gains, ratios = map(np.array, zip(*rough, strict=True))
-            guides = linear.quick_lmg(self.design, np.array(list(corrs.values())), rng)
-            out["lmg"][list(corrs)] = draw.anchored(gains + ratios[:, None] * guides)
+            whole = (self._model.excess_gains(places), self._model.ratio, self.design.corr)
+            gains, ratios, corrs = map(np.array, zip(whole, *rough.values(), strict=True))
+            guides = linear.quick_lmg(self.design, corrs[1:], rng)
+            out["lmg"][list(rough)] = draw.anchored(gains + ratios[:, None] * guides)
         return out
 
-    def _simple_values(self, logit: Logit, corr: Matrix) -> Values:
-        found = measured(_Measures(self.design, logit, corr), self.methods)
-        return {name: values[0] for name, values in found.items()}
 
-    def _exact(self, logit: Logit) -> Vector:
-        k = self.design.n_drivers
-        subsets, (inside, outside) = np.arange(1 << k), shapley.subset_weights(k)
-        held = shapley.members(subsets, k)
-        sizes = np.bitwise_count(subsets)
-        r2 = _r2_of(self.design, logit, held)
-        return np.maximum((inside[sizes] * r2) @ held - outside[sizes] @ r2, 0)
+class _LogitRegression(Regression):
+    """The linear methods on one logistic fit, to rows with these second moments.
 
-    def _gains_beyond(self, logit: Logit, corr: Matrix, places: Indices) -> Vector:
-        """The mean gain over these orders, less the same of least squares scaled to match."""
-        k = places.shape[1]
-        subsets = places[:, None, :] <= np.arange(k - 1)[:, None]
-        r2 = _r2_of(self.design, logit, subsets.reshape(-1, k)).reshape(len(places), -1)
-        steps = np.diff(r2, prepend=_r2_of_controls(self.design, logit), append=logit.r2)
-        gains = np.take_along_axis(steps, places, axis=1)
-        controlled = self.design.controlled(corr[None])
-        guide = shapley.mean_gains(controlled, self.design.drivers, places)[0]
-        return np.asarray(gains.mean(axis=0) - self._ratio(logit, corr) * guide)
-
-    def _ratio(self, logit: Logit, corr: Matrix) -> float:
-        return logit.r2 / max(float(self.design.regression(corr[None]).r2[0]), 1e-12)
-
-
-class _Measures:
-    """The linear methods on a logistic fit.
-
-    Coefficients and relative weights refer to the latent score behind it (Tonidandel and
-    LeBreton 2010).
+    Coefficients and relative weights are those of least squares on the latent score behind it
+    (Tonidandel and LeBreton 2010).
     """
 
-    def __init__(self, design: Design, logit: Logit, corr: Matrix) -> None:
+    def __init__(self, design: Design, logit: Logit, moments: Matrix) -> None:
         self._design = design
         self._logit = logit
-        self._corr = corr
-
-    @cached_property
-    def _latent(self) -> Regression:
-        slopes = self._logit.coefs[1:] * np.sqrt(self._logit.variances())
-        covariances = self._corr[:-1, :-1] @ slopes
-        latent = self._corr.copy()
+        self.linear = design.regression(correlations_of(moments[None]))
+        self.ratio = logit.r2 / max(float(self.linear.r2[0]), 1e-12)
+        self.r2_controls = 0.0
+        if design.n_drivers < len(design.runs.widths):
+            self.r2_controls = float(self._r2_of(np.zeros((1, design.n_drivers)))[0])
+        variances = np.maximum(moments.diagonal() - moments[0] ** 2, 0)[1:-1]
+        slopes = logit.coefs[1:] * np.sqrt(variances)
+        latent = self.linear.corr[0].copy()
+        covariances = latent[:-1, :-1] @ slopes
         latent[-1, :-1] = covariances / np.sqrt(slopes @ covariances + np.pi**2 / 3)
         latent[:-1, -1] = latent[-1, :-1]
-        return self._design.regression(latent[None])
+        super().__init__(latent[None], design.drivers, design.columns)
 
     def pearson(self) -> Matrix:
-        return self._design.regression(self._corr[None]).pearson()
-
-    def std_coef(self) -> Matrix:
-        return self._latent.std_coef()
+        return self.linear.pearson()
 
     def usefulness(self) -> Matrix:
         without = 1 - np.eye(self._design.n_drivers)
-        return np.maximum(self._logit.r2 - _r2_of(self._design, self._logit, without), 0)[None]
+        return np.maximum(self._logit.r2 - self._r2_of(without), 0)[None]
 
     def johnson(self) -> Matrix:
-        shared_out = self._logit.r2 - _r2_of_controls(self._design, self._logit)
-        return _held_to(self._latent.johnson(), shared_out)
+        return self.shared_out(super().johnson())
 
+    def shared_out(self, values: Matrix) -> Matrix:
+        """The values, rescaled to sum to the R² that the drivers add to the controls'."""
+        values = np.maximum(values, 0)
+        return values * ((self._logit.r2 - self.r2_controls) / max(float(values.sum()), 1e-300))
 
-def _r2_of(design: Design, logit: Logit, subsets: Matrix | Mask) -> Vector:
-    """McFadden's R² for subsets (S, k) of the drivers, each with all the controls."""
-    terms = np.ones((len(subsets), len(design.terms)), dtype=bool)
-    terms[:, : len(design.drivers.owners)] = subsets[:, design.drivers.owners]
-    batches = np.split(terms, range(BATCH, len(terms), BATCH))
-    fits = track(logit.cases.map(logit.r2_of, batches), "Logistic fits", len(batches))
-    return np.concatenate(list(fits))
+    def exact_lmg(self) -> Vector:
+        """The Shapley values, from a fit to every subset of the drivers."""
+        k = self._design.n_drivers
+        inside, outside = shapley.subset_weights(k)
+        subsets = np.arange(1 << k)
+        held = shapley.members(subsets, k)
+        sizes = np.bitwise_count(subsets)
+        r2 = self._r2_of(held)
+        return np.maximum((inside[sizes] * r2) @ held - outside[sizes] @ r2, 0)
 
+    def excess_gains(self, places: Indices) -> Vector:
+        """The mean gain over these orders, less `ratio` times the same of least squares."""
+        k = places.shape[1]
+        subsets = places[:, None, :] <= np.arange(k - 1)[:, None]
+        r2 = self._r2_of(subsets.reshape(-1, k)).reshape(len(places), -1)
+        steps = np.diff(r2, prepend=self.r2_controls, append=self._logit.r2)
+        gains = np.take_along_axis(steps, places, axis=1)
+        guide = shapley.mean_gains(self._design.controlled(self.linear.corr), self.drivers, places)
+        return np.asarray(gains.mean(axis=0) - self.ratio * guide[0])
 
-def _r2_of_controls(design: Design, logit: Logit) -> float:
-    if design.n_drivers == len(design.runs.widths):
-        return 0.0
-    return float(_r2_of(design, logit, np.zeros((1, design.n_drivers)))[0])
+    def _r2_of(self, subsets: Matrix | Mask) -> Vector:
+        """McFadden's R² for subsets (S, k) of the drivers, each with all the controls."""
+        owners = self._design.drivers.owners
+        terms = np.ones((len(subsets), len(self._design.terms)), dtype=bool)
+        terms[:, : len(owners)] = subsets[:, owners]
+        return self._logit.r2_of(terms)
 
 
 def _logit(
@@ -347,8 +326,3 @@ def _merged_outcomes(
         np.add.at(totals, at, own)
         np.add.at(events, at, own * is_event[piece])
     return totals, np.divide(events, totals, out=events, where=totals > 0)
-
-
-def _held_to(values: Vector, total: float) -> Vector:
-    values = np.maximum(values, 0)
-    return values * (total / max(float(values.sum()), 1e-300))

@@ -2,30 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal
 
 import numpy as np
 
 from polars_ml.numerics.arrays import Matrix
+from polars_ml.steps.drivers.kernels.regression import Regression
 
 MAX_EXACT_DRIVERS = 30
 _NOTHING = 1e-14  # A total that rounding alone could leave.
-
-
-class Measures(Protocol):
-    """What a linear method may ask of a stack of B regressions. Each answer is (B, drivers)."""
-
-    def pearson(self) -> Matrix:
-        """The correlations with the target."""
-
-    def std_coef(self) -> Matrix:
-        """The standardized coefficients."""
-
-    def usefulness(self) -> Matrix:
-        """The R² lost without each driver."""
-
-    def johnson(self) -> Matrix:
-        """The relative weights."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +19,7 @@ class Method:
 
     comment: str
     # How a linear method follows from the regression. LMG has none: it refits on subsets.
-    measure: Callable[[Measures], Matrix] | None = None
+    measure: Callable[[Regression], Matrix] | None = None
     model: str | None = None  # A learned method's model…
     probe: Literal["gain", "permutation"] | None = None  # …and what is measured on it.
     speaks_for_model: bool = False  # Whether it gives `share` when its model predicts best.
@@ -135,6 +120,6 @@ def of_model(model: str | None, names: Iterable[str]) -> list[str]:
     return [name for name in names if METHODS[name].model == model]
 
 
-def measured(regression: Measures, names: Iterable[str]) -> dict[str, Matrix]:
+def measured(regression: Regression, names: Iterable[str]) -> dict[str, Matrix]:
     """The values of those of the methods that need no subsets."""
     return {name: measure(regression) for name in names if (measure := METHODS[name].measure)}

@@ -50,16 +50,9 @@ class Imputer:
     has_converged: bool
 
     @cached_property
-    def moments(self) -> Matrix:
-        """The values' second moments."""
-        moments = np.pad(self.design.corr * (1 - 1 / self.design.n_rows), (1, 0))
-        moments[0, 0] = 1.0
-        return moments
-
-    @cached_property
     def precision(self) -> Matrix:
-        """Their inverse."""
-        return _precision(self.moments, self.design.n_rows)
+        """The inverse of the values' second moments."""
+        return _precision(self.design.moments, self.design.n_rows)
 
     def completed(self, values: Matrix) -> Completed:
         """The rows, with each gap's expectation given the other drivers and the target."""
@@ -67,7 +60,7 @@ class Imputer:
 
     def without_target(self, values: Matrix) -> Matrix:
         """The rows' terms (p, n), with each gap's expectation given the other drivers alone."""
-        precision = _precision(self.moments[:-1, :-1], self.design.n_rows)
+        precision = _precision(self.design.moments[:-1, :-1], self.design.n_rows)
         return Completed(values[:-1], precision).values[1:]
 
     def imputed(self, values: Matrix, moments: Matrix, rng: np.random.Generator) -> Matrix:
@@ -81,14 +74,14 @@ class Imputer:
         is_shown = answered >= np.minimum(self.design.answered, _LEAST_SAMPLED_ANSWERS)
         if len(answered) <= _EXACT_INFORMATION_TERMS and is_shown.all():
             return ObservedInformation(self.completed(sample), weights)
-        return AverageInformation(self.moments, self.precision, self.mean_covariance)
+        return AverageInformation(self.design.moments, self.precision, self.mean_covariance)
 
     def resampled(self, first_steps: Matrix, information: Information) -> Matrix:
         """Where EM would end in each resample, from its first step there (B, m, m).
 
         This linearized bootstrap takes one pass for all resamples, in place of many for each.
         """
-        moments = self.moments + information.amplified(first_steps - self.moments)
+        moments = self.design.moments + information.amplified(first_steps - self.design.moments)
         values, vectors = np.linalg.eigh(moments)
         return np.asarray((vectors * np.maximum(values, 0)[:, None, :]) @ vectors.mT)
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import TYPE_CHECKING
 
-from polars_ml.data.arguments import one_of, whole_number
-from polars_ml.errors import InputError, LimitError, quoted
+from polars_ml.data.arguments import at_most, one_of, whole_number
+from polars_ml.errors import InputError, quoted
 from polars_ml.steps.drivers.methods import METHODS, MODELS, NAMED_SETS, of_model
 
 if TYPE_CHECKING:
@@ -24,11 +24,8 @@ def check_options(step: "KeyDrivers") -> None:
         one_of("rank_by", step.rank_by, METHODS)
     one_of("missing", step.missing, ("partial", "drop"))
     whole_number("seed", step.seed, 0)
-    if whole_number("bootstrap", step.bootstrap, 0) > MAX_RESAMPLES:
-        raise LimitError(
-            f"`bootstrap` is at most {MAX_RESAMPLES:,}, got {step.bootstrap:,}",
-            "1,000 resamples are enough for 95% intervals.",
-        )
+    resamples = whole_number("bootstrap", step.bootstrap, 0)
+    at_most("bootstrap", resamples, MAX_RESAMPLES, "1,000 resamples are enough for 95% intervals.")
     if step.bootstrap and not of_model(None, step.method_names):
         raise InputError(
             f"`bootstrap` covers the linear methods, but `methods` is {step.methods!r}",

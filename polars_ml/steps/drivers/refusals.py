@@ -10,7 +10,6 @@ from polars_ml.data import doubts
 from polars_ml.data.dataset import Dataset
 from polars_ml.errors import InputError, LimitError, TooFewRowsError, quoted
 from polars_ml.numerics.moments import measure
-from polars_ml.steps.drivers.bootstrap import refuse_long_bootstrap
 from polars_ml.steps.drivers.cautions import describe_gaps
 from polars_ml.steps.drivers.design import Design
 from polars_ml.steps.drivers.grouping import Grouping
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from polars_ml.steps.drivers.regressions import Regressions
     from polars_ml.steps.drivers.step import KeyDrivers
 
+MAX_BOOTSTRAP_WORK = 1e14  # Resamples × rows × terms².
 MAX_LEARNED_SEGMENTS = 1_000
 _COPY_SPARE_ROWS = 8  # With fewer beyond the terms, so close a fit may be chance.
 
@@ -62,7 +62,13 @@ def refuse_unusable(
 def refuse_long_work(step: "KeyDrivers", reader: Reader, designs: Sequence[Design]) -> None:
     """Refuse resamples, or learned models in so many segments, that would take hours."""
     n_terms = max(len(design.terms) for design in designs) + 1
-    refuse_long_bootstrap(step.bootstrap, sum(design.n_rows for design in designs), n_terms)
+    n_rows = sum(design.n_rows for design in designs)
+    if step.bootstrap * n_rows * max(n_terms, 20) ** 2 > MAX_BOOTSTRAP_WORK:
+        raise LimitError(
+            f"{step.bootstrap:,} resamples of {n_rows:,} rows and {n_terms:,} terms would take "
+            "too long",
+            "ask for fewer, or use a sample of the rows, whose intervals will be wider.",
+        )
     is_linear = of_model(None, step.method_names) == step.method_names
     if len(designs) > MAX_LEARNED_SEGMENTS and not is_linear:
         raise LimitError(
@@ -79,15 +85,6 @@ def refuse_unknown_labels(step: "KeyDrivers", data: Dataset, grouping: Grouping)
             f"`labels` names {quoted(step.labels)}, but no such column or driver",
             f"its keys are the drivers' names: {quoted(grouping.drivers)}.",
         )
-
-
-def never_together_error(pair: tuple[str, str]) -> InputError:
-    """The error for two drivers that no one answered both of."""
-    return InputError(
-        f"drivers {pair[0]!r} and {pair[1]!r} are never answered together, or by under three "
-        "rows, so nothing tells how much they overlap",
-        "leave one of them out, or pass `by=` the column that tells who was asked which.",
-    )
 
 
 def require_two_outcomes(frame: pl.DataFrame, target: Target, summary: Summary) -> None:

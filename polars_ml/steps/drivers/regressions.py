@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from polars_ml.data.dataset import Dataset
+from polars_ml.errors import InputError
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.progress import track
 from polars_ml.steps.drivers import bootstrap, cautions, missing, refusals
@@ -85,12 +86,22 @@ class Regressions:
             if (pair := cautions.never_together(gappy[number], own, self._notes))
         }
         if apart and len(apart) == len(self.designs):
-            raise refusals.never_together_error(next(iter(apart.values())))
+            first, second = next(iter(apart.values()))
+            raise InputError(
+                f"drivers {first!r} and {second!r} are never answered together, or by under three "
+                "rows, so nothing tells how much they overlap",
+                "leave one of them out, or pass `by=` the column that tells who was asked which.",
+            )
         for number in apart:
             del gappy[number], self.designs[number]
         imputers = missing.fit_imputers(self._data, self.reader, gappy)
         for imputer in imputers.values():
-            cautions.check_convergence(imputer, self._notes)
+            if not imputer.has_converged:
+                self._notes.add(
+                    "so much is missing that the estimate did not settle. Leave out the drivers "
+                    "with the fewest answers.",
+                    imputer.design.segment,
+                )
         return imputers
 
     def fit(self) -> None:
@@ -166,7 +177,11 @@ class Regressions:
             is_plain = weights is None and units is None
             sums = None if is_plain else sandwich_sums(fit, *fit.independent(cases, weights, units))
             self._add_errors(number, fit, sums, n_units, information)
-        if not (step.bootstrap and cautions.can_resample(design, n_units, self._notes)):
+        if not step.bootstrap:
+            return
+        if n_units < 2:  # Its resamples would all be the same, and claim perfect certainty.
+            message = "one respondent cannot be resampled, so intervals are null."
+            self._notes.add(message, design.segment)
             return
         shape = (cases.width, len(cases))
         if shared is not None:
@@ -190,7 +205,12 @@ class Regressions:
         design = self.designs[number]
         imputer = self.imputers.get(number)
         fit = LogisticFit(design, self._methods, step.seed, imputer, cases, weights, step.bootstrap)
-        cautions.check_separation(fit, step.target, self._notes)
+        if fit.is_separated:
+            self._notes.add(
+                f"the drivers separate some outcomes of {step.target!r} perfectly, so "
+                "coefficients, `std_coef` and `johnson` mean little. `lmg` still holds.",
+                design.segment,
+            )
         return fit
 
     def _estimate(self, segment: Segment, fit: LinearFit) -> None:

@@ -1,6 +1,5 @@
 """Each segment's part of the dataset's bounded sample."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,30 +8,20 @@ import polars as pl
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.labels import encode
 from polars_ml.data.reservoir import draw
-from polars_ml.numerics.arrays import Indices, Matrix, Vector
+from polars_ml.numerics.arrays import Indices
+from polars_ml.numerics.repeats import originals
 from polars_ml.steps.drivers.design import Design
+from polars_ml.steps.drivers.kernels.training import Examples
 from polars_ml.steps.drivers.missing import Imputer
+from polars_ml.steps.drivers.outcome import Outcome
 from polars_ml.steps.drivers.rows import Reader, Rows
 from polars_ml.steps.drivers.summary import Summary
 
+LEAST_UNITS = 15
 _VALUES = 4_000_000
 _LEAST_ROWS = 10_000
 _MOST_ROWS = 100_000
 _SEGMENTS_AT_FULL_SIZE = 10
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Some of a segment's rows, one-hot for every level, without gaps, and the target last."""
-
-    values: Matrix
-    weights: Vector
-    units: Indices | None
-
-    @property
-    def n_units(self) -> int:
-        """The number of respondents, or else of rows."""
-        return len(self.weights if self.units is None else np.unique(self.units))
 
 
 class Samples:
@@ -75,10 +64,18 @@ class Samples:
         own = self.by_segment.get(segment, np.empty(0, dtype=np.int64))
         return draw(pl.DataFrame({"row": own}), most, self._seed).to_series().to_numpy()
 
-    def of(self, segment: int, design: Design, imputer: Imputer | None) -> Sample:
-        """What the learned models see of a segment. No gap is filled from the target."""
+    def examples(
+        self, segment: int, design: Design, imputer: Imputer | None, outcome: Outcome
+    ) -> Examples | None:
+        """What the learned models see of a segment, or None if that is too little.
+
+        Every level has a term, and no gap is filled from the target.
+        """
         rows = self.rows
         chosen = self.chosen(segment, self._size)
+        units = chosen if self._respondents is None else self._respondents[chosen]
+        if len(np.unique(units)) < LEAST_UNITS:
+            return None
         places = np.concatenate([design.places[:-1], design.base_levels, design.places[-1:]])
         values = rows.take(chosen, places)
         if imputer is not None:
@@ -86,8 +83,8 @@ class Samples:
             filled = filled * design.std[:-1, None] + design.mean[:-1, None]
             terms = values[: len(filled)]
             np.copyto(terms, filled, where=np.isnan(terms) | ~design.is_asked[:, None])
-        return Sample(
-            values,
-            np.ones(len(chosen)) if rows.weights is None else rows.weights[chosen],
-            None if self._respondents is None else self._respondents[chosen],
-        )
+        target = outcome.coded(values[-1], design.mean[-1])
+        if self._respondents is None:
+            units = originals(values[:-1], target).astype(np.int64)
+        weights = np.ones(len(chosen)) if rows.weights is None else rows.weights[chosen]
+        return Examples(values[:-1], target, weights / weights.mean(), units, outcome)

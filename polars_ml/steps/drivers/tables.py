@@ -1,7 +1,6 @@
 """The tables of a key-driver analysis."""
 
 from polars_ml.core.tables import COUNT, INDEX, REAL, TEXT, Table
-from polars_ml.data.schema import Schema
 from polars_ml.steps.drivers.methods import METHODS
 
 _SEGMENT = (TEXT, "The `by` values as text, then a class such as cluster=2. NULL without either.")
@@ -9,12 +8,12 @@ _DRIVER = (TEXT, "A column, or the name of a group of columns.")
 _LABEL = (TEXT, "The driver's wording from `labels`, or else its name. NULL without `labels`.")
 
 # What the bootstrap says of a driver's share and rank.
-INTERVALS: Schema = {
-    "share_low": REAL,
-    "share_high": REAL,
-    "rank_low": INDEX,
-    "rank_high": INDEX,
-    "first_share": REAL,
+INTERVALS = {
+    "share_low": (REAL, "The lower end of the 95% bootstrap interval of share."),
+    "share_high": (REAL, "The upper end of the 95% bootstrap interval of share."),
+    "rank_low": (INDEX, "The better end of the 95% bootstrap interval of rank."),
+    "rank_high": (INDEX, "The worse end of the 95% bootstrap interval of rank."),
+    "first_share": (REAL, "The fraction of bootstrap resamples in which the driver ranks first."),
 }
 DRIVER_RANKINGS = Table(
     "driver_rankings",
@@ -27,11 +26,7 @@ DRIVER_RANKINGS = Table(
     direction=(INDEX, "The sign of its effect; 0 if unclear. NULL for a group or a category."),
     **{name: (REAL, method.comment) for name, method in METHODS.items()},
     lmg_error=(REAL, "The sampling error of lmg, where it is not exact."),
-    share_low=(REAL, "The lower end of the 95% bootstrap interval of share."),
-    share_high=(REAL, "The upper end of the 95% bootstrap interval of share."),
-    rank_low=(INDEX, "The better end of the 95% bootstrap interval of rank."),
-    rank_high=(INDEX, "The worse end of the 95% bootstrap interval of rank."),
-    first_share=(REAL, "The fraction of bootstrap resamples in which the driver ranks first."),
+    **INTERVALS,
     mean=(REAL, "The mean of all who answered. NULL for a group or a category."),
     r2=(REAL, "The R² of the regression on all drivers."),
     n_rows=(COUNT, "The rows used in the segment, unweighted."),
@@ -50,11 +45,7 @@ DRIVER_IMPORTANCE = Table(
     rank=(INDEX, "The place by this method, from 1."),
     low=(REAL, "The lower end of the 95% bootstrap interval of value."),
     high=(REAL, "The upper end of the 95% bootstrap interval of value."),
-    share_low=(REAL, "The lower end of the 95% bootstrap interval of share."),
-    share_high=(REAL, "The upper end of the 95% bootstrap interval of share."),
-    rank_low=(INDEX, "The better end of the 95% bootstrap interval of rank."),
-    rank_high=(INDEX, "The worse end of the 95% bootstrap interval of rank."),
-    first_share=(REAL, "The fraction of bootstrap resamples in which the driver ranks first."),
+    **INTERVALS,
 )
 DRIVER_COEFFICIENTS = Table(
     "driver_coefficients",

@@ -14,7 +14,17 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import polars_ml as pml
-from tests.driver_data import column, fit, metrics, r2, shapley, synthetic, terms, with_constants, xs
+from tests.driver_data import (
+    column,
+    fit,
+    metrics,
+    r2,
+    shapley,
+    synthetic,
+    terms,
+    with_constants,
+    xs,
+)
 
 small_base = pytest.mark.filterwarnings("ignore:.*a small base")
 collinear = pytest.mark.filterwarnings("ignore:.*collinear")

@@ -19,6 +19,7 @@ _HELD_VALUES = 1 << 20
 _COPIED_SHARE = 0.4
 _BLOCK_VALUES = 1 << 18
 _LEAST_BLOCK_ROWS = 2048
+_SUMMED_ROWS = 4096
 
 
 def are_few(n: int, width: int) -> bool:
@@ -98,6 +99,19 @@ class Cases:
     def total(self, function: Callable[[slice, Matrix], Matrix]) -> Matrix:
         """The sum of the function over the blocks."""
         return np.asarray(sum(self.blocks(function)))
+
+    def total_by_unit(
+        self, function: Callable[[slice, Matrix], Matrix], height: int, units: Respondents
+    ) -> Matrix:
+        """The sums (height, units) of a function that gives that many numbers for each row."""
+        sums = np.zeros((height, units.total))
+        # Small blocks, one at a time: a result is larger than its block, and threads queue several.
+        for start in range(0, len(self), _SUMMED_ROWS):
+            span = slice(start, start + _SUMMED_ROWS)
+            at = units.numbers[span].astype(np.intp)
+            for own, row in zip(sums, function(span, self.take(span).array()), strict=True):
+                np.add.at(own, at, row)
+        return sums
 
     def map(self, task: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Run tasks that each make passes: side by side if held, and else sharing out each pass."""

@@ -7,7 +7,7 @@ matrix of second moments. With the ones among them, that holds the means too.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -118,26 +118,12 @@ def _grouped(missing: Any, precision: Matrix) -> Iterator[_Patterns]:
         yield _Patterns(rows, pattern, places, np.asarray(np.linalg.inv(blocks), float))
 
 
-class Information(Protocol):
+class ObservedInformation:
     """What gaps cost, through the Jacobian J of an EM step (Dempster, Laird and Rubin 1977).
 
     J is the fraction of missing information. What moves one EM step by d moves the estimate
-    by (I - J)⁻¹ d.
+    by (I - J)⁻¹ d. This is the exact J on some rows, as a matrix (m², m²).
     """
-
-    def amplified(self, changes: Matrix) -> Matrix:
-        """(I - J)⁻¹ of a stack of changes (B, m, m) in the second moments."""
-
-    def factors(self, contrasts: Matrix, residual: Vector) -> tuple[Vector, Vector]:
-        """Two ratios to the complete-data variance, for each of some statistics u'Sv.
-
-        `contrasts` has the u (c, m) and `residual` is v. The first ratio is for one EM step's
-        variance, and at most 1. The second is for the estimate's, and at least 1.
-        """
-
-
-class ObservedInformation:
-    """The exact Jacobian on some rows, as a matrix (m², m²)."""
 
     def __init__(self, rows: Completed, weights: Vector) -> None:
         m, n = rows.values.shape
@@ -158,10 +144,16 @@ class ObservedInformation:
         self._kept = np.eye(m * m) - (half + half.swapaxes(0, 1)).reshape(m * m, -1)
 
     def amplified(self, changes: Matrix) -> Matrix:
+        """(I - J)⁻¹ of a stack of changes (B, m, m) in the second moments."""
         flat = changes.reshape(len(changes), -1).T
         return np.linalg.solve(self._kept, flat).T.reshape(changes.shape)
 
     def factors(self, contrasts: Matrix, residual: Vector) -> tuple[Vector, Vector]:
+        """Two ratios to the complete-data variance, for each of some statistics u'Sv.
+
+        `contrasts` has the u (c, m) and `residual` is v. The first ratio is for one EM step's
+        variance, and at most 1. The second is for the estimate's, and at least 1.
+        """
         # For normal rows, this is the covariance of the second moments with the statistic.
         changes = (contrasts @ self._moments)[:, :, None] * (self._moments @ residual)
         changes = changes + changes.mT
@@ -174,7 +166,7 @@ class ObservedInformation:
 
 
 class AverageInformation:
-    """The Jacobian as if every row had the mean covariance, which takes matrices (m, m) alone.
+    """The same as if every row had the mean covariance, which takes matrices (m, m) alone.
 
     By Jensen's inequality it overstates the loss. That matters only for a driver with a large
     partial correlation, and among many drivers few can have one.
@@ -186,9 +178,12 @@ class AverageInformation:
         self._inverse = np.linalg.inv(self._kept)
 
     def amplified(self, changes: Matrix) -> Matrix:
+        """As in `ObservedInformation`."""
         return np.asarray(self._inverse @ changes @ self._inverse.T)
 
     def factors(self, contrasts: Matrix, residual: Vector) -> tuple[Vector, Vector]:
+        """As in `ObservedInformation`."""
+
         def variance(side: Matrix) -> Vector:
             own = np.vecdot(contrasts @ side, contrasts) * (residual @ side @ residual)
             return np.asarray(own + (contrasts @ side @ residual) ** 2)
@@ -196,3 +191,6 @@ class AverageInformation:
         whole = variance(self._moments)
         step = variance(self._kept @ self._moments)
         return step / whole, variance(self._inverse @ self._moments) / whole
+
+
+Information: TypeAlias = ObservedInformation | AverageInformation

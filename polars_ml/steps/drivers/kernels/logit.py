@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_ml.numerics.arrays import Mask, Matrix, Vector
+from polars_ml.progress import track
 from polars_ml.steps.drivers.kernels.cases import Cases
 from polars_ml.steps.drivers.kernels.regression import SINGULAR, weighted_products
 from polars_ml.threads import stop_if_cancelled
 
-BATCH = 128  # Subsets at a time.
+_BATCH = 128  # Subsets at a time.
 _TILE_VALUES = 1 << 15
 _MOST_STEPS = 100
 _PILOT_STRIDE = 16
@@ -53,27 +54,13 @@ class Logit:
         step = _solve(self.information[None], self._gradient, used)[0]
         return any(self.cases.blocks(lambda _, values: np.abs(step @ values[:-1]).max() > 1e-3))
 
-    def variances(self) -> Vector:
-        """The terms' weighted variances."""
-
-        def sums(span: slice, values: Matrix) -> Matrix:
-            terms = values[1:-1]
-            total = self._weights[span] * self._per_weight
-            return np.array([terms @ total, np.einsum("ji,ji,i->j", terms, terms, total)])
-
-        means, squares = self.cases.total(sums)
-        return np.asarray(np.maximum(squares - means**2, 0))
-
     def r2_of(self, subsets: Mask) -> Vector:
         """McFadden's R² for each subset (S, p) of the terms."""
-        out = np.empty(len(subsets))
-        step = int(np.clip((1 << 20) // len(self.coefs) ** 2, 1, BATCH))
-        for start in range(0, len(subsets), step):
-            part = subsets[start : start + step]
-            used = np.column_stack([np.ones(len(part), dtype=bool), part])
-            _, loglik = self._fit(used)
-            out[start : start + step] = 1 - loglik / self.loglik_null
-        return out
+        used = np.column_stack([np.ones(len(subsets), dtype=bool), subsets])
+        step = int(np.clip((1 << 20) // len(self.coefs) ** 2, 1, _BATCH))
+        batches = np.split(used, range(step, len(used), step))
+        fits = track(self.cases.map(self._fit, batches), "Logistic fits", len(batches))
+        return 1 - np.concatenate([loglik for _, loglik in fits]) / self.loglik_null
 
     def _fit(self, used: Mask) -> tuple[Matrix, Vector]:
         if self._pilot is not None:
