@@ -1,18 +1,22 @@
 """The rows of a frame in memory, by segment, for options that pass over them many times."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import polars as pl
 
 from polars_ml.data.blocks import batch_rows, slices
 from polars_ml.data.features import as_floats
 from polars_ml.data.labels import encode
-from polars_ml.numerics.arrays import Indices
-from polars_ml.steps.drivers.kernels.cases import Respondents, RowNumbers, are_few
+from polars_ml.numerics.arrays import Indices, Matrix
+from polars_ml.steps.drivers.design import Design
+from polars_ml.steps.drivers.kernels.cases import Cases, Respondents, RowNumbers
 from polars_ml.steps.drivers.rows import Reader, Rows
 
 
 class AllRows:
-    """Knows each segment's usable rows. A large frame's values stay in the frame until read."""
+    """Knows each segment's usable rows. Their values stay in the frame until read."""
 
     def __init__(self, frame: pl.DataFrame, reader: Reader, n_rows: Indices) -> None:
         self._reader = reader
@@ -21,9 +25,6 @@ class AllRows:
         self._scan(frame)
         self._numbers = frame[[*reader.features.numeric, reader.target.name]]
         self.weights = None if reader.weights is None else as_floats(frame[reader.weights])
-        is_few = are_few(frame.height, reader.features.width + 2)
-        is_free = is_few or all(map(_is_viewed_in_place, self._numbers))
-        self._whole = self._rows_at(slice(None)) if is_free else None
         self._respondents = None
         if reader.respondent is not None:
             self._respondents = encode(frame[reader.respondent], np.int32)[0]
@@ -40,17 +41,18 @@ class AllRows:
                 self.chosen[segment][filled[segment] :][: len(usable)] = start + usable
                 filled[segment] += len(usable)
 
-    def read(self, chosen: RowNumbers) -> tuple[Rows, RowNumbers | slice]:
-        """Rows that include the chosen ones, which must rise, and where in them those are."""
-        first, last = map(int, chosen[[0, -1]])
-        at = slice(first, last + 1) if last - first == len(chosen) - 1 else chosen
-        return (self._rows_at(at), slice(None)) if self._whole is None else (self._whole, at)
+    def cases(self, chosen: RowNumbers, design: Design) -> Cases:
+        """The standardized values of these rows."""
+        reader = self._reader
 
-    def _rows_at(self, at: RowNumbers | slice) -> Rows:
-        part = self._numbers[at]
-        numbers = [*self._reader.features.read(part), self._reader.target.read(part)]
-        levels = list(self._levels[:, at])
-        return Rows(numbers, None, None, levels, self._reader.n_levels, self._reader.is_partial)
+        def read(some: RowNumbers | slice) -> Callable[[], Matrix]:
+            part = self._numbers[some]
+            numbers = [*reader.features.read(part), reader.target.read(part)]
+            levels = list(self._levels[:, some])
+            rows = Rows(numbers, None, None, levels, reader.n_levels, reader.is_partial)
+            return partial(design.standardized, rows, slice(None))
+
+        return Cases(chosen, design.width, read)
 
     def units(self, chosen: RowNumbers) -> Respondents | None:
         """The respondents of these rows, if there is a column of them."""
@@ -68,7 +70,3 @@ class AllRows:
         if len(every) == sum(map(len, own)):
             return None
         return Respondents(every.searchsorted(self._respondents).astype(np.int32), len(every))
-
-
-def _is_viewed_in_place(column: pl.Series) -> bool:
-    return column.dtype == pl.Float64 and column.n_chunks() == 1 and not column.has_nulls()

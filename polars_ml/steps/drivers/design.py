@@ -55,6 +55,11 @@ class Design:
         return self.runs.owners[self.columns.starts]
 
     @property
+    def width(self) -> int:
+        """The number of `standardized` values in a row."""
+        return len(self.places) + 1
+
+    @property
     def has_gaps(self) -> bool:
         """Whether some row misses a term."""
         return bool((self.answered < self.n_rows).any())
@@ -96,19 +101,6 @@ class Design:
         values[1:][self.std == 0] = 0.0  # Its gaps too.
         return values
 
-    def cases(
-        self,
-        chosen: RowNumbers,
-        read: Callable[[RowNumbers], tuple[Rows, RowNumbers | slice]],
-        n_source: int,
-    ) -> Cases:
-        """The chosen rows of `n_source`. `read` gives rows that include some, and their places."""
-
-        def start(some: RowNumbers) -> Callable[[], Matrix]:
-            return partial(self.standardized, *read(some))
-
-        return Cases(chosen, len(self.places) + 1, start, n_source * (len(self.features) + 1))
-
     def scaled_weights(self, weights: Vector | None, chosen: RowNumbers) -> Vector | None:
         """The chosen rows' weights, scaled to mean 1 over the segment."""
         if weights is None:
@@ -128,9 +120,13 @@ def _totals_in(designs: Mapping[int, Design], sums: _Sums, rows: Rows) -> dict[i
     totals = {}
     for number, chosen in rows.by_segment():
         if (design := designs.get(number)) is not None:
-            cases = design.cases(chosen, lambda some: (rows, some), len(rows))
+            cases = Cases(chosen, design.width, partial(_deferred, design, rows))
             totals[number] = sums(number, cases, design.scaled_weights(rows.weights, chosen))
     return totals
+
+
+def _deferred(design: Design, rows: Rows, some: RowNumbers | slice) -> Callable[[], Matrix]:
+    return partial(design.standardized, rows, some)
 
 
 def _added(first: dict[int, Matrix], second: dict[int, Matrix]) -> dict[int, Matrix]:

@@ -109,7 +109,7 @@ class Stack:
             out = np.empty((cases.width, len(cases)))
             for span, rows in cases.blocks(lambda span, values: (span, imputer.completed(values))):
                 out[:, span] = rows.values + rows.noise(rng)
-            return cls(replace(Cases.of(out), values=None), own, np.arange(len(cases)), 1)
+            return cls(Cases.of(out), own, np.arange(len(cases)), 1)
         values = cases.array()
         has_gap = np.isnan(values).any(axis=0)
         rows = imputer.completed(values[:, has_gap])
@@ -173,7 +173,7 @@ class _Search:
 
     def __init__(self, design: Design) -> None:
         self._design = design
-        self._moments = np.eye(len(design.places) + 1)
+        self._moments = np.eye(design.width)
         self._sums = np.stack([self._moments, 0 * self._moments])
         self._results: list[Vector] = []
         self._steps: list[Vector] = []

@@ -158,7 +158,7 @@ class Regressions:
         n_units = design.n_rows if units is None else units.total
         if units is not None:
             segment.metrics["n_respondents"] = n_units
-        cases = design.cases(chosen, every.read, self.summary.moments.n_seen)
+        cases = every.cases(chosen, design)
         if step.logistic or step.bootstrap:  # These make many passes.
             cases = cases.cached()
         weights = design.scaled_weights(every.weights, chosen)

@@ -65,13 +65,7 @@ def summarize(data: Dataset, reader: Reader) -> Summary:
 def _of_batch(reader: Reader, rows: Rows) -> Summary:
     names = [*reader.features.names, reader.target.name]
     weights = rows.weights
-    is_plain = rows.segments is None and not rows.levels
-    moments = checks.measured(names, is_plain, (rows.numbers, len(rows), weights))
-    if is_plain and moments.n_rows == len(rows):
-        n = np.array([len(rows)])
-        squares = np.array([len(rows) if weights is None else weights @ weights], dtype=float)
-        spread = moments.complete.take(None)
-        return Summary(moments, spread, replace(spread, cross=None), n * 1.0, n, n, squares)
+    moments = checks.measured(names, rows.segments is None, (rows.numbers, len(rows), weights))
     k = len(reader.segments)
     placed = np.zeros(len(rows), dtype=np.int32) if rows.segments is None else rows.segments
     used = placed if moments.n_rows == len(rows) else np.where(rows.usable(), placed, -1)
@@ -79,7 +73,7 @@ def _of_batch(reader: Reader, rows: Rows) -> Summary:
     n_used = n_seen if used is placed else _by_segment(used, k)
     n_weighted = n_seen if weights is None else _by_segment(placed[weights > 0], k)
     squares = n_used * 1.0 if weights is None else _by_segment(used, k, weights**2)
-    if is_plain:
+    if rows.segments is None:
         spread = moments.complete.take(None)
     else:
         spread = grouped_spread(rows.numbers, used, k, weights, cross=True)

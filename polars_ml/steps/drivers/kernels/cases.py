@@ -16,7 +16,6 @@ R = TypeVar("R")
 RowNumbers: TypeAlias = NDArray[np.integer]  # Mostly 32 bits wide, since there is one for each row.
 
 _HELD_VALUES = 1 << 20
-_COPIED_SHARE = 0.4
 _BLOCK_VALUES = 1 << 18
 _LEAST_BLOCK_ROWS = 2048
 _SUMMED_ROWS = 4096
@@ -38,40 +37,28 @@ class Respondents(NamedTuple):
 class Cases:
     """Some rows of a source, as values (width, n): held in one array, or read on every pass.
 
-    `read` takes row numbers, on the thread that passes over them. The function that it returns
-    makes their values, on any thread.
+    The row numbers rise. `read` takes some of them, on the thread that passes over them. The
+    function that it returns makes their values, on any thread.
     """
 
     rows: RowNumbers
     width: int
-    read: Callable[[RowNumbers], Callable[[], Matrix]]
-    source_size: int  # In values.
+    read: Callable[[RowNumbers | slice], Callable[[], Matrix]]
     values: Matrix | None = None
 
     @classmethod
     def of(cls, values: Matrix) -> "Cases":
-        """The rows of an array."""
+        """The rows of an array, which is held if they are few."""
         rows = np.arange(values.shape[1], dtype=np.uint32)
-        return cls(
-            rows, len(values), lambda some: lambda: values.take(some, axis=1), values.size, values
-        )
+        held = values if are_few(len(rows), len(values)) else None
+        return cls(rows, len(values), lambda some: lambda: values[:, some], held)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def cached(self) -> "Cases":
-        """The same rows, made quick to pass over if that takes little memory.
-
-        Few rows are held. Those that are a small part of their source are copied together,
-        since reading scattered rows costs more than a pass over them.
-        """
-        if self.values is not None:
-            return self
-        if are_few(len(self), self.width):
-            return replace(self, values=self.read(self.rows)())
-        if len(self) * self.width > _COPIED_SHARE * self.source_size:
-            return self
-        return replace(Cases.of(self.array()), values=None)
+        """The same rows, held in one array if that takes little memory."""
+        return replace(self, values=self.array()) if are_few(len(self), self.width) else self
 
     def array(self) -> Matrix:
         """All the values. Do not write to them."""
@@ -93,7 +80,7 @@ class Cases:
         step = max(_BLOCK_VALUES // self.width, _LEAST_BLOCK_ROWS)
         count = 1 if len(self) <= step else 2 * -(-len(self) // (2 * step))  # Even, to share well.
         spans = (slice(i * len(self) // count, (i + 1) * len(self) // count) for i in range(count))
-        started = ((span, self.read(self.rows[span])) for span in spans)
+        started = ((span, self.read(_as_slice(self.rows[span]))) for span in spans)
         return parallel_map(lambda block: function(block[0], block[1]()), started)
 
     def total(self, function: Callable[[slice, Matrix], Matrix]) -> Matrix:
@@ -116,3 +103,9 @@ class Cases:
     def map(self, task: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Run tasks that each make passes: side by side if held, and else sharing out each pass."""
         return map(task, items) if self.values is None else parallel_map(task, items)
+
+
+def _as_slice(rows: RowNumbers) -> RowNumbers | slice:
+    """A run of consecutive rows can be read without a gather."""
+    is_run = len(rows) and rows[-1] - rows[0] == len(rows) - 1
+    return slice(int(rows[0]), int(rows[-1]) + 1) if is_run else rows

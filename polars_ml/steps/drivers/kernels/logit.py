@@ -1,6 +1,6 @@
 """Logistic regressions on many subsets of the same terms, fitted side by side."""
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,6 @@ from polars_ml.threads import stop_if_cancelled
 _BATCH = 128  # Subsets at a time.
 _TILE_VALUES = 1 << 15
 _MOST_STEPS = 100
-_PILOT_STRIDE = 16
-_LEAST_PILOT_ROWS = 2048
 _LARGEST_LOGIT = 500.0
 
 
@@ -39,10 +37,8 @@ class Logit:
         used = np.ones((1, cases.width - 1), dtype=bool)
         self._empty = np.append(np.log(rate / (1 - rate)), np.zeros(cases.width - 2))
         self.loglik_null = float(rate * np.log(rate) + (1 - rate) * np.log1p(-rate))
-        self._pilot = _pilot_of(cases, weights, rates)
-        if start is None:
-            start = self._empty if self._pilot is None else self._pilot.coefs
-        coefs, loglik = self._maximize(used, start[None].copy(), 1e-15)
+        guess = self._empty if start is None else start
+        coefs, loglik = self._maximize(used, guess, 1e-15)
         self.coefs: Vector = coefs[0]
         self.r2 = max(0.0, 1 - float(loglik[0]) / self.loglik_null)  # McFadden's.
         _, self._gradient, information = self._derivatives(coefs)
@@ -59,18 +55,13 @@ class Logit:
         used = np.column_stack([np.ones(len(subsets), dtype=bool), subsets])
         step = int(np.clip((1 << 20) // len(self.coefs) ** 2, 1, _BATCH))
         batches = np.split(used, range(step, len(used), step))
-        fits = track(self.cases.map(self._fit, batches), "Logistic fits", len(batches))
+        fit = partial(self._maximize, guess=self.coefs, tolerance=1e-8)
+        fits = track(self.cases.map(fit, batches), "Logistic fits", len(batches))
         return 1 - np.concatenate([loglik for _, loglik in fits]) / self.loglik_null
 
-    def _fit(self, used: Mask) -> tuple[Matrix, Vector]:
-        if self._pilot is not None:
-            guess = self._pilot._fit(used)[0]
-        else:  # The best point of the full model's quadratic approximation.
-            guess = _solve(self.information[None], (self.information @ self.coefs)[None], used)
-        return self._maximize(used, guess, 1e-8)
-
-    def _maximize(self, used: Mask, coefs: Matrix, tolerance: float) -> tuple[Matrix, Vector]:
-        """Newton's method, halving any step that lowers the likelihood."""
+    def _maximize(self, used: Mask, guess: Vector, tolerance: float) -> tuple[Matrix, Vector]:
+        """Newton's method on each set (S, 1 + p) of coefficients, halving any step that loses."""
+        coefs = guess * used
         best = np.tile(self._empty, (len(used), 1))
         reached = np.full(len(used), self.loglik_null)
         expected = reached.copy()
@@ -104,17 +95,6 @@ class Logit:
         return reduce(
             lambda a, b: (a[0] + b[0], a[1] + b[1], a[2] + b[2]), self.cases.blocks(in_block)
         )
-
-
-def _pilot_of(cases: Cases, weights: NDArray[Any], rates: NDArray[Any]) -> Logit | None:
-    """The model of a part of many rows. Its fits are cheap, and halve the passes that ours take."""
-    if len(cases) < _PILOT_STRIDE * _LEAST_PILOT_ROWS:
-        return None
-    part = np.arange(0, len(cases), _PILOT_STRIDE)
-    if not rates[part].any() or (rates[part] == 1).all():
-        return None
-    pilot = Logit(cases.take(part).cached(), weights[part], rates[part])
-    return None if pilot.is_separated() else pilot
 
 
 def _derivatives(

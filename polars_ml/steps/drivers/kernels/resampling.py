@@ -70,11 +70,7 @@ class Resamples:
         drawn = self._drawn[tile]
         size = int(self._sizes[tile])
         cells = (np.arange(len(drawn)) * size).repeat(drawn)
-        if size == self._tile:  # A power of two, so plain random bits will do, and are far quicker.
-            bits = rng.bit_generator.random_raw(len(cells) // 4 + 1).view(np.uint16)
-            cells += bits[: len(cells)] & (size - 1)
-        else:
-            cells += rng.integers(size, size=len(cells), dtype=np.uint16)
+        cells += rng.integers(size, size=len(cells), dtype=np.uint16)
         times = np.zeros((len(drawn), size))
         np.add.at(times.reshape(-1), cells, 1.0)
         return times
