@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
-import numpy as np
 import polars as pl
 
 from polars_ml.data import levels
 from polars_ml.data.dataset import Dataset
-from polars_ml.data.labels import as_labels, encode
+from polars_ml.data.labels import as_labels
 from polars_ml.data.levels import Levels
 from polars_ml.data.schema import frame_of
 from polars_ml.errors import InputError, LimitError, quoted
@@ -44,20 +43,14 @@ class Segments:
 
     def codes(self, frame: pl.DataFrame) -> Labels:
         """Each row's segment, or -1 if it misses a value."""
-        codes = np.zeros(frame.height, dtype=np.int32)
-        prefixes: dict[tuple[str, ...], int] = {(): 0}
-        for depth, name in enumerate(self.columns, 1):
-            own, distinct = encode(clean(frame.get_column(name)), np.int32)
-            places = {text: place for place, text in enumerate(as_text(distinct))}
-            longer = {x: i for i, x in enumerate(dict.fromkeys(x[:depth] for x in self.values))}
-            # The spare last row and column are for -1.
-            step = np.full((len(prefixes) + 1, len(places) + 1), -1, dtype=np.int32)
-            for prefix, number in longer.items():
-                if prefix[-1] in places:
-                    step[prefixes[prefix[:-1]], places[prefix[-1]]] = number
-            codes = step[0].take(own) if depth == 1 else step[codes, own]
-            prefixes = longer
-        return codes
+        found = frame_of(map(pl.Series.to_physical, _keys_in(frame, self.columns)))
+        known = pl.DataFrame(self.keys, found.schema, orient="row", strict=False).with_row_index()
+        joined = found.join(known, on=found.columns, how="left", maintain_order="left")
+        return joined["index"].cast(pl.Int32).fill_null(-1).to_numpy()
+
+
+def _keys_in(frame: pl.DataFrame, by: Sequence[str]) -> list[pl.Series]:
+    return [clean(frame.get_column(name)).alias(f"key{i}") for i, name in enumerate(by)]
 
 
 def clean(series: pl.Series) -> pl.Series:
@@ -117,7 +110,7 @@ def _count(data: Dataset, by: Sequence[str], names: Sequence[str]) -> _Found:
 
 
 def _found_in(by: Sequence[str], names: Sequence[str], frame: pl.DataFrame, _: int) -> _Found:
-    distinct = [clean(frame.get_column(name)).alias(f"key{i}") for i, name in enumerate(by)]
+    distinct = _keys_in(frame, by)
     if len(by) == 1:  # Several times as fast as a frame's `unique`.
         distinct = [distinct[0].unique().drop_nulls()]
     elif by:

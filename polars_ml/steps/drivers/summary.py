@@ -66,6 +66,11 @@ def _of_batch(reader: Reader, rows: Rows) -> Summary:
     names = [*reader.features.names, reader.target.name]
     weights = rows.weights
     moments = checks.measured(names, rows.segments is None, (rows.numbers, len(rows), weights))
+    if rows.segments is None and not rows.levels and moments.n_rows == len(rows):
+        n = np.array([len(rows)])
+        squares = np.array([len(rows) if weights is None else weights @ weights], dtype=float)
+        spread = moments.complete.take(None)
+        return Summary(moments, spread, replace(spread, cross=None), n * 1.0, n, n, squares)
     k = len(reader.segments)
     placed = np.zeros(len(rows), dtype=np.int32) if rows.segments is None else rows.segments
     used = placed if moments.n_rows == len(rows) else np.where(rows.usable(), placed, -1)
