@@ -75,7 +75,12 @@ def find_labels(data: Dataset, by: Sequence[str], notes: Cautions) -> tuple[Segm
     found = found or {(0,) * len(by): ("",) * len(by)}
     keys = sorted(found)
     segments = Segments(by, [found[key] for key in keys], keys)
-    if len(by) > 1 and len(set(map(segments.label, range(len(keys))))) < len(keys):
+    if len(set(segments.values)) < len(keys):
+        raise InputError(
+            f"some values of {quoted(by)} differ by under a second, which their text leaves out",
+            'spell them in full first, as with `dt.to_string("%T%.f")`.',
+        )
+    if len(set(map(segments.label, range(len(keys))))) < len(keys):
         raise InputError(
             f"the values of {quoted(by)} hold commas, which give two segments the same name",
             'replace those with `str.replace_all(",", ";")`.',

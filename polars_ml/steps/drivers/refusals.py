@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-import polars as pl
 
 from polars_ml.data import doubts
 from polars_ml.data.dataset import Dataset
 from polars_ml.errors import InputError, LimitError, TooFewRowsError, quoted
+from polars_ml.numerics.arrays import Vector
 from polars_ml.numerics.moments import measure
 from polars_ml.steps.drivers.cautions import describe_gaps
 from polars_ml.steps.drivers.design import Design
@@ -87,14 +87,13 @@ def refuse_unknown_labels(step: "KeyDrivers", data: Dataset, grouping: Grouping)
         )
 
 
-def require_two_outcomes(frame: pl.DataFrame, target: Target, summary: Summary) -> None:
-    """Refuse a target with more than two values."""
+def require_two_outcomes(name: str, values: Vector, summary: Summary) -> None:
+    """Refuse a target that has a third value among these of its usable rows."""
     low = summary.moments.low[-1]
     high = summary.moments.high[-1]
-    values = target.read(frame)
     if (between := (values > low) & (values < high)).any():
         raise InputError(
-            f"`logistic=True` needs a target with two values, but {target.name!r} "
+            f"`logistic=True` needs a target with two values, but {name!r} "
             f"holds {low:g}, {values[between.argmax()]:g} and {high:g}",
             f"say which values count as a yes, as in `at_least={high:g}`.",
         )

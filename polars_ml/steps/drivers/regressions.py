@@ -140,9 +140,11 @@ class Regressions:
     def _fit_in_memory(self) -> None:
         """Fit under the options that need all the rows at once."""
         frame = self._data.frame()
-        if self._step.logistic:
-            refusals.require_two_outcomes(frame, self.reader.target, self.summary)
         every = AllRows(frame, self.reader, self.summary.n_rows)
+        if self._step.logistic:
+            outcomes = self.reader.target.read(frame)[np.concatenate(every.chosen)]
+            refusals.require_two_outcomes(self._step.target, outcomes, self.summary)
+            del outcomes  # The fits need the memory.
         is_joint = self._step.bootstrap and len(self.designs) <= _MOST_JOINT_SEGMENTS
         shared = every.shared_units() if is_joint else None
         for number in self._numbers():

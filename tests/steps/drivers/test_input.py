@@ -251,3 +251,22 @@ def test_a_threshold_may_be_a_decimal():
 def test_text_is_not_taken_for_true(option):
     with pytest.raises(pml.InputError, match=f"`{option}` must be True or False, got 'false'"):
         pml.KeyDrivers("y", **{option: "false"})
+
+
+def test_a_third_outcome_in_rows_without_weight_is_no_fault():
+    frame = synthetic().with_columns(y=(pl.col("y") > 0).cast(pl.Float64))
+    unsure = frame.head(5).with_columns(y=0.5, w=0.0)
+
+    found = fit(pl.concat([frame, unsure]), "y", xs(), weights="w", logistic=True).tables
+
+    expected = fit(frame, "y", xs(), weights="w", logistic=True).tables
+    assert_frame_equal(found["driver_rankings"], expected["driver_rankings"])
+
+
+def test_segments_that_would_share_a_name_are_refused():
+    frame = synthetic().with_columns(at=(ROW % 2).cast(pl.Time))
+
+    with pytest.raises(pml.InputError, match="'at' differ by under a second"):
+        fit(frame, "y", xs(), by="at")
+    spelled = frame.with_columns(pl.col("at").dt.to_string("%T%.f"))
+    assert "2 segments" in repr(fit(spelled, "y", xs(), by="at"))
