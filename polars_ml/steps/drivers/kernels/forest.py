@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from polars_ml.numerics.arrays import Indices, Mask, Matrix, Vector
 from polars_ml.steps.drivers.kernels.splitting import binned, grow_tree
 from polars_ml.steps.drivers.kernels.training import Examples
-from polars_ml.steps.drivers.kernels.trees import Trees, swapped_totals
+from polars_ml.steps.drivers.kernels.trees import Trees
 from polars_ml.threads import parallel_map, stop_if_cancelled
 
 _N_TREES = 64
@@ -25,7 +25,6 @@ _CHANCE_PER_GAIN = 0.5
 _SHRINKAGES = (0.0, 4.0, 12.0, 36.0, 100.0, 300.0, 900.0)
 _TUNING_ROWS = 8000
 _BATCH_ROWS = 100_000  # Rows × trees. So many nodes stay in cache, and are worth a task.
-_SWAPPED_ROWS = 3072
 
 
 @dataclass(frozen=True)
@@ -51,11 +50,10 @@ class Forest:
     ) -> Matrix:
         """The `average` (k, n) with each driver's terms in turn taken from `others`."""
 
-        def swap(start: int) -> Matrix:
-            part = np.s_[:, start : start + _SWAPPED_ROWS]
-            return swapped_totals(self.batches, values[part], others[part], owners) / _N_TREES
+        def swap(driver: int) -> Vector:
+            return self.average(np.where((owners == driver)[:, None], others, values))
 
-        return np.hstack(list(parallel_map(swap, range(0, values.shape[1], _SWAPPED_ROWS))))
+        return np.array(list(parallel_map(swap, range(owners.max() + 1))))
 
 
 @dataclass(frozen=True)

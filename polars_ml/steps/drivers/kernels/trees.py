@@ -122,28 +122,6 @@ class Trees:
         return np.asarray(np.bincount(self.term.take(self.parent), amounts, p), float)
 
 
-def swapped_totals(
-    batches: Sequence[Trees],
-    values: NDArray[np.floating],
-    others: NDArray[np.floating],
-    owners: Indices,
-) -> Matrix:
-    """The sum of all the trees' predictions (k, n), with each driver's terms in turn from `others`.
-
-    A row changes leaf only where a split sends the two values different ways, so this costs a few
-    descents per tree however many drivers there are.
-    """
-    k = owners.max() + 1
-    drivers = owners.astype(np.uint32)
-    both = np.ascontiguousarray(np.stack([values.T, others.T], axis=2, dtype=np.float32))
-    out = np.zeros((len(both), k + 1))
-    scratch = np.zeros((2, k + 1), dtype=np.uint64), np.zeros(k, dtype=np.uint8)
-    for trees in batches:
-        tables = trees.roots, trees.term, trees.threshold, trees.children, trees.value
-        _swap(both, drivers, *tables, *scratch, out)
-    return np.asarray(out[:, :k] + out[:, k:]).T
-
-
 @kernel(_nrt=False)
 def _descend(
     values: Singles,
@@ -168,54 +146,6 @@ def _descend(
                     node = at[i]
                     at[i] = children[node, np.uint64(values[term[node], i] > threshold[node])]
                     moved |= at[i] != node
-
-
-@kernel(_nrt=False)
-def _swap(
-    both: Singles,
-    owners: Places,
-    roots: Indices,
-    term: Places,
-    threshold: Singles,
-    children: Places,
-    value: Vector,
-    forks: NDArray[np.uint64],
-    has_forked: NDArray[np.uint8],
-    out: Matrix,
-) -> None:
-    """Add to out (n, k + 1) each driver's change in the trees' sum, and last the sum itself.
-
-    `both` is (n, p, 2): own and swapped values. `forks` is scratch for drivers and their nodes.
-    """
-    drivers = forks[0]
-    at = forks[1]
-    for root in roots:
-        for i in range(len(both)):
-            row = both[i]
-            node = np.uint64(root)
-            count = np.uint64(0)
-            while children[node, 0] != node:
-                side = np.uint64(row[term[node], 0] > threshold[node])
-                other = np.uint64(row[term[node], 1] > threshold[node])
-                driver = owners[term[node]]
-                # Always written, and kept only if it is the driver's first fork: no branch.
-                drivers[count] = driver
-                at[count] = children[node, other]
-                count += np.uint64((side != other) & (has_forked[driver] == 0))
-                has_forked[driver] |= side != other
-                node = np.uint64(children[node, side])
-            moved = True
-            while moved:
-                moved = False
-                for fork in range(count):
-                    was = at[fork]
-                    seen = row[term[was], np.uint64(owners[term[was]] == drivers[fork])]
-                    at[fork] = children[was, np.uint64(seen > threshold[was])]
-                    moved |= at[fork] != was
-            for fork in range(count):
-                out[i, drivers[fork]] += value[at[fork]] - value[node]
-                has_forked[drivers[fork]] = 0
-            out[i, len(has_forked)] += value[node]
 
 
 @kernel(_nrt=False)
