@@ -130,13 +130,10 @@ def marks(frame: pl.DataFrame, name: str) -> tuple[Mask, Mask]:
     column = as_labels(frame[name])
     refuse_numbers_as_text(frame, [name])
     if is_number(column.dtype):
-        marks = column
-        odd = column.clear()
-        if column.dtype != pl.Boolean:
-            marks = column == 1
-            odd = column.filter((column != 0) & (column != 1))
+        numbers = column.cast(pl.UInt8) if column.dtype == pl.Boolean else column
+        odd = numbers.filter((numbers != 0) & (numbers != 1))
         if odd.is_empty():
-            return marks.fill_null(False).to_numpy(), marks.is_null().to_numpy()
+            return (numbers == 1).fill_null(False).to_numpy(), numbers.is_null().to_numpy()
         found = f"holds {odd[0]!r}"
     else:
         found = f"is {column.dtype}"

@@ -19,7 +19,7 @@ class Coding:
     """A step's d features, grouped into attributes."""
 
     names: list[str]
-    attributes: dict[str, list[int]]  # The places of a text column's levels, or of one number.
+    owners: list[str]  # Each one's attribute: a text column, or itself if it is a number.
     levels: list[str | None]  # None for a number.
     is_none: Mask  # The levels of a row for choosing nothing.
     occurs: Mask  # All but the levels that no usable row has.
@@ -53,10 +53,7 @@ class Coding:
         for places in groups.values():
             if occurs[places].sum() > 1:
                 estimated[min(places, key=lambda j: (not occurs[j], is_none[j]))] = False
-        attributes: dict[str, list[int]] = {}
-        for place, owner in enumerate(owners):
-            attributes.setdefault(owner, []).append(place)
-        return cls(names, attributes, levels, is_none, occurs, estimated)
+        return cls(names, owners, levels, is_none, occurs, estimated)
 
     @property
     def estimated_names(self) -> list[str]:

@@ -14,8 +14,6 @@ from polars_ml.steps.latent_class.kernels.sets import Sets
 
 if TYPE_CHECKING:
     from polars_ml.steps.latent_class.kernels.inference import Basis, Errors
-    from polars_ml.steps.latent_class.kernels.likelihood import Point
-    from polars_ml.steps.latent_class.kernels.panel import Panel
 
 MAX_PARAMETERS = 1_000
 MAX_CLASSES = 50
@@ -73,18 +71,31 @@ def solve(
     sets: Sets, names: list[str], counts: list[int], n_init: int, seed: int, weighted: bool
 ) -> list[ClassFit]:
     """The best solution found for each count of classes. Weights make the errors robust."""
-    from polars_ml.steps.latent_class.kernels.inference import whiten
-    from polars_ml.steps.latent_class.kernels.newton import finish
+    from polars_ml.steps.latent_class.kernels import inference, likelihood, newton
     from polars_ml.steps.latent_class.kernels.panel import Panel
     from polars_ml.steps.latent_class.kernels.starts import best_mixture
 
     _refuse_too_many(counts[-1], len(names), sets.n_persons)
-    basis = whiten(sets)
+    basis = inference.whiten(sets)
     _refuse_unidentified(basis, names)
-    panel = Panel.of(sets, basis.turn / basis.scale[:, None])
+    panel = Panel.of(sets, basis.whitening / basis.scale[:, None])
+
+    def fit_at(parameters: Matrix, finished: bool) -> ClassFit:
+        coefficients = basis.coefficients(parameters)
+        shares = np.exp(likelihood.log_shares(parameters))
+        order = np.lexsort((coefficients[:, 0], -shares.round(8)))
+        point = likelihood.evaluate(panel, parameters[None, order]).pick(0)
+        members = np.zeros(len(order), dtype=np.int64)
+        for logs in likelihood.log_posteriors(panel, point):
+            members += np.bincount(logs.argmax(axis=1), minlength=len(order))
+        meat = likelihood.score_products(panel, point) if weighted else None
+        errors = inference.standard_errors(point, basis, meat)
+        loglik = float(point.loglik)
+        return ClassFit(loglik, point.shares, coefficients[order], errors, members, finished)
+
     with Progress("LatentClass") as progress:
-        pooled, finished = finish(panel, np.zeros((1, len(names) + 1)), 1.0, progress)
-        plain = _solution(panel, basis, weighted, pooled, finished)
+        pooled, finished = newton.finish(panel, np.zeros((1, len(names) + 1)), 1.0, progress)
+        plain = fit_at(pooled, finished)
         if plain.errors.runaway.any():
             raise InputError(
                 f"separation: {quoted(compress(names, plain.errors.runaway[0]))} can predict some "
@@ -93,33 +104,9 @@ def solve(
                 "that is never or always chosen.",
             )
         return [
-            _solution(
-                panel,
-                basis,
-                weighted,
-                *best_mixture(panel, pooled.parameters, n, n_init, seed, progress),
-            )
-            if n > 1
-            else plain
+            fit_at(*best_mixture(panel, pooled, n, n_init, seed, progress)) if n > 1 else plain
             for n in counts
         ]
-
-
-def _solution(
-    panel: "Panel", basis: "Basis", weighted: bool, point: "Point", finished: bool
-) -> ClassFit:
-    from polars_ml.steps.latent_class.kernels.inference import standard_errors
-    from polars_ml.steps.latent_class.kernels.likelihood import log_posteriors, score_products
-
-    coefficients = basis.coefficients(point.parameters)
-    order = np.lexsort((coefficients[:, 0], -point.shares.round(8)))
-    point = point.reordered(order)
-    members = np.zeros(len(order), dtype=np.int64)
-    for logs in log_posteriors(panel, point):
-        members += np.bincount(logs.argmax(axis=1), minlength=len(order))
-    errors = standard_errors(point, basis, score_products(panel, point) if weighted else None)
-    loglik = float(point.loglik)
-    return ClassFit(loglik, point.shares, coefficients[order], errors, members, finished)
 
 
 def _refuse_too_many(n_classes: int, d: int, n_persons: int) -> None:

@@ -8,7 +8,7 @@ from polars_ml.core.tables import INDEX
 from polars_ml.data.levels import as_text
 from polars_ml.data.schema import frame_of
 from polars_ml.errors import InputError, quoted
-from polars_ml.numerics.arrays import Matrix, Vector
+from polars_ml.numerics.arrays import Indices, Matrix, Vector
 from polars_ml.progress import track
 from polars_ml.steps.latent_class.choices import Roles, read_choices, refuse_merged_sets
 from polars_ml.steps.latent_class.kernels.sets import Sets
@@ -31,8 +31,8 @@ class Scorer:
         sets = self._read(frame)
         out = [np.full(len(frame), np.nan) for _ in range(4)]
 
-        def fill(span: tuple[int, int]) -> None:
-            part = sets.of_span(span)
+        def fill(span: Indices) -> None:
+            part = sets.of_persons(span)
             for column, values in zip(out, self._predict(part, personal), strict=True):
                 column[part.rows] = values
 
@@ -44,8 +44,8 @@ class Scorer:
         sets = self._read(frame)
         n_classes = len(self._shares)
 
-        def posteriors(span: tuple[int, int]) -> Vector:
-            return _normalized(self._evidence(sets.of_span(span))[2]).T.ravel()
+        def posteriors(span: Indices) -> Vector:
+            return _normalized(self._evidence(sets.of_persons(span))[2]).T.ravel()
 
         probability = np.concatenate([np.empty(0), *parallel_map(posteriors, sets.spans)])
         firsts = sets.rows[sets.occasions[sets.persons[:-1]]]

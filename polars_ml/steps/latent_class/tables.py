@@ -6,6 +6,7 @@ import numpy as np
 
 from polars_ml.core.clusters import CLUSTER_SUMMARY, by_cluster_and_feature
 from polars_ml.core.tables import FLAG, INDEX, REAL, TEXT, Table, Tables, table
+from polars_ml.data.schema import unique
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.numerics.moments import reciprocal
 from polars_ml.steps.latent_class.coding import Coding
@@ -70,10 +71,8 @@ def of_coefficients(best: ClassFit, coding: Coding, ranges: Vector) -> Tables:
     coef[:, coding.estimated] = best.coefficients
     se = np.full(coef.shape, np.nan)
     se[:, coding.estimated] = np.sqrt(covariance.diagonal(axis1=1, axis2=2))
-    utility = np.column_stack(
-        [_utility_range(coef, places, coding, ranges) for places in coding.attributes.values()]
-    )
-    attribute_of = {j: name for name, places in coding.attributes.items() for j in places}
+    attributes = unique(coding.owners)
+    utility = np.column_stack([_utility_range(coef, name, coding, ranges) for name in attributes])
     names = coding.estimated_names
     return {
         "class_coefficients": table(
@@ -82,13 +81,13 @@ def of_coefficients(best: ClassFit, coding: Coding, ranges: Vector) -> Tables:
             coef=coef.ravel(),
             se=se.ravel(),
             p_value=[math.erfc(z / math.sqrt(2)) for z in np.abs(coef / se).ravel()],
-            attribute=[attribute_of[j] for j in range(len(coding.names))] * n_classes,
+            attribute=coding.owners * n_classes,
             level=coding.levels * n_classes,
         ),
         "attribute_importance": table(
             ATTRIBUTE_IMPORTANCE,
-            cluster=clusters.repeat(len(coding.attributes)),
-            attribute=list(coding.attributes) * n_classes,
+            cluster=clusters.repeat(len(attributes)),
+            attribute=attributes * n_classes,
             utility_range=utility.ravel(),
             importance=(utility * reciprocal(utility.sum(axis=1))[:, None]).ravel(),
         ),
@@ -101,8 +100,9 @@ def of_coefficients(best: ClassFit, coding: Coding, ranges: Vector) -> Tables:
     }
 
 
-def _utility_range(coef: Matrix, places: list[int], coding: Coding, ranges: Vector) -> Vector:
+def _utility_range(coef: Matrix, attribute: str, coding: Coding, ranges: Vector) -> Vector:
     """By class. The level for choosing nothing is left out, since no product has it."""
+    places = [j for j, owner in enumerate(coding.owners) if owner == attribute]
     if coding.levels[places[0]] is None:
         spans: Vector = np.abs(coef[:, places[0]]) * ranges[places[0]]
         return spans

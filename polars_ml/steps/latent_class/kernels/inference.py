@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_ml.numerics.arrays import Mask, Matrix, Vector
+from polars_ml.numerics.arrays import Indices, Mask, Matrix, Vector
 from polars_ml.steps.latent_class.kernels.likelihood import Point, block_diagonal
 from polars_ml.steps.latent_class.kernels.sets import Sets
 from polars_ml.threads import parallel_map
@@ -15,16 +15,16 @@ _INVOLVED = 1e-3
 
 
 class Basis(NamedTuple):
-    """Coordinates in which the gaps are uncorrelated, and typically of size 1."""
+    """Coordinates in which the `Sets.diffs` are uncorrelated, and typically of size 1."""
 
-    scale: Vector  # (d): the size of a feature's typical gap; 0 if it has none.
-    turn: Matrix  # (d, d): from scaled features to the coordinates.
-    correlations: Matrix  # (d, d), about 0. A feature that has no gaps has zeros.
+    scale: Vector  # (d): the size of a feature's typical difference; 0 if it has none.
+    whitening: Matrix  # (d, d): from scaled features to the coordinates.
+    correlations: Matrix  # (d, d), about 0. A feature that never differs has zeros.
     collinear: Mask  # (d): the features that others add up to.
 
     def coefficients(self, parameters: Matrix) -> Matrix:
         """The coefficients (classes, d) in the features' own units."""
-        return parameters[:, :-1] @ self.turn.T / self.scale
+        return parameters[:, :-1] @ self.whitening.T / self.scale
 
     def rank(self, features: Mask) -> int:
         """How many effects some of the features can tell apart."""
@@ -35,23 +35,24 @@ class Basis(NamedTuple):
 def whiten(sets: Sets) -> Basis:
     """A basis that frees the search of units, of correlations and of outliers."""
     typical = np.array(
-        list(parallel_map(lambda span: _typical(sets.of_span(span).gaps()), sets.spans))
+        list(parallel_map(lambda span: _typical(sets.of_persons(span).diffs()), sets.spans))
     )
     scale = _typical(typical.T)
     d = len(sets.columns)
 
-    def products(span: tuple[int, int]) -> Matrix:
-        gaps = sets.of_span(span).gaps()
-        gaps /= np.where(scale > 0, scale, 1.0)[:, None]
-        gaps /= np.maximum(1.0, np.maximum(gaps.max(axis=0), -gaps.min(axis=0)) / 100)
-        return gaps @ gaps.T
+    def products(span: Indices) -> Matrix:
+        diffs = sets.of_persons(span).diffs()
+        diffs /= np.where(scale > 0, scale, 1.0)[:, None]
+        diffs /= np.maximum(1.0, np.maximum(diffs.max(axis=0), -diffs.min(axis=0)) / 100)
+        return diffs @ diffs.T
 
     cross = sum(parallel_map(products, sets.spans), np.zeros((d, d)))
     size = np.where(scale > 0, np.sqrt(cross.diagonal()), 1.0)
     correlations = cross / size / size[:, None]
     values, vectors = np.linalg.eigh(correlations)
-    turn = vectors / np.sqrt(np.maximum(values, _COLLINEAR) / max(sets.n_others, 1)) / size[:, None]
-    return Basis(scale, turn, correlations, _involved(vectors[:, values < _COLLINEAR]))
+    variances = np.maximum(values, _COLLINEAR) / max(sets.n_others, 1)
+    whitening = vectors / np.sqrt(variances) / size[:, None]
+    return Basis(scale, whitening, correlations, _involved(vectors[:, values < _COLLINEAR]))
 
 
 def _typical(values: Matrix) -> Vector:
@@ -81,7 +82,7 @@ def standard_errors(point: Point, basis: Basis, meat: Matrix | None) -> Errors:
     n_classes, width = point.parameters.shape
     shares = point.shares
     to_features = np.eye(width)
-    to_features[:-1, :-1] = basis.turn
+    to_features[:-1, :-1] = basis.whitening
     values, vectors = np.linalg.eigh(block_diagonal(point.complete) - point.missing)
     firm = values > max(_FLAT, 1e-13 * values[-1])
     directions = to_features @ vectors.reshape(n_classes, width, -1)
@@ -96,7 +97,7 @@ def standard_errors(point: Point, basis: Basis, meat: Matrix | None) -> Errors:
     runaway = np.zeros((n_classes, width - 1), dtype=bool)
     for c in np.flatnonzero(point.complete[:, -1, -1] > 0.01):  # Classes with any persons.
         curvatures, axes = np.linalg.eigh(point.complete[c, :-1, :-1])
-        runaway[c] = _involved(basis.turn @ axes[:, curvatures < _FLAT])
+        runaway[c] = _involved(basis.whitening @ axes[:, curvatures < _FLAT])
     coefficients = roots[:, :-1] / basis.scale[:, None]
     return Errors(
         coefficients @ coefficients.mT,

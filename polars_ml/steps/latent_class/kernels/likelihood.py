@@ -36,22 +36,11 @@ class Point(NamedTuple):
     @property
     def shares(self) -> Vector:
         """The classes' shares of persons."""
-        return np.exp(_log_shares(self.parameters))
+        return np.exp(log_shares(self.parameters))
 
     def pick(self, which: int | Mask) -> "Point":
         """One point of a stack, or some."""
         return Point(*(part[which] for part in self))
-
-    def reordered(self, order: Indices) -> "Point":
-        """One point with its classes in another order."""
-        places = np.arange(self.parameters.size).reshape(self.parameters.shape)[order].ravel()
-        return Point(
-            self.parameters[order],
-            self.loglik,
-            self.gradient[order],
-            self.complete[order],
-            self.missing[np.ix_(places, places)],
-        )
 
 
 def block_diagonal(blocks: Matrix) -> Matrix:
@@ -61,15 +50,16 @@ def block_diagonal(blocks: Matrix) -> Matrix:
     return whole.reshape(*stack, n_classes * width, n_classes * width)
 
 
-def _log_shares(parameters: Matrix) -> Matrix:
+def log_shares(parameters: Matrix) -> Matrix:
+    """The logs of the classes' shares of persons."""
     logits = parameters[..., -1]
     logs: Matrix = logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
     return logs
 
 
-def evaluate(panel: Panel, parameters: Matrix, tilt: Matrix | None = None) -> Point:
-    """The points at a stack of parameters. tilt (points, persons, classes) adds to log priors."""
-    parts = _by_span(panel, parameters, tilt, _derivatives)
+def evaluate(panel: Panel, parameters: Matrix, offsets: Matrix | None = None) -> Point:
+    """The points at a stack of parameters. offsets (points, persons, classes) move log priors."""
+    parts = _by_span(panel, parameters, offsets, _derivatives)
     sums = next(parts)
     for more in parts:
         sums = [a + b for a, b in zip(sums, more, strict=True)]
@@ -109,31 +99,30 @@ class _Persons(NamedTuple):
 
 
 def _by_span(
-    panel: Panel, parameters: Matrix, tilt: Matrix | None, summarize: Callable[[_Persons], S]
+    panel: Panel, parameters: Matrix, offsets: Matrix | None, summarize: Callable[[_Persons], S]
 ) -> Iterator[S]:
-    log_shares = _log_shares(parameters)
+    log_priors = log_shares(parameters)
     count, n_classes, width = parameters.shape
 
-    def part(tiles: ChoiceTiles, span: tuple[int, int]) -> S:
+    def part(tiles: ChoiceTiles, span: Indices) -> S:
         stop_if_cancelled()
-        weights = panel.sets.weights[slice(*span)].copy()
-        logs = log_shares[:, None].repeat(len(weights), axis=1)
-        if tilt is not None:
-            logs += tilt[:, slice(*span)]
+        weights = panel.sets.weights[span]
+        logs = log_priors[:, None].repeat(len(weights), axis=1)
+        if offsets is not None:
+            logs += offsets[:, span]
         posterior = np.ones(logs.shape)
         scores = np.zeros((*logs.shape, width))
         loglik = np.empty(count)
         complete = np.zeros((*parameters.shape, width))
-        chances = np.empty((n_classes, len(tiles.gaps), DOUBLES))
-        room = np.empty((tiles.starts[1] + 2, width - 1, DOUBLES))
+        probs = np.empty((n_classes, len(tiles.diffs), DOUBLES))
+        scratch = np.empty((tiles.starts[1] + 2, width - 1, DOUBLES))
         add_sums(
-            tiles, weights, parameters, logs, posterior, scores, complete, loglik, chances, room
+            tiles, weights, parameters, logs, posterior, scores, complete, loglik, probs, scratch
         )
         scores[..., -1] = 1.0
         return summarize(_Persons(weights, logs, posterior, scores, loglik, complete))
 
-    run = parallel_map if len(panel.tiles) > 1 else map
-    return run(lambda task: part(*task), zip(panel.tiles, panel.sets.spans, strict=True))
+    return parallel_map(lambda task: part(*task), zip(panel.tiles, panel.sets.spans, strict=True))
 
 
 def _derivatives(span: _Persons) -> list[Matrix]:

@@ -22,16 +22,16 @@ def explore(
     panel: Panel,
     starts: Matrix,
     damping: float = 1.0,
-    tilt: Matrix | None = None,
+    offsets: Matrix | None = None,
     steps: int = _ROUGH_STEPS,
 ) -> list[Point]:
     """A point near the maximum above each of a stack of starts."""
-    points = evaluate(panel, starts, tilt)
+    points = evaluate(panel, starts, offsets)
     reached = dict[int, Point]()
     active = np.arange(len(starts))
     dampings = np.full(len(starts), damping)
     for left in reversed(range(steps)):
-        gain = _advance(panel, points, dampings, None if tilt is None else tilt[active])
+        gain = _advance(panel, points, dampings, None if offsets is None else offsets[active])
         done = (gain < _ROUGH) | (left == 0)
         reached |= {int(active[i]): points.pick(i) for i in np.flatnonzero(done).tolist()}
         if done.all():
@@ -43,19 +43,19 @@ def explore(
     return [reached[i] for i in range(len(starts))]
 
 
-def finish(panel: Panel, start: Matrix, damping: float, progress: Progress) -> tuple[Point, bool]:
-    """The highest point above one start, and whether the steps converged."""
+def finish(panel: Panel, start: Matrix, damping: float, progress: Progress) -> tuple[Matrix, bool]:
+    """The parameters of the highest point above one start, and whether the steps converged."""
     points = evaluate(panel, start[None])
     dampings = np.array([damping])
     for _ in range(_EXACT_STEPS):
         gain = _advance(panel, points, dampings, None)
         progress.advance()
         if gain[0] < _EXACT and dampings[0] < _EXACT:
-            return points.pick(0), True
-    return points.pick(0), False
+            return points.parameters[0], True
+    return points.parameters[0], False
 
 
-def _advance(panel: Panel, points: Point, dampings: Vector, tilt: Matrix | None) -> Vector:
+def _advance(panel: Panel, points: Point, dampings: Vector, offsets: Matrix | None) -> Vector:
     """Try a step from each point, in place, and return the gains that Newton's would promise.
 
     With a damping of 1, a step is EM's with one Newton step for its M part, which
@@ -67,7 +67,7 @@ def _advance(panel: Panel, points: Point, dampings: Vector, tilt: Matrix | None)
     damping = dampings[:, None]
     slope = (points.gradient.reshape(len(axes), 1, -1) @ axes)[:, 0]
     step = axes @ (slope / np.maximum(curvature + damping * (1 - curvature), damping))[..., None]
-    trials = evaluate(panel, points.parameters + step.reshape(points.parameters.shape), tilt)
+    trials = evaluate(panel, points.parameters + step.reshape(points.parameters.shape), offsets)
     higher = trials.loglik >= points.loglik - 1e-13 * np.abs(points.loglik)
     for old, new in zip(points, trials, strict=True):
         old[higher] = new[higher]

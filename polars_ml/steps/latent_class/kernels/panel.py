@@ -10,13 +10,11 @@ from polars_ml.numerics.simd import DOUBLES
 from polars_ml.steps.latent_class.kernels.sets import Sets
 from polars_ml.threads import parallel_map
 
-_TURNED_ROWS = 4096
-
 
 class ChoiceTiles(NamedTuple):
     """The occasions of a span of persons, in tiles of DOUBLES occasions of about one size."""
 
-    gaps: Matrix  # (slots, d, DOUBLES): an alternative's features, less the chosen one's.
+    diffs: Matrix  # (slots, d, DOUBLES): an alternative's features, less the chosen one's.
     starts: Indices  # Where each tile's slots start, and where the last one's end.
     owners: Labels  # Each occasion's person, counted within the span.
     sizes: Vector  # How many of its tile's slots each lane fills.
@@ -27,19 +25,20 @@ class Panel:
     """Choice sets in the coordinates in which the model is fitted."""
 
     sets: Sets
-    turn: Matrix  # (d, d): a row of gaps times this gives its coordinates.
+    whitening: Matrix  # (d, d): a row of diffs times this gives its coordinates.
     tiles: list[ChoiceTiles]  # One for each span. They are the fit's one copy of the features.
 
     @classmethod
-    def of(cls, sets: Sets, turn: Matrix) -> Self:
+    def of(cls, sets: Sets, whitening: Matrix) -> Self:
         """Lay the sets out in these coordinates."""
         # Made on this thread, tiles reuse the memory that sorting the choices has just freed.
-        blanks = (_blank(sets.of_span(span), len(turn)) for span in sets.spans)
-        return cls(sets, turn, list(parallel_map(lambda blank: _filled(*blank, turn), blanks)))
+        blanks = (_blank(sets.of_persons(span), len(whitening)) for span in sets.spans)
+        tiles = parallel_map(lambda blank: _filled(*blank, whitening), blanks)
+        return cls(sets, whitening, list(tiles))
 
 
 def _blank(sets: Sets, d: int) -> tuple[ChoiceTiles, Sets, Indices]:
-    """Tiles that still lack their gaps, the sets, and the order of their occasions in the lanes."""
+    """Tiles that still lack their diffs, the sets, and their occasions' order in the lanes."""
     sizes = sets.sizes - 1
     order = np.argsort(-sizes, kind="stable")
     starts = np.concatenate([[0], sizes[order[::DOUBLES]].cumsum()])
@@ -53,14 +52,10 @@ def _blank(sets: Sets, d: int) -> tuple[ChoiceTiles, Sets, Indices]:
     )
 
 
-def _filled(tiles: ChoiceTiles, sets: Sets, order: Indices, turn: Matrix) -> ChoiceTiles:
+def _filled(tiles: ChoiceTiles, sets: Sets, order: Indices, whitening: Matrix) -> ChoiceTiles:
     sizes = sets.sizes - 1
     tile, lane = np.divmod(np.argsort(order), DOUBLES)
     slots = np.arange(sets.n_others) + (tiles.starts[tile] + sizes - sizes.cumsum()).repeat(sizes)
-    tiles.gaps[:] = 0.0
-    gaps = sets.gaps().T
-    lanes = lane.repeat(sizes)
-    for start in range(0, len(slots), _TURNED_ROWS):
-        part = slice(start, start + _TURNED_ROWS)
-        tiles.gaps[slots[part], :, lanes[part]] = gaps[part] @ turn
+    tiles.diffs[:] = 0.0
+    tiles.diffs[slots, :, lane.repeat(sizes)] = sets.diffs().T @ whitening
     return tiles

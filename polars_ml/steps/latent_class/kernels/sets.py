@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -40,22 +39,11 @@ class Sets:
         return len(self.rows) - len(self.chosen)
 
     @cached_property
-    def spans(self) -> list[tuple[int, int]]:
+    def spans(self) -> list[Indices]:
         """Ranges of persons, each with a moderate number of rows."""
         marks = np.arange(0, self.n_others + 1, max(1, _SPAN_VALUES // len(self.columns)))
         cuts = np.searchsorted(self.occasions[self.persons] - self.persons, marks)
-        return list(pairwise(np.unique(np.append(cuts, self.n_persons)).tolist()))
-
-    def of_span(self, span: tuple[int, int]) -> "Sets":
-        """The choices of a range of persons."""
-        persons = self.persons[span[0] : span[1] + 1]
-        occasions = self.occasions[persons[0] : persons[-1] + 1]
-        rows = self.rows[occasions[0] : occasions[-1]].astype(np.int64)
-        chosen = self.chosen[persons[0] : persons[-1]]
-        weights = self.weights[slice(*span)]
-        return Sets(
-            self.columns, rows, occasions - occasions[0], persons - persons[0], chosen, weights
-        )
+        return [span for span in np.split(np.arange(self.n_persons), cuts) if len(span)]
 
     def of_persons(self, kept: Indices) -> "Sets":
         """The choices of the listed persons."""
@@ -64,15 +52,15 @@ class Sets:
         chosen = self.chosen[occasions]
         return Sets(self.columns, self.rows[places], starts, persons, chosen, self.weights[kept])
 
-    def gaps(self) -> Matrix:
+    def diffs(self) -> Matrix:
         """The features (d, rows) of the other alternatives, less the chosen one's."""
         places = self.occasions[:-1] + self.chosen
         others = np.delete(self.rows, places)
         chosen = self.rows[places].repeat(self.sizes - 1)
-        gaps = np.empty((len(self.columns), len(others)))
-        for column, out in zip(self.columns, gaps, strict=True):
+        diffs = np.empty((len(self.columns), len(others)))
+        for column, out in zip(self.columns, diffs, strict=True):
             np.subtract(column[others], column[chosen], out=out, dtype=np.float64)
-        return gaps
+        return diffs
 
     def log_probabilities(self, coefficients: Matrix) -> Matrix:
         """The log of each row's probability (classes, rows) under coefficients (classes, d)."""
@@ -82,9 +70,9 @@ class Sets:
         logs = np.zeros((len(coefficients), len(self.rows)))
         for column, by_class in zip(self.columns, coefficients.T, strict=True):
             # From the first alternative, or a large offset would cost digits.
-            gaps = np.subtract(column[self.rows], column[first], dtype=np.float64)
+            diffs = np.subtract(column[self.rows], column[first], dtype=np.float64)
             for utilities, coefficient in zip(logs, by_class, strict=True):
-                utilities += coefficient * gaps
+                utilities += coefficient * diffs
         for utilities in logs:
             utilities -= np.maximum.reduceat(utilities, starts).repeat(sizes)
             utilities -= np.log(np.add.reduceat(np.exp(utilities), starts)).repeat(sizes)

@@ -30,7 +30,7 @@ _Task: TypeAlias = Callable[[], list[Point]]
 
 def best_mixture(
     panel: Panel, pooled: Matrix, n_classes: int, n_init: int, seed: int, progress: Progress
-) -> tuple[Point, bool]:
+) -> tuple[Matrix, bool]:
     """The best maximum found, and whether it converged. `pooled` is the one-class solution.
 
     The features must have about unit variance. A large panel is explored on a sample of its
@@ -41,7 +41,7 @@ def best_mixture(
     sample = panel
     if 2 * size < panel.sets.n_persons:
         kept = np.sort(rng.choice(panel.sets.n_persons, size, replace=False))
-        sample = Panel.of(panel.sets.of_persons(kept), panel.turn)
+        sample = Panel.of(panel.sets.of_persons(kept), panel.whitening)
 
     def run(tasks: list[_Task]) -> list[Point]:
         points: list[Point] = []
@@ -68,7 +68,7 @@ def _tasks(
     maximize: Callable[[Panel, Any], list[Point]], panel: Panel, items: NDArray[Any], n_classes: int
 ) -> list[_Task]:
     """The maximizations from these items, several to a task if each is little work."""
-    work = panel.sets.n_others * panel.turn.size * n_classes
+    work = panel.sets.n_others * panel.whitening.size * n_classes
     size = int(np.clip(_STACK_WORK // work, 1, 10))
     count = -(-len(items) // size)
     parts = np.array_split(items, count) if count else []
@@ -128,9 +128,9 @@ def _borderline(panel: Panel, point: Point) -> Indices:
 
 def _reassigned(point: Point, panel: Panel, moves: Indices) -> list[Point]:
     """The maxima reached by holding a person in another class for a while."""
-    tilt = np.zeros((len(moves), panel.sets.n_persons, len(point.parameters)))
+    offsets = np.zeros((len(moves), panel.sets.n_persons, len(point.parameters)))
     each = np.arange(len(moves))
-    tilt[each, moves[:, 0]] = -1e4
-    tilt[each, moves[:, 0], moves[:, 1]] = 0.0
-    held = explore(panel, point.parameters[None].repeat(len(moves), axis=0), 0.3, tilt, steps=3)
+    offsets[each, moves[:, 0]] = -1e4
+    offsets[each, moves[:, 0], moves[:, 1]] = 0.0
+    held = explore(panel, point.parameters[None].repeat(len(moves), axis=0), 0.3, offsets, steps=3)
     return explore(panel, np.array([point.parameters for point in held]), 0.1)

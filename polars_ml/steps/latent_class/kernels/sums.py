@@ -21,20 +21,20 @@ def add_sums(
     scores: Matrix,
     complete: Matrix,
     loglik: Vector,
-    chances: Matrix,
-    room: Matrix,
+    probs: Matrix,
+    scratch: Matrix,
 ) -> None:
     """Fill the outputs for each set of parameters (points, classes, d + 1).
 
     logs (points, persons, classes) turns from log priors into log posteriors, whose exponentials
-    times the weights go to posterior (ones at first). chances (classes, slots, DOUBLES) and room
+    times the weights go to posterior (ones at first). probs (classes, slots, DOUBLES) and scratch
     are scratch.
     """
     for i in range(len(parameters)):
         loglik[i] = _expect(
-            tiles, person_weights, parameters[i], logs[i], posterior[i], chances, room
+            tiles, person_weights, parameters[i], logs[i], posterior[i], probs, scratch
         )
-        _differentiate(tiles, chances, posterior[i], room, scores[i], complete[i])
+        _differentiate(tiles, probs, posterior[i], scratch, scores[i], complete[i])
 
 
 @kernel(_nrt=False)
@@ -44,8 +44,8 @@ def _expect(
     parameters: Matrix,
     logs: Matrix,
     posterior: Matrix,
-    chances: Matrix,
-    room: Matrix,
+    probs: Matrix,
+    scratch: Matrix,
 ) -> float:
     """Write the slots' probabilities and the persons' posteriors, and return the likelihood.
 
@@ -53,7 +53,7 @@ def _expect(
     one logarithm serves many occasions.
     """
     n_classes, width = parameters.shape
-    slots, d, _ = tiles.gaps.shape
+    slots, d, _ = tiles.diffs.shape
     zero = splat(0.0)
     lowest = splat(-300.0)  # Any lower, and products would turn subnormal.
     for t in range(len(tiles.starts) - 1):
@@ -66,24 +66,24 @@ def _expect(
                 beyond = splat(s - first + 1.0) - load(tiles.sizes, t * DOUBLES)
                 utility = larger(beyond, zero) * splat(_ABSENT)
                 for f in range(d):
-                    gap = load(tiles.gaps, (s * d + f) * DOUBLES)
-                    utility = fma(gap, repeat(parameters, c * width + f), utility)
-                store(chances, (c * slots + s) * DOUBLES, utility)
+                    diff = load(tiles.diffs, (s * d + f) * DOUBLES)
+                    utility = fma(diff, repeat(parameters, c * width + f), utility)
+                store(probs, (c * slots + s) * DOUBLES, utility)
                 top = larger(utility, top)
             denominator = exp(larger(lowest, zero - top))
             for at in range((c * slots + first) * DOUBLES, (c * slots + last) * DOUBLES, DOUBLES):
-                odds = exp(larger(lowest, load(chances, at) - top))
-                store(chances, at, odds)
+                odds = exp(larger(lowest, load(probs, at) - top))
+                store(probs, at, odds)
                 denominator = denominator + odds
             share = splat(1.0) / denominator
             for at in range((c * slots + first) * DOUBLES, (c * slots + last) * DOUBLES, DOUBLES):
-                store(chances, at, load(chances, at) * share)
-            store(room, 0, top)
-            store(room, d * DOUBLES, denominator)
+                store(probs, at, load(probs, at) * share)
+            store(scratch, 0, top)
+            store(scratch, d * DOUBLES, denominator)
             for lane in range(min(DOUBLES, len(owners))):
                 p = np.uint64(owners[lane])
-                logs[p, c] -= room[0, 0, lane]
-                posterior[p, c] *= room[1, 0, lane]
+                logs[p, c] -= scratch[0, 0, lane]
+                posterior[p, c] *= scratch[1, 0, lane]
                 if posterior[p, c] > 1e250:
                     logs[p, c] -= np.log(posterior[p, c])
                     posterior[p, c] = 1.0
@@ -111,18 +111,18 @@ def _expect(
 @kernel(_nrt=False)
 def _differentiate(
     tiles: ChoiceTiles,
-    chances: Matrix,
+    probs: Matrix,
     posterior: Matrix,
-    room: Matrix,
+    scratch: Matrix,
     scores: Matrix,
     complete: Matrix,
 ) -> None:
     """Add to scores (persons, classes, d + 1), and to each class's weighted information.
 
-    room is (the most slots + 2, d, DOUBLES): posteriors, mean gaps, then weighted gaps.
+    scratch is (the most slots + 2, d, DOUBLES): posteriors, mean diffs, then weighted diffs.
     """
     n_classes = len(complete)
-    slots, d, _ = tiles.gaps.shape
+    slots, d, _ = tiles.diffs.shape
     means = d * DOUBLES
     rest = 2 * d * DOUBLES
     for t in range(len(tiles.starts) - 1):
@@ -134,27 +134,27 @@ def _differentiate(
         used = min(DOUBLES, len(owners))
         for c in range(n_classes):
             for lane in range(DOUBLES):
-                room[0, 0, lane] = posterior[np.uint64(owners[lane]), c] if lane < used else 0.0
-            weight = load(room, 0)
+                scratch[0, 0, lane] = posterior[np.uint64(owners[lane]), c] if lane < used else 0.0
+            weight = load(scratch, 0)
             if total(weight) == 0.0:
                 continue
             for f in range(d):
                 mean = splat(0.0)
                 for s in range(last - first):
                     at = (s * d + f) * DOUBLES
-                    chance = (c * slots + first + s) * DOUBLES
-                    part = load(chances, chance) * load(tiles.gaps, base + at)
-                    store(room, rest + at, part * weight)
+                    prob_at = (c * slots + first + s) * DOUBLES
+                    part = load(probs, prob_at) * load(tiles.diffs, base + at)
+                    store(scratch, rest + at, part * weight)
                     mean = mean + part
-                store(room, means + f * DOUBLES, mean)
+                store(scratch, means + f * DOUBLES, mean)
                 pull = splat(0.0) - mean * weight
                 for g in range(f + 1):
-                    product = pull * load(room, means + g * DOUBLES)
+                    product = pull * load(scratch, means + g * DOUBLES)
                     for at in range(0, size * DOUBLES, d * DOUBLES):
-                        gap = load(tiles.gaps, base + at + g * DOUBLES)
-                        product = fma(load(room, rest + at + f * DOUBLES), gap, product)
+                        diff = load(tiles.diffs, base + at + g * DOUBLES)
+                        product = fma(load(scratch, rest + at + f * DOUBLES), diff, product)
                     complete[c, f, g] = complete[c, g, f] = complete[c, f, g] + total(product)
             for lane in range(used):
                 p = np.uint64(owners[lane])
                 for f in range(d):
-                    scores[p, c, f] -= room[1, f, lane]
+                    scores[p, c, f] -= scratch[1, f, lane]
