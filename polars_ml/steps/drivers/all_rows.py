@@ -52,7 +52,7 @@ class AllRows:
             rows = Rows(numbers, None, None, levels, reader.n_levels, reader.is_partial)
             return partial(design.standardized, rows, slice(None))
 
-        return Cases(chosen, design.width, read)
+        return Cases(chosen, design.width, read, len(self._numbers) * (len(design.features) + 1))
 
     def units(self, chosen: RowNumbers) -> Respondents | None:
         """The respondents of these rows, if there is a column of them."""

@@ -1,7 +1,5 @@
 """Coefficients in the data's units, with their standard errors, and the drivers' directions."""
 
-from functools import partial
-
 import numpy as np
 
 from polars_ml.numerics.arrays import Mask, Matrix, Vector
@@ -27,37 +25,45 @@ def sandwich_sums(
     The first is the sandwich variance (Liang and Zeger 1986). The others are of each unit's
     squared influence apart from its error, and of the square of that.
     """
-    bread = _contrasts(fit) @ fit.bread
+    influence = Influence(fit)
     if units is None:
-        influence = partial(_influence, fit, bread, weights)
-        return cases.total(lambda span, values: _summed(influence(span, values)))
+        return cases.total(influence.summed, weights)
     # The sums of all respondents could be as large as the rows, so some at a time have a pass.
     step = units.total if are_few(units.total, cases.width) else -(-len(cases) // 12)
-    total = np.zeros((3, len(bread)))
+    total = np.zeros((3, len(fit.coefs)))
     for first in range(0, units.total, step):
         kept = (units.numbers >= first) & (units.numbers < first + step)
         some = Respondents(units.numbers[kept] - first, min(step, units.total - first))
-        influence = partial(_influence, fit, bread, None if weights is None else weights[kept])
-        sums = cases.take(kept).total_by_unit(influence, 2 * len(bread), some)
+        own = None if weights is None else weights[kept]
+        sums = cases.take(kept).total_by_unit(influence.by_row, own, some)
         with single_threaded_blas():
             total += _summed(sums)
     return total
 
 
-def _influence(
-    fit: LinearFit, bread: Matrix, weights: Vector | None, span: slice, values: Matrix
-) -> Matrix:
-    """Each row's influence on the coefficients, above its square per unit of error (2c, n)."""
-    terms, errors, covariances = fit.scores(values)
-    own = 1.0 if weights is None else weights[span]
-    both = np.empty((2, *terms.shape))
-    np.matmul(bread, terms, out=both[1])
-    both[1] *= own
-    np.multiply(both[1], errors, out=both[0])
-    if covariances is not None:
-        both[0] += bread @ covariances * own
-    both[1] *= both[1]
-    return both.reshape(-1, terms.shape[1])
+class Influence:
+    """The influence of rows from `Design.standardized` on a fit's coefficients."""
+
+    def __init__(self, fit: LinearFit) -> None:
+        self._fit = fit
+        self._bread = _contrasts(fit) @ fit.bread
+
+    def by_row(self, values: Matrix, weights: Vector | None) -> Matrix:
+        """Each row's influence, above its square per unit of error (2c, n)."""
+        terms, errors, covariances = self._fit.scores(values)
+        own = 1.0 if weights is None else weights
+        both = np.empty((2, *terms.shape))
+        np.matmul(self._bread, terms, out=both[1])
+        both[1] *= own
+        np.multiply(both[1], errors, out=both[0])
+        if covariances is not None:
+            both[0] += self._bread @ covariances * own
+        both[1] *= both[1]
+        return both.reshape(-1, terms.shape[1])
+
+    def summed(self, values: Matrix, weights: Vector | None) -> Matrix:
+        """The `sandwich_sums` of rows that are independent."""
+        return _summed(self.by_row(values, weights))
 
 
 def _summed(both: Matrix) -> Matrix:

@@ -1,6 +1,6 @@
 """Which terms make up each driver, in one segment."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeAlias
@@ -11,13 +11,13 @@ from polars_ml.data.dataset import Dataset
 from polars_ml.numerics.arrays import Indices, Mask, Matrix, Vector
 from polars_ml.numerics.moments import reciprocal
 from polars_ml.steps.drivers.grouping import Grouping
-from polars_ml.steps.drivers.kernels.cases import Cases, RowNumbers
+from polars_ml.steps.drivers.kernels.cases import BlockFunction, Cases, RowNumbers
 from polars_ml.steps.drivers.kernels.regression import Regression, Runs, correlations, partial_out
 from polars_ml.steps.drivers.rows import Reader, Rows
 from polars_ml.steps.drivers.summary import Summary
 
-# From a segment's number, some of its rows and their weights, to sums over those rows.
-_Sums: TypeAlias = Callable[[int, Cases, Vector | None], Matrix]
+# For each segment by number, its design and the function to sum over its rows.
+_Sums: TypeAlias = Mapping[int, tuple["Design", BlockFunction]]
 
 
 @dataclass(frozen=True)
@@ -109,24 +109,18 @@ class Design:
         return np.multiply(own, self.n_rows / self.total_weight, out=own)
 
 
-def totals_by_segment(
-    data: Dataset, reader: Reader, designs: Mapping[int, Design], sums: _Sums
-) -> dict[int, Matrix]:
+def totals_by_segment(data: Dataset, reader: Reader, sums: _Sums) -> dict[int, Matrix]:
     """One pass, which adds up a function of the standardized rows of each of these segments."""
-    return data.reduce_frames(reader, partial(_totals_in, designs, sums), _added)
+    return data.reduce_frames(reader, partial(_totals_in, sums), _added) if sums else {}
 
 
-def _totals_in(designs: Mapping[int, Design], sums: _Sums, rows: Rows) -> dict[int, Matrix]:
-    totals = {}
-    for number, chosen in rows.by_segment():
-        if (design := designs.get(number)) is not None:
-            cases = Cases(chosen, design.width, partial(_deferred, design, rows))
-            totals[number] = sums(number, cases, design.scaled_weights(rows.weights, chosen))
-    return totals
+def _totals_in(sums: _Sums, rows: Rows) -> dict[int, Matrix]:
+    def total(design: Design, function: BlockFunction, chosen: RowNumbers) -> Matrix:
+        size = len(rows) * design.width
+        cases = Cases(chosen, design.width, lambda at: lambda: design.standardized(rows, at), size)
+        return cases.total(function, design.scaled_weights(rows.weights, chosen))
 
-
-def _deferred(design: Design, rows: Rows, some: RowNumbers | slice) -> Callable[[], Matrix]:
-    return partial(design.standardized, rows, some)
+    return {n: total(*sums[n], chosen) for n, chosen in rows.by_segment() if n in sums}
 
 
 def _added(first: dict[int, Matrix], second: dict[int, Matrix]) -> dict[int, Matrix]:

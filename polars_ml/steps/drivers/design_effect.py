@@ -22,12 +22,11 @@ def design_effects(fit: LinearFit, cases: Cases, units: Respondents) -> Vector:
     if mean_size == 1:
         return np.ones_like(fit.extra_terms, dtype=float)
 
-    def with_squares(_: slice, values: Matrix) -> Matrix:
+    def with_squares(values: Matrix, _: Vector | None) -> Matrix:
         both = np.vstack(fit.scores(values)[:2])  # The terms, and then the errors.
         return np.vstack([both, both**2])
 
-    some = Respondents(numbers, len(sizes))
-    totals = cases.take(kept).total_by_unit(with_squares, 2 * len(fit.coefs) + 2, some)
+    totals = cases.take(kept).total_by_unit(with_squares, None, Respondents(numbers, len(sizes)))
     sums, squares = np.split(totals, 2)
     effects = np.vecdot(sums, sums) * reciprocal(squares.sum(axis=1))
     intraclass = np.clip((effects[:-1] - 1) / (mean_size - 1), 0, 1)

@@ -14,12 +14,7 @@ from polars_ml.steps.drivers.kernels import shapley
 from polars_ml.steps.drivers.kernels.cases import Cases, Respondents
 from polars_ml.steps.drivers.kernels.gaps import Information
 from polars_ml.steps.drivers.kernels.regression import Runs
-from polars_ml.steps.drivers.kernels.resampling import (
-    Resamples,
-    Tiles,
-    correlations_of,
-    resampled_moments,
-)
+from polars_ml.steps.drivers.kernels.resampling import Resamples, correlations_of, resampled_moments
 from polars_ml.steps.drivers.methods import MAX_EXACT_DRIVERS, Method, measured
 from polars_ml.steps.drivers.missing import Imputer
 
@@ -163,7 +158,7 @@ class LinearFit:
     def resample(self, draw: Draw, count: int, rng: np.random.Generator) -> Values:
         """Each method's values in some resamples."""
         resamples = Resamples(count, len(draw.cases), draw.units, rng)
-        corr = correlations_of(self.resampled_moments(draw, resamples.tiles))
+        corr = correlations_of(self.resampled_moments(draw, resamples))
         out = measured(self.design.regression(corr), self.methods)
         if draw.lmg is not None and _is_quick(self.design.drivers):
             out["lmg"] = shapley.exact_lmg(self.design.controlled(corr), self.design.drivers)
@@ -173,11 +168,11 @@ class LinearFit:
             out["lmg"] = np.concatenate([draw.anchored(each) for each in found])
         return out
 
-    def resampled_moments(self, draw: Draw, tiles: Tiles) -> Matrix:
+    def resampled_moments(self, draw: Draw, resamples: Resamples) -> Matrix:
         """The second moments of the standardized values, in some resamples."""
         if self.imputer is None or draw.information is None:
-            return resampled_moments(draw.cases, draw.weights, tiles, None)
-        first_steps = resampled_moments(draw.cases, draw.weights, tiles, self.imputer.completed)
+            return resampled_moments(draw.cases, draw.weights, resamples, None)
+        first_steps = resampled_moments(draw.cases, draw.weights, resamples, self.imputer.completed)
         return self.imputer.resampled(first_steps, draw.information)
 
 

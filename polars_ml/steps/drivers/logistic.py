@@ -19,7 +19,7 @@ from polars_ml.steps.drivers.kernels.regression import Regression
 from polars_ml.steps.drivers.kernels.resampling import Resamples, correlations_of
 from polars_ml.steps.drivers.linear import Draw, LinearFit, Values
 from polars_ml.steps.drivers.methods import Method, measured
-from polars_ml.steps.drivers.missing import Imputer, Stack
+from polars_ml.steps.drivers.missing import Imputations, Imputer
 from polars_ml.steps.drivers.outcome import Binary, sigmoid
 
 MAX_TERMS = 300
@@ -31,13 +31,15 @@ _EXACT_WORK = 1 << 28
 _SAMPLING_WORK = 1 << 26
 _RESAMPLE_EXACT_WORK = 1 << 19
 _MOST_EXCESS = 0.2
-_PIECE_ROWS = 1 << 16
 
 
 class LogisticFit(LinearFit):
     """A segment's logistic regression, whose event is the greater of the target's two values."""
 
     RESAMPLES_PER_TASK = 5
+    target_scale = (0.0, 1.0)
+    dispersion = 1.0
+    degrees_of_freedom = np.inf
 
     def __init__(
         self,
@@ -56,14 +58,16 @@ class LogisticFit(LinearFit):
                 "name fewer drivers, or leave `logistic` off for a linear probability model.",
             )
         self._is_event = np.concatenate(list(cases.blocks(lambda _, values: values[-1] > 0)))
-        self._stack = None
+        self._imputed = None
         events = self._is_event
         if imputer is not None:
-            self._stack = Stack.of(imputer, cases, weights, np.random.default_rng([seed, 2]))
-            self.n_imputations = self._stack.n_imputations
-            cases = self._stack.cases
-            weights = self._stack.weights
-            events = events[self._stack.origins]
+            self._imputed = Imputations.of(
+                imputer, cases, weights, np.random.default_rng([seed, 2])
+            )
+            self.n_imputations = self._imputed.n_imputations
+            cases = self._imputed.cases
+            weights = self._imputed.weights
+            events = events[self._imputed.origins]
         self._cases, self._numbers, n_distinct = _merged(cases)
         self._cost = max(n_distinct, _LEAST_ROWS)
         k = design.n_drivers
@@ -104,20 +108,8 @@ class LogisticFit(LinearFit):
         return np.append(self.logit.coefs[0], slopes - self.regression.null[0] @ slopes)
 
     @property
-    def target_scale(self) -> tuple[float, float]:
-        return 0.0, 1.0
-
-    @property
     def bread(self) -> Matrix:
         return np.linalg.pinv(self.logit.information, 1e-13, hermitian=True) / self.design.n_rows
-
-    @property
-    def dispersion(self) -> float:
-        return 1.0
-
-    @property
-    def degrees_of_freedom(self) -> float:
-        return np.inf
 
     def scores(self, values: Matrix) -> tuple[Matrix, Vector, Matrix | None]:
         return values[:-1], (values[-1] > 0) - sigmoid(self.coefs @ values[:-1]), None
@@ -125,11 +117,11 @@ class LogisticFit(LinearFit):
     def independent(
         self, cases: Cases, weights: Vector | None, units: Respondents | None
     ) -> tuple[Cases, Vector | None, Respondents | None]:
-        if self._stack is None:
+        if self._imputed is None:
             return cases, weights, units
-        stack = self._stack
+        imputed = self._imputed
         numbers, total = units or (np.arange(len(cases), dtype=np.uint32), len(cases))
-        return stack.cases, stack.weights, Respondents(numbers[stack.origins], total)
+        return imputed.cases, imputed.weights, Respondents(numbers[imputed.origins], total)
 
     def chance(self, method: Method) -> Vector:
         if method.signed or method.as_share:  # These are not in McFadden's R².
@@ -171,13 +163,14 @@ class LogisticFit(LinearFit):
     def _resampled(self, draw: Draw, rng: np.random.Generator) -> "_LogitRegression | None":
         """One resample's fit, or None if it has a single outcome."""
         n = len(draw.cases)
-        times = np.empty((1, n), dtype=np.uint8)  # No row is ever drawn 256 times.
-        for rows, drawn in Resamples(1, n, draw.units, rng).tiles(slice(0, n)):
-            times[:, rows] = drawn
+        resample = Resamples(1, n, draw.units, rng)
+        times = np.empty(n, dtype=np.uint8)  # No row is ever drawn 256 times.
+        for rows, drawn in resample.tiles(slice(0, n)):
+            times[rows] = drawn[0]
         if not (times.any(where=self._is_event) and times.any(where=~self._is_event)):
             return None
-        moments = self.resampled_moments(draw, lambda rows: [(rows, times[:, rows].astype(float))])
-        weights = times[0] if draw.weights is None else times[0] * draw.weights
+        moments = self.resampled_moments(draw, resample)
+        weights = times if draw.weights is None else times * draw.weights
         cases = self._cases
         numbers = self._numbers
         if (imputer := self.imputer) is not None:
@@ -287,7 +280,9 @@ def _logit(
 ) -> Logit:
     """The fit to rows that may have been `_merged`. Those that have no weight are left out."""
     if numbers is not None:
-        weights, rates = _merged_outcomes(numbers, len(cases), weights, rates)
+        events = np.bincount(numbers, weights * rates)
+        weights = np.bincount(numbers, weights)
+        rates = events / np.where(weights > 0, weights, 1.0)
     if weights.all():
         return Logit(cases, weights, rates, start)
     kept = weights > 0
@@ -312,17 +307,3 @@ def _merged(cases: Cases) -> tuple[Cases, RowNumbers | None, int]:
     numbers = is_first.cumsum(dtype=np.uint32)
     numbers -= 1
     return cases.take(is_first).cached(), numbers[firsts], count
-
-
-def _merged_outcomes(
-    numbers: RowNumbers, count: int, weights: NDArray[Any], is_event: Mask
-) -> tuple[Vector, Vector]:
-    """Each merged row's weight, and the share of it that had the event."""
-    totals, events = np.zeros((2, count))
-    for start in range(0, len(numbers), _PIECE_ROWS):
-        piece = slice(start, start + _PIECE_ROWS)
-        at = numbers[piece].astype(np.intp)
-        own = weights[piece].astype(np.float64)
-        np.add.at(totals, at, own)
-        np.add.at(events, at, own * is_event[piece])
-    return totals, np.divide(events, totals, out=events, where=totals > 0)

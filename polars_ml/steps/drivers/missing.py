@@ -87,7 +87,7 @@ class Imputer:
 
 
 @dataclass(frozen=True)
-class Stack:
+class Imputations:
     """The rows for a logistic fit: an incomplete one is imputed several times, at lower weight.
 
     This is fractional imputation (Kim 2011). A normal model that includes a 0/1 target is that of
@@ -102,7 +102,7 @@ class Stack:
     @classmethod
     def of(
         cls, imputer: Imputer, cases: Cases, weights: Vector | None, rng: np.random.Generator
-    ) -> "Stack":
+    ) -> "Imputations":
         """Imputations come in antithetic pairs. Of many rows, one imputation is enough."""
         own = np.ones(len(cases)) if weights is None else weights
         if not are_few(len(cases), cases.width):
@@ -125,15 +125,12 @@ def answered_together(
     data: Dataset, reader: Reader, designs: Mapping[int, Design]
 ) -> dict[int, Matrix]:
     """For each segment, how many rows have each pair of terms."""
-    return totals_by_segment(data, reader, designs, _pair_counts) if designs else {}
+    return totals_by_segment(data, reader, {n: (own, _pair_counts) for n, own in designs.items()})
 
 
-def _pair_counts(_: int, cases: Cases, weights: Vector | None) -> Matrix:
-    def count(_: slice, values: Matrix) -> Matrix:
-        is_given = (values[1:-1] == values[1:-1]).astype(np.float64)
-        return np.asarray(is_given @ is_given.T)
-
-    return cases.total(count)
+def _pair_counts(values: Matrix, _: Vector | None) -> Matrix:
+    is_given = (values[1:-1] == values[1:-1]).astype(np.float64)
+    return np.asarray(is_given @ is_given.T)
 
 
 def fit_imputers(
@@ -146,29 +143,25 @@ def fit_imputers(
                 f"{count:,} drivers have gaps; the limit is {MAX_INCOMPLETE_TERMS}",
                 'name fewer drivers, or use the complete rows alone with `missing="drop"`.',
             )
-    searches = {number: _Search(design) for number, design in designs.items()}
+    runs = {number: _EM(design) for number, design in designs.items()}
     for _ in range(_MOST_PASSES):
-        active = {number: each for number, each in searches.items() if not each.has_converged}
-        if not active:
+        steps = {
+            number: (designs[number], partial(_e_step, run.precision))
+            for number, run in runs.items()
+            if not run.has_converged
+        }
+        if not steps:
             break
-        step = partial(_e_step, {number: each.precision for number, each in active.items()})
-        found = totals_by_segment(data, reader, {n: designs[n] for n in active}, step)
-        for number, sums in found.items():
-            active[number].advance(sums / sums[0, 0, 0])
-    return {number: search.imputer() for number, search in searches.items()}
+        for number, sums in totals_by_segment(data, reader, steps).items():
+            runs[number].advance(sums / sums[0, 0, 0])
+    return {number: run.imputer() for number, run in runs.items()}
 
 
-def _e_step(
-    precisions: Mapping[int, Matrix], number: int, cases: Cases, weights: Vector | None
-) -> Matrix:
-    def sums(span: slice, values: Matrix) -> Matrix:
-        rows = Completed(values, precisions[number])
-        return rows.sums(None if weights is None else weights[span])
-
-    return cases.total(sums)
+def _e_step(precision: Matrix, values: Matrix, weights: Vector | None) -> Matrix:
+    return Completed(values, precision).sums(weights)
 
 
-class _Search:
+class _EM:
     """One segment's EM, with Anderson (1965) acceleration."""
 
     def __init__(self, design: Design) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +12,13 @@ from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.progress import track
 from polars_ml.steps.drivers import bootstrap, cautions, missing, refusals
 from polars_ml.steps.drivers.all_rows import AllRows
-from polars_ml.steps.drivers.coefficients import coefficients, directions, sandwich_sums, undecided
+from polars_ml.steps.drivers.coefficients import (
+    Influence,
+    coefficients,
+    directions,
+    sandwich_sums,
+    undecided,
+)
 from polars_ml.steps.drivers.design import designs_of, totals_by_segment
 from polars_ml.steps.drivers.design_effect import design_effects
 from polars_ml.steps.drivers.grouping import Grouping
@@ -129,10 +134,9 @@ class Regressions:
             if self._needs_errors(fit, fit.design.n_rows):
                 with_errors[number] = fit
         sandwiches: dict[int, Matrix] = {}
-        if with_errors and self.reader.weights is not None:
-            designs = {number: fit.design for number, fit in with_errors.items()}
-            sums = partial(_sandwich_sums, with_errors)
-            sandwiches = totals_by_segment(self._data, self.reader, designs, sums)
+        if self.reader.weights is not None:
+            sums = {n: (fit.design, Influence(fit).summed) for n, fit in with_errors.items()}
+            sandwiches = totals_by_segment(self._data, self.reader, sums)
         for number, fit in with_errors.items():
             information = self._information(number)
             self._add_errors(number, fit, sandwiches.get(number), fit.design.n_rows, information)
@@ -254,9 +258,3 @@ class Regressions:
         segment.at_means = offset + factor * fit.coefs[0]
         segment.coefficients = coefficients(fit, sandwich, n_units, information)
         segment.directions = directions(fit, n_units, segment.coefficients["p_value"])
-
-
-def _sandwich_sums(
-    fits: dict[int, LinearFit], number: int, cases: Cases, weights: Vector | None
-) -> Matrix:
-    return sandwich_sums(fits[number], cases, weights)

@@ -61,9 +61,9 @@ def test_rows_read_in_blocks_give_the_results_of_rows_held(options, short_scales
 
 @pytest.mark.filterwarnings("ignore:.*than chance")
 @pytest.mark.parametrize("rare", ["nothing", "level", "outcome"])
-def test_fits_that_start_from_a_part_of_the_rows_match_scikit_learn(rare):
+def test_logistic_fits_with_rare_levels_or_outcomes_match_scikit_learn(rare):
     frame = synthetic(40_000, 2).with_columns(y=pl.col("y") > 0, flag=pl.col("region") == "west")
-    if rare == "level":  # Every sixteenth row makes the part, where the flag separates.
+    if rare == "level":
         frame = frame.with_columns(flag=ROW < 16)
     elif rare == "outcome":
         frame = frame.with_columns(y=pl.col("y") & (ROW % 800 == 1))

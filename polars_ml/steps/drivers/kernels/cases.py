@@ -7,15 +7,17 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_ml.numerics.arrays import Mask, Matrix
+from polars_ml.numerics.arrays import Mask, Matrix, Vector
 from polars_ml.threads import parallel_map
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 RowNumbers: TypeAlias = NDArray[np.integer]  # Mostly 32 bits wide, since there is one for each row.
+BlockFunction: TypeAlias = Callable[[Matrix, Vector | None], Matrix]  # Of values and weights.
 
 _HELD_VALUES = 1 << 20
+_COPIED_SHARE = 0.4
 _BLOCK_VALUES = 1 << 18
 _LEAST_BLOCK_ROWS = 2048
 _SUMMED_ROWS = 4096
@@ -44,6 +46,7 @@ class Cases:
     rows: RowNumbers
     width: int
     read: Callable[[RowNumbers | slice], Callable[[], Matrix]]
+    source_size: int  # In values.
     values: Matrix | None = None
 
     @classmethod
@@ -51,14 +54,18 @@ class Cases:
         """The rows of an array, which is held if they are few."""
         rows = np.arange(values.shape[1], dtype=np.uint32)
         held = values if are_few(len(rows), len(values)) else None
-        return cls(rows, len(values), lambda some: lambda: values[:, some], held)
+        return cls(rows, len(values), lambda some: lambda: values[:, some], values.size, held)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def cached(self) -> "Cases":
-        """The same rows, held in one array if that takes little memory."""
-        return replace(self, values=self.array()) if are_few(len(self), self.width) else self
+        """The same rows, copied together if they are few or a small part of their source.
+
+        Reading scattered rows costs more than a pass over them.
+        """
+        is_small_part = len(self) * self.width <= _COPIED_SHARE * self.source_size
+        return Cases.of(self.array()) if is_small_part or are_few(len(self), self.width) else self
 
     def array(self) -> Matrix:
         """All the values. Do not write to them."""
@@ -78,25 +85,28 @@ class Cases:
         if self.values is not None:
             return iter([function(slice(0, len(self)), self.values)])
         step = max(_BLOCK_VALUES // self.width, _LEAST_BLOCK_ROWS)
-        count = 1 if len(self) <= step else 2 * -(-len(self) // (2 * step))  # Even, to share well.
-        spans = (slice(i * len(self) // count, (i + 1) * len(self) // count) for i in range(count))
+        spans = (slice(start, min(start + step, len(self))) for start in range(0, len(self), step))
         started = ((span, self.read(_as_slice(self.rows[span]))) for span in spans)
         return parallel_map(lambda block: function(block[0], block[1]()), started)
 
-    def total(self, function: Callable[[slice, Matrix], Matrix]) -> Matrix:
-        """The sum of the function over the blocks."""
-        return np.asarray(sum(self.blocks(function)))
+    def total(self, function: BlockFunction, weights: Vector | None) -> Matrix:
+        """The sum over the blocks of a function of their values and weights."""
+        parts = self.blocks(lambda span, x: function(x, None if weights is None else weights[span]))
+        return np.asarray(sum(parts))
 
     def total_by_unit(
-        self, function: Callable[[slice, Matrix], Matrix], height: int, units: Respondents
+        self, function: BlockFunction, weights: Vector | None, units: Respondents
     ) -> Matrix:
-        """The sums (height, units) of a function that gives that many numbers for each row."""
-        sums = np.zeros((height, units.total))
+        """The sums (m, units) of a function that gives m numbers for each row."""
+        sums: Matrix = np.empty((0, units.total))
         # Small blocks, one at a time: a result is larger than its block, and threads queue several.
         for start in range(0, len(self), _SUMMED_ROWS):
             span = slice(start, start + _SUMMED_ROWS)
+            found = function(self.take(span).array(), None if weights is None else weights[span])
+            if not start:
+                sums = np.zeros((len(found), units.total))
             at = units.numbers[span].astype(np.intp)
-            for own, row in zip(sums, function(span, self.take(span).array()), strict=True):
+            for own, row in zip(sums, found, strict=True):
                 np.add.at(own, at, row)
         return sums
 

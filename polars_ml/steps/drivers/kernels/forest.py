@@ -81,7 +81,7 @@ def grow_forest(rows: Examples, rng: np.random.Generator) -> Forest:
             times = np.bincount(draws, minlength=len(distinct))[units]
             arrays.append(grow_tree(codes, edges, rows.target, rows.weights * times, chances, own))
             out_of_bag.append(times[is_tuning] == 0)
-        return _tried(Trees.join(arrays), tuning, np.array(out_of_bag), mean)
+        return _with_out_of_bag(Trees.join(arrays), tuning, np.array(out_of_bag), mean)
 
     def grow_all(chances: Vector, count: int) -> Iterator[_Grown]:
         seeds = rng.spawn(count)
@@ -103,7 +103,7 @@ def grow_forest(rows: Examples, rng: np.random.Generator) -> Forest:
     return Forest(list(parallel_map(shrink, grown)), np.sum([each.gains for each in grown], axis=0))
 
 
-def _tried(trees: Trees, tuning: Examples, out_of_bag: Mask, mean: float) -> _Grown:
+def _with_out_of_bag(trees: Trees, tuning: Examples, out_of_bag: Mask, mean: float) -> _Grown:
     """A new batch of trees, with what it predicts for the rows that it did not see."""
     leaves = np.hstack([at for _, at in trees.leaves(tuning.values)])[out_of_bag]
     row = np.nonzero(out_of_bag)[1]

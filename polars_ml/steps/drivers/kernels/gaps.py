@@ -110,9 +110,8 @@ def _grouped(missing: Any, precision: Matrix) -> Iterator[_Patterns]:
         if not (r and len(rows)):
             continue
         places = (np.flatnonzero(missing.T[rows]) % len(missing)).reshape(-1, r)
-        distinct, pattern = np.unique(keys[places].sum(axis=1), return_inverse=True)
-        example = np.empty(len(distinct), dtype=np.int64)
-        example[pattern] = np.arange(len(rows))
+        sums = keys[places].sum(axis=1)
+        _, example, pattern = np.unique(sums, return_index=True, return_inverse=True)
         places = places[example]
         blocks = precision[places[:, :, None], places[:, None, :]]
         yield _Patterns(rows, pattern, places, np.asarray(np.linalg.inv(blocks), float))

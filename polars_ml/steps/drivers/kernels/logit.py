@@ -13,7 +13,7 @@ from polars_ml.steps.drivers.kernels.regression import SINGULAR, weighted_produc
 from polars_ml.threads import stop_if_cancelled
 
 _BATCH = 128  # Subsets at a time.
-_TILE_VALUES = 1 << 15
+_TILE_VALUES = 1 << 17  # On smaller tiles, threads mostly wait for the GIL.
 _MOST_STEPS = 100
 _LARGEST_LOGIT = 500.0
 
@@ -103,7 +103,7 @@ def _derivatives(
     loglik = np.zeros(len(coefs))
     gradient = np.zeros(coefs.shape)
     information = np.zeros((*coefs.shape, coefs.shape[1]))
-    rows = int(np.clip(_TILE_VALUES // len(coefs), 512, 4096))
+    rows = int(np.clip(_TILE_VALUES // len(coefs), 512, 16384))
     for start in range(0, len(totals), rows):
         stop_if_cancelled()
         tile = slice(start, start + rows)

@@ -1,7 +1,6 @@
 """Bootstrap resamples, as the number of times that each row is drawn."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeAlias
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -9,14 +8,10 @@ from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.steps.drivers.kernels.cases import Cases, Respondents
 from polars_ml.steps.drivers.kernels.gaps import Completed
 from polars_ml.steps.drivers.kernels.regression import CONSTANT, correlations, weighted_products
-from polars_ml.threads import parallel_map, stop_if_cancelled
+from polars_ml.threads import stop_if_cancelled
 
 _TILE_VALUES = 1 << 16  # Resamples × rows. A row within a tile must fit in 16 bits.
-_TILES_PER_TASK = 16
 _STRETCH = 1_000_003  # Random numbers: many more than a tile uses.
-
-# From a span of rows to its parts, each with the times (resamples, rows) that they are drawn.
-Tiles: TypeAlias = Callable[[slice], Iterable[tuple[slice, Matrix]]]
 
 
 class Resamples:
@@ -37,8 +32,8 @@ class Resamples:
         self._seed = int(rng.integers(1 << 63))
         if units is not None:  # A respondent's rows may lie anywhere, so their draws are kept.
             self._by_unit = np.empty((n, count), dtype=np.uint8)  # None is drawn 256 times.
-            step = _TILES_PER_TASK * self._tile
-            list(parallel_map(self._keep, (slice(i, min(i + step, n)) for i in range(0, n, step))))
+            for own, times in self._draws(slice(0, n)):
+                self._by_unit[own] = times.T
 
     def tiles(self, span: slice) -> Iterator[tuple[slice, Matrix]]:
         """The times (count, rows) that each row of a span is drawn, a few rows at a time."""
@@ -49,10 +44,6 @@ class Resamples:
             stop_if_cancelled()
             rows = slice(start, min(start + self._tile, span.stop))
             yield rows, self._by_unit.take(self._units.numbers[rows], axis=0).astype(np.float64).T
-
-    def _keep(self, span: slice) -> None:
-        for units, times in self._draws(span):
-            self._by_unit[units] = times.T
 
     def _draws(self, span: slice) -> Iterator[tuple[slice, Matrix]]:
         rng = np.random.Generator(stream := np.random.PCG64(self._seed))
@@ -70,7 +61,11 @@ class Resamples:
         drawn = self._drawn[tile]
         size = int(self._sizes[tile])
         cells = (np.arange(len(drawn)) * size).repeat(drawn)
-        cells += rng.integers(size, size=len(cells), dtype=np.uint16)
+        if size == self._tile:  # A power of two. Other draws would change what a seed gives.
+            bits = rng.bit_generator.random_raw(len(cells) // 4 + 1).view(np.uint16)
+            cells += bits[: len(cells)] & (size - 1)
+        else:
+            cells += rng.integers(size, size=len(cells), dtype=np.uint16)
         times = np.zeros((len(drawn), size))
         np.add.at(times.reshape(-1), cells, 1.0)
         return times
@@ -79,7 +74,7 @@ class Resamples:
 def resampled_moments(
     cases: Cases,
     weights: Vector | None,
-    tiles: Tiles,
+    resamples: Resamples,
     complete: Callable[[Matrix], Completed] | None,
 ) -> Matrix:
     """The second moments (B, m, m) of values (m, n), whose first row is ones.
@@ -91,7 +86,7 @@ def resampled_moments(
         completed = None if complete is None else complete(values)
         values = values if completed is None else completed.values
         total = np.zeros(1)
-        for rows, times in tiles(span):
+        for rows, times in resamples.tiles(span):
             own = slice(rows.start - span.start, rows.stop - span.start)
             weighted = times if weights is None else times * weights[rows]
             total = total + weighted_products(values[:, own], weighted)
@@ -99,7 +94,7 @@ def resampled_moments(
                 total += (weighted @ completed.covariances[own]).reshape(total.shape)
         return total
 
-    sums = cases.total(in_block)
+    sums: Matrix = np.asarray(sum(cases.blocks(in_block)))
     return sums / np.maximum(sums[:, :1, :1], 1e-300)  # A small segment may draw no one.
 
 

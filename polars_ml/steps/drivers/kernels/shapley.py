@@ -62,7 +62,7 @@ def exact_lmg(corr: Matrix, drivers: Runs) -> Matrix:
 
             sizes = sizes.repeat(len(corr)) + np.arange(tail + 1)[:, None]
             lanes = stack.reshape(len(stack), len(stack), -1)
-            own, both = add_subsets(lanes, widths[:tail], inside[sizes], outside[sizes], SINGULAR)
+            own, both = add_subsets(lanes, widths[:tail], inside[sizes], outside[sizes])
             own = own.reshape(tail, len(subsets), -1).sum(axis=1)
             held, total = both.reshape(2, len(subsets), -1)
         else:

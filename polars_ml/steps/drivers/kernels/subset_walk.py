@@ -4,10 +4,11 @@ import numpy as np
 
 from polars_ml.numerics.arrays import Indices, Matrix
 from polars_ml.numerics.jit import kernel
+from polars_ml.steps.drivers.kernels.regression import SINGULAR
 
 
 def add_subsets(
-    stack: Matrix, widths: Indices, inside: Matrix, outside: Matrix, singular: float
+    stack: Matrix, widths: Indices, inside: Matrix, outside: Matrix
 ) -> tuple[Matrix, Matrix]:
     """Sum the R² of all subsets of t drivers, for each lane of stack (m, m, lanes).
 
@@ -29,7 +30,7 @@ def add_subsets(
     running[0] = inside[0] * r2
     sums[t] = outside[0] * r2
     path = np.full(t + 1, t)
-    _walk(work, offsets, ends, inside, outside, singular, path, running, sums)
+    _walk(work, offsets, ends, inside, outside, path, running, sums)
     return sums[:t], np.stack([running[0], sums[t]])
 
 
@@ -40,7 +41,6 @@ def _walk(
     ends: Indices,
     inside: Matrix,
     outside: Matrix,
-    singular: float,
     path: Indices,
     running: Matrix,
     sums: Matrix,
@@ -71,7 +71,7 @@ def _walk(
             at = 0
             pivot = work[row + q]
             for i in range(lanes):
-                inverse[i] = 1.0 / pivot[i] if pivot[i] > singular else 0.0
+                inverse[i] = 1.0 / pivot[i] if pivot[i] > SINGULAR else 0.0
             for a in range(q):
                 left = work[row + a]
                 for i in range(lanes):
