@@ -1,7 +1,6 @@
 """Compare the clusters' shares, and how far the rows lie from their clusters."""
 
-from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -21,15 +20,10 @@ from polars_ml.numerics.significance import share_test
 _Assigned: TypeAlias = tuple[Indices, list[Vector]]
 
 
-@dataclass(frozen=True)
-class _ClusterSums:
+class _ClusterSums(NamedTuple):
     weights: Vector  # Of each cluster that the model has, and then of all others.
     n_rows: int
     distance: Moments
-
-    def merge(self, other: "_ClusterSums") -> "_ClusterSums":
-        distance = self.distance.merge(other.distance)
-        return _ClusterSums(self.weights + other.weights, self.n_rows + other.n_rows, distance)
 
 
 class ClusterMonitor(Monitor[_Assigned, _ClusterSums]):

@@ -20,6 +20,7 @@ from polars_ml.model.drift.monitor import Monitor
 from polars_ml.model.drift.numbers import NumberMonitor
 from polars_ml.model.drift.table import marked
 from polars_ml.numerics.distribution import WeightSums
+from polars_ml.numerics.moments import Moments
 
 _Summaries = list[tuple[WeightSums, Any]]
 
@@ -86,9 +87,13 @@ def _summaries(
 
     def merge(first: _Summaries, second: _Summaries) -> _Summaries:
         pairs = zip(first, second, strict=True)
-        return [(a[0].merge(b[0]), a[1].merge(b[1])) for a, b in pairs]
+        return [(a[0].merge(b[0]), a[1]._make(map(_merged, a[1], b[1]))) for a, b in pairs]
 
     columns = present([*chain.reads(schema), *filter(None, weights)], schema)
     is_row_wise = all(monitor.row_wise for monitor in monitors)
     rows = batch_rows(chain.originals.width) if is_row_wise else ALL_ROWS
     return source.reduce(Pass("drift", columns, rows, read, summarize, merge))
+
+
+def _merged(first: Any, second: Any) -> Any:
+    return first.merge(second) if isinstance(first, Moments) else first + second

@@ -1,7 +1,6 @@
 """Compare categorical inputs: the share of each level, and of gaps."""
 
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -17,13 +16,9 @@ from polars_ml.numerics.distribution import WeightSums
 from polars_ml.numerics.significance import share_test
 
 
-@dataclass(frozen=True)
-class _LevelSums:
+class _LevelSums(NamedTuple):
     weights: Vector  # Of each level and then of the pool.
     n_missing: int
-
-    def merge(self, other: "_LevelSums") -> "_LevelSums":
-        return _LevelSums(self.weights + other.weights, self.n_missing + other.n_missing)
 
 
 class LevelMonitor(Monitor[Indices, _LevelSums]):

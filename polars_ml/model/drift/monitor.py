@@ -28,7 +28,7 @@ class Monitor(ABC, Generic[X, S]):
 
     @abstractmethod
     def summarize(self, arrays: X, weights: Vector | None) -> S:
-        """The part for a worker thread. Its result has a method `merge`."""
+        """The part for a worker thread. Its result is a named tuple of sums and of `Moments`."""
 
     @abstractmethod
     def compare(self, weights: WeightSums, summary: S) -> list[Figures]:

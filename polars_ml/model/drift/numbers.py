@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -21,18 +21,10 @@ from polars_ml.numerics.significance import share_test
 _Columns: TypeAlias = tuple[ColumnViews, int]
 
 
-@dataclass(frozen=True)
-class _NumberSums:
+class _NumberSums(NamedTuple):
     moments: Moments
     fourth_powers: Vector  # Of the gaps from each batch's own mean.
     at_most: Matrix  # (d, cuts): the weight up to each cut.
-
-    def merge(self, other: "_NumberSums") -> "_NumberSums":
-        return _NumberSums(
-            self.moments.merge(other.moments),
-            self.fourth_powers + other.fourth_powers,
-            self.at_most + other.at_most,
-        )
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from polars_ml.steps.kmeans.kernels.effort import Effort, Settings
 from polars_ml.steps.kmeans.kernels.fit import Starter, finish
 from polars_ml.steps.kmeans.kernels.lloyd import lloyd
 from polars_ml.steps.kmeans.kernels.rows import HeldRows, Span
-from polars_ml.steps.kmeans.kernels.streamed import checked
 from polars_ml.steps.kmeans.kernels.sums import ClusterSums
-from polars_ml.steps.kmeans.reading import DistanceUnits, holds_all, rows_in_memory, streamed
+from polars_ml.steps.kmeans.reading import DistanceUnits
+from polars_ml.steps.kmeans.streaming import StreamedRows, checked, holds_all, rows_in_memory
 
 EXACT_SILHOUETTE_ROWS = 10_000
 _SAMPLED_ROWS = 5_000
@@ -54,7 +54,7 @@ def compare(
         fits = _fit_while_distinct(fit_held, counts, ks[0])
         scored = whole
     else:
-        rows = streamed(data, factor)
+        rows = StreamedRows(data, factor)
         found, coreset = checked(rows, starter, counts, settings, profiled=False)
 
         def fit_streamed(k: int) -> _Fit:

@@ -1,25 +1,16 @@
 """A dataset as the rows that the k-means kernels take."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from polars_ml.core.scaling import Scaling
-from polars_ml.data.blocks import Block, read_weights
+from polars_ml.data.blocks import read_weights
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.in_place import complete_in_place, rows_in_place
 from polars_ml.numerics.arrays import Vector
 from polars_ml.numerics.moments import Moments
 from polars_ml.steps.kmeans.kernels.rows import Span
-from polars_ml.steps.kmeans.kernels.streamed import (
-    SAMPLE_ROWS_PER_CLUSTER,
-    StreamedRows,
-    first_sample,
-    sample_size,
-)
-
-S = TypeVar("S")
 
 
 class DistanceUnits(NamedTuple):
@@ -60,30 +51,3 @@ def held(data: Dataset) -> Span:
     kept = np.ones(rows.n, dtype=bool) if kept is None else kept
     at = np.flatnonzero(kept if weights is None else kept & (weights > 0))
     return Span.of(Span.of(rows).take(at), None if weights is None else weights[at])
-
-
-def streamed(data: Dataset, factor: Vector) -> StreamedRows:
-    """The usable rows of any source, block by block."""
-
-    def read(summarize: Callable[[Span], S], merge: Callable[[S, S], S], *, inputs: bool) -> S:
-        def of_block(block: Block) -> S:
-            return summarize(Span.of(block.values, block.weights, block.number, block.inputs))
-
-        return data.reduce(of_block, merge, inputs=inputs and data.upstream is not None)
-
-    return StreamedRows(read, data.moments().n_rows, factor)
-
-
-def holds_all(data: Dataset, k: int) -> bool:
-    """Whether `rows_in_memory` gives every row, and not just a sample."""
-    return data.in_memory or data.moments().n_rows <= sample_size(len(data.features.names), k)
-
-
-def rows_in_memory(data: Dataset, units: DistanceUnits, k: int, seed: int) -> Span:
-    """The usable rows, or of a large stream a sample for k clusters. That may take a pass."""
-    if data.in_memory:
-        return held(data)
-    ready = None if holds_all(data, k) else data.sample()
-    if ready is not None and ready.values.shape[1] >= SAMPLE_ROWS_PER_CLUSTER * k:
-        return Span.of(ready.values, ready.weights)
-    return first_sample(streamed(data, units.factor), units.moments.complete, k, seed)

@@ -10,10 +10,10 @@ from polars_ml.numerics.arrays import Indices, Matrix, Vector
 from polars_ml.steps.kmeans.kernels.effort import Settings
 from polars_ml.steps.kmeans.kernels.fit import Starter, finish
 from polars_ml.steps.kmeans.kernels.lloyd import LloydRun, lloyd
-from polars_ml.steps.kmeans.kernels.order import by_size, pair_up
+from polars_ml.steps.kmeans.kernels.order import by_size, partners_of
 from polars_ml.steps.kmeans.kernels.rows import FitRows
-from polars_ml.steps.kmeans.kernels.streamed import checked
-from polars_ml.steps.kmeans.reading import DistanceUnits, holds_all, rows_in_memory, streamed
+from polars_ml.steps.kmeans.reading import DistanceUnits
+from polars_ml.steps.kmeans.streaming import StreamedRows, checked, holds_all, rows_in_memory
 
 _UNNOTICED = 1e-6  # Stopping short of a default `tol` of 0 by less than this draws no warning.
 
@@ -54,7 +54,7 @@ class Solution:
     def complete_sums(self) -> None:
         """Measure the distances and the model's inputs, unless the last pass did."""
         if self.data.upstream is not None and self.sums.profile is None:
-            self.sums = streamed(self.data, self.units.factor).assign(self.centres)
+            self.sums = StreamedRows(self.data, self.units.factor).assign(self.centres)
         elif not self.sums.has_distances:
             self._assign_afresh()
 
@@ -73,12 +73,12 @@ class Solution:
         path = [centres[self._order] for centres in self.run.path[:-1]]
         if self.starter is not None:
             plain = self.starter.plain_path(len(self.centres))
-            ends = ((centres - self.centres[0]) * factor for centres in (self.centres, plain[-1]))
-            _, partners = pair_up(*ends)
+            partners = partners_of(self.centres, plain[-1], factor)
             path = [centres[partners] for centres in plain] + path
         steps = []
         inertia = [np.inf]
-        for centres, sums in zip(path, streamed(self.data, factor).survey(path)[0], strict=True):
+        all_sums, _ = StreamedRows(self.data, factor).survey(path)
+        for centres, sums in zip(path, all_sums, strict=True):
             # The plain run may have been on a coreset, where its steps can be no gain on all rows.
             if self.inertia * (1 + 1e-12) < sums.inertia < inertia[-1]:
                 steps.append(centres)
@@ -125,7 +125,7 @@ def solve(
         rows, run = finish(whole, factor, start, settings, plain=starter is None)
         tol = settings.tol_for(whole.n, k)
     else:
-        rows = streamed(data, factor)
+        rows = StreamedRows(data, factor)
         sums = None
         if start is None:
             starter = Starter(rows_in_memory(data, units, k, settings.seed), factor, k, settings)

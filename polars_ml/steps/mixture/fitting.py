@@ -107,9 +107,11 @@ class MixtureProblem:
         labelled = WeightedRows(layout.working(start.rows), start.weights / start.weights.mean())
         families = self._families_for(k)
         same = [family for family in families if family.covariance == matcher.earlier.covariance]
-        warm = self._best(
-            self._on_all_rows(search.warm(same or families, labelled, start.labels, k))
-        )
+        found = [
+            search.finish(family, labelled.starts_from(family, start.labels[None], k), labelled)
+            for family in same or families
+        ]
+        warm = self._best(self._on_all_rows(found))
         family = warm.family
 
         def keeps(components: Components) -> bool:

@@ -5,7 +5,6 @@ the squared distances from some rough centres (sensitivity sampling; Bachem et a
 """
 
 from dataclasses import dataclass
-from functools import partial
 from operator import add
 
 import numpy as np
@@ -75,7 +74,13 @@ class Sampler:
 
     def sample(self, rows: FitRows, centres: Matrix) -> Coreset:
         """Draw from all the rows, in one pass."""
-        return Coreset.join(rows.reduce(partial(self._measure_and_draw, centres, rows.factor), add))
+        factor = rows.factor
+
+        def draw(span: Span) -> list[Coreset]:
+            labels = span.nearest(centres, factor)
+            return [self.draw(span, labels, span.squares(labels, centres, factor))]
+
+        return Coreset.join(rows.reduce(draw, add))
 
     def mend(self, first: Span, own: Coreset, centres: Matrix, factor: Vector, rate: float) -> Span:
         """A larger sample, which took rows at this rate, with `own` standing in where it is denser.
@@ -89,10 +94,6 @@ class Sampler:
         second = own.span()
         values = np.concatenate([first.take(bulk), second.take(rare)], axis=1)
         return Span.of(values, np.concatenate([first.weights_of(bulk), second.weights_of(rare)]))
-
-    def _measure_and_draw(self, centres: Matrix, factor: Vector, span: Span) -> list[Coreset]:
-        labels = span.nearest(centres, factor)
-        return [self.draw(span, labels, span.squares(labels, centres, factor))]
 
 
 def pilot_of(whole: Span, size: int, seed: tuple[int, ...]) -> Span:

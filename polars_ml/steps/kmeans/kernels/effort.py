@@ -4,7 +4,9 @@ Work is counted in differences of one row and one centre in one feature, never i
 results repeat. A plain run of Lloyd's takes some 30 to 100 passes over the rows.
 """
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 Effort: TypeAlias = Literal["quick", "normal", "thorough"]
 
@@ -51,9 +53,9 @@ class Settings(NamedTuple):
         """What the effort allows."""
         return BUDGETS[self.effort]
 
-    def work(self, one_pass: float) -> float:
+    def work(self, one_pass: Any) -> Any:
         """The work that a search may spend, given that of a pass over all the rows."""
-        return max(self.budget.floor, self.budget.passes * one_pass)
+        return np.maximum(self.budget.floor, self.budget.passes * one_pass)
 
     def tol_for(self, n: int, k: int, *, streamed: bool = False) -> float:
         """The share of the inertia that one more iteration on n rows must save.

@@ -178,6 +178,6 @@ class Starter:
 
 
 def find_centres(whole: Span, factor: Vector, k: int, settings: Settings) -> Matrix:
-    """Search and finish. It raises `TooFewRowsError` if under k of the rows are distinct."""
+    """K-means centres (k, d). It raises `TooFewRowsError` if under k of the rows are distinct."""
     start = Starter(whole, factor, k, settings).centres(k)
     return finish(whole, factor, start, settings)[1].centres

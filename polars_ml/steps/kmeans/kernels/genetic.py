@@ -37,8 +37,7 @@ def sweep_work(m: Any, d: int, k: int) -> Any:
 
 def affordable(m: Any, n: Any, d: int, k: int, settings: Settings) -> Any:
     """How large a population the budget allows, when m of n rows are searched."""
-    budget = settings.budget
-    work = np.maximum(budget.floor, budget.passes * sweep_work(n, d, k))
+    work = settings.work(sweep_work(n, d, k))
     return work // (sweep_work(m, d, k) * _DESCENT_SWEEPS * _LEAST_GENERATIONS)
 
 

@@ -30,10 +30,19 @@ def _ranks(values: Vector) -> Indices:
     return steps.cumsum()[order.argsort()]
 
 
-def pair_up(ours: Matrix, theirs: Matrix) -> tuple[Indices, Indices]:
-    """Pair as many rows of the two as can be, at the least total squared distance."""
+def partners_of(ours: Matrix, theirs: Matrix, factor: Vector) -> Indices:
+    """Which of their centres each of ours is paired with, or -1, by the Hungarian method.
+
+    The cost is the root of the distance. On its square, one segment that ends and one that
+    begins would shift the numbers of all those between them, and on the plain distance that
+    would be a tie.
+    """
     from scipy.optimize import linear_sum_assignment
     from scipy.spatial.distance import cdist
 
-    pairs: tuple[Indices, Indices] = linear_sum_assignment(cdist(ours, theirs, "sqeuclidean"))
-    return pairs
+    origin = theirs.mean(axis=0)
+    costs = cdist(np.nan_to_num((ours - origin) * factor), (theirs - origin) * factor)
+    paired, others = linear_sum_assignment(np.sqrt(costs, out=costs))
+    partners = np.full(len(ours), -1)
+    partners[paired] = others
+    return partners

@@ -41,20 +41,15 @@ class Span:
     n: int
     weights: Vector  # (n), or empty if all are 1.
     number: int  # Differs between the spans of a pass, to seed random draws.
-    inputs: ColumnViews | None = None  # The same rows in the model's own inputs, on request.
 
     @classmethod
     def of(
-        cls,
-        columns: ColumnViews | Strided,
-        weights: Vector | None = None,
-        number: int = 0,
-        inputs: ColumnViews | None = None,
+        cls, columns: ColumnViews | Strided, weights: Vector | None = None, number: int = 0
     ) -> "Span":
         """All the rows of these columns."""
         weights = _NO_WEIGHTS if weights is None else weights
         source = columns if isinstance(columns, Strided) else Strided.of(columns)
-        return cls(source, source.layout, 0, source.n, weights, number, inputs)
+        return cls(source, source.layout, 0, source.n, weights, number)
 
     def cut(self, start: int, stop: int, number: int) -> "Span":
         """Some of the rows."""

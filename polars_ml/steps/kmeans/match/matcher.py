@@ -20,6 +20,7 @@ from polars_ml.errors import InputError, quoted, warn
 from polars_ml.numerics.arrays import ColumnViews, Indices, Matrix, Vector
 from polars_ml.numerics.grouped import grouped_spread
 from polars_ml.numerics.moments import Spread
+from polars_ml.steps.kmeans.kernels.order import partners_of
 from polars_ml.steps.kmeans.kernels.rows import Span
 from polars_ml.steps.kmeans.match.earlier import Earlier, Pairing
 from polars_ml.steps.kmeans.match.resizing import extended, merged
@@ -150,7 +151,7 @@ class Matcher:
             return _Crosstab(spread, Counter(dict(zip(pairs, counts.tolist(), strict=True))))
 
         crosstab = self._reduce(space, summarize, _Crosstab.merge)
-        partners = _partners(crosstab.spread.mean, space)
+        partners = partners_of(crosstab.spread.mean, space.centres, space.factor)
         numbers = np.array(self.earlier.clusters)[partners]
         is_new = partners < 0
         numbers[is_new] = max(self.earlier.clusters) + 1 + np.arange(is_new.sum())
@@ -233,22 +234,3 @@ class Matcher:
             )
 
         return self._data.reduce_with_raw(read, summarize_usable, merge)
-
-
-def _partners(centres: Matrix, space: EarlierSpace) -> Indices:
-    """The earlier cluster of each new centre, or -1, by the Hungarian method.
-
-    The cost is the root of the distance. On its square, one segment that ends and one that
-    begins would shift the numbers of all those between them, and on the plain distance that
-    would be a tie.
-    """
-    from scipy.optimize import linear_sum_assignment
-    from scipy.spatial.distance import cdist
-
-    origin = space.centres.mean(axis=0)
-    ours = np.nan_to_num((centres - origin) * space.factor)
-    costs = cdist(ours, (space.centres - origin) * space.factor)
-    new, old = linear_sum_assignment(np.sqrt(costs, out=costs))
-    partners = np.full(len(centres), -1)
-    partners[new] = old
-    return partners

@@ -24,11 +24,6 @@ class Fits(NamedTuple):
     loglik: Vector  # (s), per row.
     converged: Mask  # (s)
 
-    def best(self, count: int, penalty: Vector | float = 0.0) -> "Fits":
-        """The likeliest few, in order."""
-        order = np.argsort(penalty - self.loglik, kind="stable")[:count]
-        return Fits(self.sums[order], self.loglik[order], self.converged[order])
-
 
 def expect_rows(
     family: Family, rows: Matrix, weights: Vector | None, coefficients: Matrix

@@ -96,18 +96,9 @@ class MultiStart:
             family = families[place]
             starts = searched.starts_from(family, np.array(partitions[: counts[place]]), k)
             fits = searched.fit(family, starts, _ROUGH_TOL, 30)
-            return self._finish(family, self._finalists(family, fits, 4), searched)
+            return self.finish(family, self._finalists(family, fits, 4), searched)
 
         return share_out(search_family, range(len(families)))
-
-    def warm(
-        self, families: Sequence[Family], labelled: WeightedRows, labels: Indices, k: int
-    ) -> list[Candidate]:
-        """The mixture that EM reaches in each family from the labels of some rows."""
-        return [
-            self._finish(family, labelled.starts_from(family, labels[None], k), labelled)
-            for family in families
-        ]
 
     def _kmeans(self, rows: Matrix, weights: Vector | None, k: int) -> Indices:
         if k == 1:
@@ -119,7 +110,8 @@ class MultiStart:
             centres = rows[:, :k].T
         return _nearest(rows, centres)
 
-    def _finish(self, family: Family, starts: Matrix, searched: WeightedRows) -> Candidate:
+    def finish(self, family: Family, starts: Matrix, searched: WeightedRows) -> Candidate:
+        """The best mixture that EM reaches from starts (s, k, width) on the searched rows."""
         sample = self.sample
         tol = min(_EXACT_TOL * max(self.n / _EXACT_MAX_ROWS, 1) ** 2, _SAMPLE_TOL)
         if sample.n < self.n:  # Finer steps would only fit the sample's noise.
@@ -128,17 +120,20 @@ class MultiStart:
             fits = searched.fit(family, starts, _ROUGH_TOL, 300)
             found = family.maximize(self._finalists(family, fits, 2), searched.totals(family))
             starts = sample.expect(family, found.coefficients)[0] / sample.n
-        fits = sample.fit(family, starts, tol, 1500)
-        best = fits.best(1, _collapse_penalty(family, fits.sums[..., 0], self.n))
+        best = self._ranked(family, sample.fit(family, starts, tol, 1500))
         components = family.maximize(best.sums[0], sample.totals(family))
         return Candidate(family, components, float(best.loglik[0]), bool(best.converged[0]))
 
     def _finalists(self, family: Family, fits: Fits, count: int) -> Matrix:
         """The best few starts, without those that have met a better one or are far behind."""
-        ranked = fits.best(len(fits.sums), _collapse_penalty(family, fits.sums[..., 0], self.n))
+        ranked = self._ranked(family, fits)
         is_new = np.abs(np.diff(ranked.loglik, prepend=np.inf)) > _ROUGH_TOL
         is_close = ranked.loglik > ranked.loglik[0] - _FAR_BEHIND - 10 / self.n
         return np.asarray(ranked.sums[is_new & is_close][:count])
+
+    def _ranked(self, family: Family, fits: Fits) -> Fits:
+        cost = _collapse_penalty(family, fits.sums[..., 0], self.n) - fits.loglik
+        return Fits._make(part[cost.argsort(kind="stable")] for part in fits)
 
 
 def _nearest(rows: Matrix, centres: Matrix) -> Indices:
