@@ -1,7 +1,7 @@
 """Rows to be clustered, held in memory or read anew for each pass."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import TypeVar, cast
@@ -23,7 +23,7 @@ _NO_EXPIRY = np.empty(0, np.float32)
 
 # Work is counted in differences of one row and one centre in one feature.
 _SCREEN_MIN_WORK = 1 << 17  # Below this the screen saves less than it takes to load.
-_THREAD_MIN_WORK = 1 << 21
+_THREAD_MIN_WORK = 1 << 24
 _SPAN_MIN_WORK = 1 << 26
 _SPAN_MAX_WORK = 1 << 32
 _SPAN_MAX_ROWS = 1 << 18
@@ -60,13 +60,12 @@ class Span:
 
     def split(self, k: int) -> list["Span"]:
         """Spans to share out. Size alone decides, so that sums do not depend on the threads."""
-        row_work = _row_work(len(self.layout), k)
-        work = min(max(self.n * row_work // _SPANS, _SPAN_MIN_WORK), _SPAN_MAX_WORK)
-        count = -(
-            -self.n // min(max(work // row_work, _SPAN_ROWS_PER_CLUSTER * k) + 64, _SPAN_MAX_ROWS)
-        )
-        if self.n * row_work < 8 * _THREAD_MIN_WORK:
+        row_work = len(self.layout) * (k + 16) + 32
+        if self.n * row_work < _THREAD_MIN_WORK:
             return [self]
+        work = min(max(self.n * row_work // _SPANS, _SPAN_MIN_WORK), _SPAN_MAX_WORK)
+        most = min(max(work // row_work, _SPAN_ROWS_PER_CLUSTER * k) + 64, _SPAN_MAX_ROWS)
+        count = -(-self.n // most)
         if count <= _SPANS:
             count = max(1 << (count - 1).bit_length(), 2)  # To share out evenly.
         size = -(-self.n // (64 * count)) * 64
@@ -129,10 +128,6 @@ class Span:
         return squares
 
 
-def _row_work(d: int, k: int) -> int:
-    return d * (k + 16) + 32
-
-
 class FitRows(ABC):
     """Rows that can be passed over any number of times, with the units of their distances."""
 
@@ -160,33 +155,29 @@ class HeldRows(FitRows):
         self.whole = whole
         self._labels: Labels = np.empty(self.n, np.int32)
         self._spans = whole.split(k)
-        self._row_work = _row_work(len(factor), k)
         self._expiry: Singles = np.empty(self.n, np.float32)
         self._drift = 0.0
         self._last: tuple[Matrix, ClusterSums] | None = None
-        self._due = self.n  # The rows that the last pass looked at.
 
     def forget(self) -> None:
         self._last = None
 
     def reduce(self, summarize: Callable[[Span], S], merge: Callable[[S, S], S]) -> S:
-        return reduce(merge, self._map(summarize, self.n))
+        return reduce(merge, tracked_share_out(summarize, self._spans, "KMeans"))
 
     def assign(self, centres: Matrix) -> ClusterSums:
         if self.whole.is_small(centres):
             return self.whole.measure(centres, self.factor)[2]
         if self._last is None:
             self._drift = 0.0
-            self._due = self.n
             label = partial(self._label, Labeller(centres, self.factor))
             sums = self.reduce(label, ClusterSums.merge)
         else:
             shifts = centres - self._last[0]
             self._drift += float(np.sort(np.linalg.norm(shifts * self.factor, axis=1))[-2:].sum())
             correct = partial(self._correct, Labeller(centres, self.factor))
-            changes, seen = zip(*self._map(correct, self._due), strict=True)
-            sums = reduce(ClusterSums.merge, changes, self._last[1].shifted(shifts, self.factor))
-            self._due = sum(seen)
+            changes = self.reduce(correct, ClusterSums.merge)
+            sums = self._last[1].shifted(shifts, self.factor).merge(changes)
         self._last = centres, sums
         return sums
 
@@ -197,8 +188,8 @@ class HeldRows(FitRows):
         span.add(span.all, labels, 1.0, labeller.centres, self.factor, sums)
         return ClusterSums(sums, ties)
 
-    def _correct(self, labeller: Labeller, span: Span) -> tuple[ClusterSums, int]:
-        """The changes to a span's sums, and how many of its rows were looked at."""
+    def _correct(self, labeller: Labeller, span: Span) -> ClusterSums:
+        """The changes to a span's sums, from the rows whose labels have expired."""
         labels = self._labels[span.own]
         expiry = self._expiry[span.own]
         due = due_rows(expiry, self._drift)
@@ -209,9 +200,4 @@ class HeldRows(FitRows):
         sums = blank_sums(labeller.centres)
         span.add(rows, before[moved], -1.0, labeller.centres, self.factor, sums)
         span.add(rows, labels[moved], 1.0, labeller.centres, self.factor, sums)
-        return ClusterSums(sums, ties), len(due)
-
-    def _map(self, work: Callable[[Span], S], n_rows: int) -> Iterable[S]:
-        """Work on each span: on threads, if so many rows are worth starting them."""
-        threaded = n_rows * self._row_work >= _THREAD_MIN_WORK
-        return tracked_share_out(work, self._spans, "KMeans", threaded=threaded)
+        return ClusterSums(sums, ties)

@@ -14,11 +14,8 @@ def merged(centres: Singles, masses: Vector, k: int) -> Singles:
     centres = centres[filled]
     masses = masses[filled]
     masses = np.maximum(masses, 1e-9 * masses.mean())
-    partners = np.zeros(len(centres), np.int64)
-    costs = np.zeros(len(centres), np.float32)
-    stale = np.arange(len(centres))
     while (excess := len(centres) - k) > 0:
-        _find_partners(centres, masses, stale, partners, costs)
+        partners, costs = _cheapest_merges(centres, masses)
         cheapest = costs.argsort(kind="stable")[: 2 * excess]
         is_merged = [False] * len(centres)
         pairs = []
@@ -30,36 +27,23 @@ def merged(centres: Singles, masses: Vector, k: int) -> Singles:
         masses[kept] += masses[gone]
         shares = (masses[gone] / masses[kept]).astype(np.float32)
         centres[kept] += (centres[gone] - centres[kept]) * shares[:, None]
-        # Merging never brings a cluster nearer to a third, so the others' partners stand.
-        is_stale = np.array(is_merged)
-        is_stale |= is_stale[partners]
-        remains = np.ones(len(centres), dtype=bool)
-        remains[gone] = False
-        partners = (remains.cumsum() - 1)[partners][remains]
-        centres = centres[remains]
-        masses = masses[remains]
-        costs = costs[remains]
-        stale = np.flatnonzero(is_stale[remains])
+        centres = np.delete(centres, gone, axis=0)
+        masses = np.delete(masses, gone)
     return centres
 
 
-def _find_partners(
-    centres: Singles, masses: Vector, which: Indices, partners: Indices, costs: Singles
-) -> None:
-    """Fill in the listed clusters' cheapest merges."""
+def _cheapest_merges(centres: Singles, masses: Vector) -> tuple[Indices, Singles]:
+    """Each cluster's best partner, and the rise in inertia over the mean mass."""
     lengths = np.vecdot(centres, centres)
     inverses = (masses.mean() / masses).astype(np.float32)
-    unit = np.float32(masses.mean())
 
-    def fill(block: slice) -> None:
-        own = which[block]
-        places = np.arange(len(own))
-        rises = (-2 * centres[own]) @ centres.T
+    def find(block: slice) -> tuple[Indices, Singles]:
+        rises = (-2 * centres[block]) @ centres.T
         rises += lengths
-        rises += lengths[own, None]
-        rises /= inverses + inverses[own, None]
-        rises[places, own] = np.inf
-        partners[own] = rises.argmin(axis=1)
-        costs[own] = rises[places, partners[own]] * unit
+        rises += lengths[block, None]
+        rises /= inverses + inverses[block, None]
+        np.fill_diagonal(rises[:, block], np.inf)
+        return rises.argmin(axis=1), rises.min(axis=1)
 
-    share_out(fill, blocks(len(which), len(centres)))
+    partners, costs = zip(*share_out(find, blocks(len(centres), len(centres))), strict=True)
+    return np.concatenate(partners), np.concatenate(costs)
