@@ -37,12 +37,9 @@ class Trained:
     predict: Callable[[Terms], Vector]
     # Each term's gain from splits, on rows that are or are not held out. None without trees.
     gains: Callable[[Examples, bool], Vector | None] = lambda rows, held_out: None
-    shortcut: Callable[[Terms, Terms, Indices], Matrix] | None = None
 
     def predict_swapped(self, values: Terms, others: Terms, owners: Indices) -> Matrix:
         """The predictions (k, n) with each driver's terms in turn taken from `others`."""
-        if self.shortcut is not None:
-            return self.shortcut(values, others, owners)
         swapped = values.copy()
         out = []
         for driver in range(owners.max() + 1):
@@ -121,7 +118,7 @@ def train_built_in(model: str, rows: Examples, rng: np.random.Generator) -> Trai
     from polars_ml.steps.drivers.kernels.forest import grow_forest
 
     forest = grow_forest(rows, rng)
-    return Trained(forest.average, forest.gains, forest.swapped_averages)
+    return Trained(forest.average, forest.gains)
 
 
 def train_estimator(template: Any, rows: Examples, rng: np.random.Generator) -> Trained:

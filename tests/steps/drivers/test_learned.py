@@ -13,7 +13,6 @@ from xgboost import XGBClassifier, XGBRegressor
 import polars_ml as pml
 from polars_ml.steps.drivers.kernels.boosting import booster_gains
 from polars_ml.steps.drivers.kernels.training import Examples
-from polars_ml.steps.drivers.models import train_built_in
 from polars_ml.steps.drivers.outcome import Outcome
 from tests.driver_data import column, fit, metrics, synthetic, xs
 
@@ -132,20 +131,6 @@ def test_held_out_gain_is_xgboosts_total_gain_when_given_the_training_rows():
     gains = booster_gains(boosted.fit(x, y).get_booster(), rows, held_out=True)
 
     np.testing.assert_allclose(gains / gains.sum(), boosted.feature_importances_, rtol=1e-4)
-
-
-def test_the_forests_shortcut_for_shuffling_gives_its_plain_predictions():
-    rng, owners = np.random.default_rng(0), np.array([0, 1, 1, 2, 0])
-    values, others = rng.normal(size=(2, 5, 500)).astype(np.float32)
-    rows = Examples(
-        values, values.sum(axis=0, dtype=float), np.ones(500), np.arange(500), Outcome()
-    )
-    forest = train_built_in("forest", rows, rng)
-
-    quick = forest.predict_swapped(values, others, owners)
-
-    plain = [forest.predict(np.where((owners == j)[:, None], others, values)) for j in range(3)]
-    np.testing.assert_allclose(quick, plain, atol=1e-12)
 
 
 def test_shuffling_a_linear_models_driver_costs_twice_its_variance():

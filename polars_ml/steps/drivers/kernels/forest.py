@@ -45,16 +45,6 @@ class Forest:
             return self.training_gains
         return np.asarray(sum(parallel_map(lambda trees: trees.forest_gains(rows), self.batches)))
 
-    def swapped_averages(
-        self, values: NDArray[np.floating], others: NDArray[np.floating], owners: Indices
-    ) -> Matrix:
-        """The `average` (k, n) with each driver's terms in turn taken from `others`."""
-
-        def swap(driver: int) -> Vector:
-            return self.average(np.where((owners == driver)[:, None], others, values))
-
-        return np.array(list(parallel_map(swap, range(owners.max() + 1))))
-
 
 @dataclass(frozen=True)
 class _Grown:
