@@ -133,8 +133,8 @@ def _as_rows(groups: pl.Series) -> tuple[pl.Series, Indices]:
 def _as_lists(rows: pl.Series, sizes: Indices) -> pl.Series:
     """The rows, cut into lists of these sizes."""
     whole = rows.alias("").implode()
-    if len(sizes) == 1:
-        return whole
+    if len(sizes) < 2:
+        return whole.head(len(sizes))
     starts, lengths = (pl.lit(pl.Series(each)) for each in (sizes.cumsum() - sizes, sizes))
     return pl.select(pl.lit(whole).first().list.slice(starts, lengths)).to_series()
 
