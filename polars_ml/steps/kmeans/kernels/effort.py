@@ -24,17 +24,16 @@ class Budget(NamedTuple):
     growth: float  # The swap search starts by merging this multiple of k clusters.
     listed: int  # The near centres that a row tries there.
     rows_per_cluster: int  # In the swap search's coreset.
-    finalists: int  # The optima that are compared on a larger coreset,
-    larger: int  # which is this multiple of the first.
+    finalists: int  # The optima from a coreset that are compared on more rows.
     is_exact: bool  # Whether centres in memory end at their rows' means, exactly if those are few.
     tol: float  # The default `tol` in memory, for each cluster.
     streamed_tol: float
 
 
 BUDGETS: dict[Effort, Budget] = {
-    "quick": Budget(2, 1e8, 0, 1, 1.5, 4, 48, 1, 1, False, 2e-6, 1e-3),
-    "normal": Budget(12, 3e9, 0, 1, 3.0, 6, 400, 4, 8, True, 1e-8, 1e-4),
-    "thorough": Budget(300, 3e10, 8, 2, 4.0, 8, 1000, 8, 64, True, 1e-9, 1e-4),
+    "quick": Budget(2, 1e8, 0, 1, 1.5, 4, 48, 1, False, 2e-6, 1e-3),
+    "normal": Budget(12, 3e9, 0, 1, 3.0, 6, 400, 4, True, 1e-8, 1e-4),
+    "thorough": Budget(300, 3e10, 8, 2, 4.0, 8, 1000, 8, True, 1e-9, 1e-4),
 }
 
 

@@ -19,6 +19,7 @@ _CORESET_VALUES = 1 << 20
 _CORESET_ROWS_PER_CLUSTER = 40
 _GENEROUS_MAX_CLUSTERS = 400  # Beyond, the swap search's coreset only keeps that least share.
 _WHOLE = 1.5  # With up to this multiple of the coreset's size, all rows are searched.
+_LARGER = 8  # The second coreset, as a multiple of the first.
 _ROUGH_CENTRES = 64  # More would hardly change which rows count as far.
 _SWAPS_MIN_WORK = 1500  # For one row and all centres. Below it, a full sweep is as cheap as a list.
 _SWAPS_MIN_CLUSTERS = 8  # With fewer, a list would hold them all.
@@ -128,7 +129,10 @@ class Starter:
 
     @cached_property
     def _larger(self) -> Span:
-        return self._searched_rows(self._settings.budget.larger * self._size, self._size // 2)
+        size = _LARGER * self._size
+        if self.whole.n <= size or self._settings.effort == "thorough":
+            return self.whole
+        return self._searched_rows(min(size, self.whole.n // 4), self._size // 2)
 
     def _by_breeding(self, k: int) -> Matrix:
         search, searched = self._genetic
