@@ -174,6 +174,16 @@ def test_people_who_give_everything_the_top_rating_do_not_decide_the_covariance(
     assert selection.filter("is_chosen")["covariance"].item() == "tied"
 
 
+def test_match_keeps_the_earlier_covariance():
+    frame = blobs(300, 2, 3, spread=10)  # Round and alike, so a fresh fit would be tied.
+    earlier = frame.ml.fit(pml.Mixture(3, covariance="full"))
+
+    selection = frame.ml.fit(pml.Mixture(3, match=earlier)).tables["mixture_selection"]
+
+    assert selection.sort("bic")["covariance"][0] == "tied"
+    assert selection.filter("is_chosen")["covariance"].item() == "full"
+
+
 def test_a_categorical_column_is_multinomial_within_a_component(penguins):
     frame = penguins.drop_nulls()
 
