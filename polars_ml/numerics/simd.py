@@ -160,12 +160,6 @@ def not_above(_: Any, a: Any, b: Any) -> Any:
 
 
 @_operation
-def bit_count(_: Any, bits: Any) -> Any:
-    """How many bits of an integer are set."""
-    return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])
-
-
-@_operation
 def trailing_zeros(_: Any, bits: Any) -> Any:
     """The place of an integer's lowest set bit, or its width if it is 0."""
     return bits(bits), lambda _, builder, __, values: builder.cttz(values[0], ir.IntType(1)(0))

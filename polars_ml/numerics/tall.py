@@ -166,25 +166,39 @@ def _add_products(tile: Matrix, m: int, products: Matrix) -> None:
     """Add the products of the tile's rows, over m columns, to the lower triangle."""
     d = len(products)
     for j in range(0, d, 4):
-        a0, a1, a2, a3 = tile[j], tile[j + 1], tile[j + 2], tile[j + 3]
+        a0 = tile[j]
+        a1 = tile[j + 1]
+        a2 = tile[j + 2]
+        a3 = tile[j + 3]
         for k in range(0, j + 4, 4):
-            b0, b1, b2, b3 = tile[k], tile[k + 1], tile[k + 2], tile[k + 3]
+            b0 = tile[k]
+            b1 = tile[k + 1]
+            b2 = tile[k + 2]
+            b3 = tile[k + 3]
             # Sixteen products from eight loads: one at a time would wait on memory.
             s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = 0.0
             s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = 0.0
             for i in range(m):
-                p, q, r, s = b0[i], b1[i], b2[i], b3[i]
-                x = a0[i]
-                s00, s01, s02, s03 = s00 + x * p, s01 + x * q, s02 + x * r, s03 + x * s
-                x = a1[i]
-                s10, s11, s12, s13 = s10 + x * p, s11 + x * q, s12 + x * r, s13 + x * s
-                x = a2[i]
-                s20, s21, s22, s23 = s20 + x * p, s21 + x * q, s22 + x * r, s23 + x * s
-                x = a3[i]
-                s30, s31, s32, s33 = s30 + x * p, s31 + x * q, s32 + x * r, s33 + x * s
+                s00 += a0[i] * b0[i]
+                s01 += a0[i] * b1[i]
+                s02 += a0[i] * b2[i]
+                s03 += a0[i] * b3[i]
+                s10 += a1[i] * b0[i]
+                s11 += a1[i] * b1[i]
+                s12 += a1[i] * b2[i]
+                s13 += a1[i] * b3[i]
+                s20 += a2[i] * b0[i]
+                s21 += a2[i] * b1[i]
+                s22 += a2[i] * b2[i]
+                s23 += a2[i] * b3[i]
+                s30 += a3[i] * b0[i]
+                s31 += a3[i] * b1[i]
+                s32 += a3[i] * b2[i]
+                s33 += a3[i] * b3[i]
             found = (s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33)
             for place in range(16):
-                row, column = j + place // 4, k + place % 4
+                row = j + place // 4
+                column = k + place % 4
                 if column <= row < d:
                     products[row, column] += found[place]
 
@@ -277,12 +291,17 @@ def _project(
         m = min(_TILE, n - start)
         # Four columns at a time. Past the last, it stands in again with a loading of 0.
         for j in range(0, last + 1, 4):
-            j1, j2, j3 = min(j + 1, last), min(j + 2, last), min(j + 3, last)
+            j1 = min(j + 1, last)
+            j2 = min(j + 2, last)
+            j3 = min(j + 3, last)
             x0 = doubles(layout, j, start, m)
             x1 = doubles(layout, j1, start, m)
             x2 = doubles(layout, j2, start, m)
             x3 = doubles(layout, j3, start, m)
-            m0, m1, m2, m3 = centre[j], centre[j1], centre[j2], centre[j3]
+            m0 = centre[j]
+            m1 = centre[j1]
+            m2 = centre[j2]
+            m3 = centre[j3]
             for c in range(len(axes)):
                 out = doubles(outputs, c, start, m)
                 first = base[c]

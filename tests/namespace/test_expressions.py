@@ -158,7 +158,7 @@ def test_a_later_filter_or_slice_changes_nothing(expression, verbs, grouped):
 def test_no_rows_give_no_rows(expression, verbs):
     for each in (expression, expression.over("g")):
         assert_frame_equal(FRAME.clear().select(each), verbs(FRAME).clear())
-    assert FRAME.clear().lazy().group_by("g").agg(expression).collect().is_empty()
+    assert FRAME.clear().group_by("g").agg(expression).is_empty()
 
 
 def test_plain_standardize_is_native_polars():

@@ -87,7 +87,7 @@ def never_together(design: "Design", counts: Matrix, notes: Cautions) -> tuple[s
     if count < FEW_ANSWERS and design.n_rows >= SMALL_BASE:
         notes.add(
             f"few rows answer {' and '.join(map(repr, dict.fromkeys([first, second])))}, so all "
-            "shares are unstable. `bootstrap=1000` shows how far they could move.",
+            "shares are unstable. Intervals from `bootstrap` show how far they could move.",
             design.segment,
             f"{count:.0f} rows",
         )
@@ -162,8 +162,8 @@ def check_base(design: "Design", metrics: Mapping[str, float], notes: Cautions) 
     for unit, (size, least) in bases.items():
         if round(size) < least:
             notes.add(
-                "a small base, on which shares and ranks are unstable. `bootstrap=1000` shows "
-                "how far they could move.",
+                "a small base, on which shares and ranks are unstable. Intervals from `bootstrap` "
+                "show how far they could move.",
                 design.segment,
                 f"{size:,.0f} {unit}",
             )
