@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -14,7 +13,7 @@ from polars_ml.core.attaching import schema_after
 from polars_ml.core.chain import Chain, UserView
 from polars_ml.core.hooks import UnknownOutputsError
 from polars_ml.core.planning import Plan, plan
-from polars_ml.core.step import Analysis, Fitted, Rewriter, Step, Transformer
+from polars_ml.core.step import Analysis, Fitted, Step, Transformer
 from polars_ml.data.cluster import ClusterSource
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.files import naming_bad_files
@@ -24,6 +23,7 @@ from polars_ml.data.sources import FrameSource, Source
 from polars_ml.data.streaming import LazySource
 from polars_ml.errors import InputError, LimitError
 from polars_ml.model.model import Model
+from polars_ml.model.working_frame import WorkingFrame
 from polars_ml.threads import single_threaded_blas
 
 # From the plans that are still to be fitted to a source that has the columns they read.
@@ -124,34 +124,6 @@ class _Handover:
         return _Handover(schema, step.passes_on(features, outputs, self.inherited), unnamed)
 
 
-class _WorkingFrame:
-    """In memory, the rows behind preparation steps, so that each is applied once and not per pass.
-
-    It is the fit's one copy. Mere rescaling is cheap enough to repeat, and needs none.
-    """
-
-    def __init__(self) -> None:
-        self._source: Source | None = None
-        self._frame = pl.DataFrame()
-        self._applied = 0
-
-    def offer(self, data: Dataset, before: Chain) -> None:
-        """Let a step's dataset read from this frame, if that pays."""
-        steps = (fitted.step for fitted in before.steps)
-        is_prepared = any(isinstance(step, Rewriter) and not step.RESCALES for step in steps)
-        if is_prepared and type(before) is Chain:
-            data.kept_frame = partial(self._after, before.steps)
-
-    def _after(self, steps: Sequence[Fitted], source: FrameSource) -> pl.DataFrame:
-        if source is not self._source:
-            self._source = source
-            self._frame = source.frame
-            self._applied = 0
-        self._frame = Chain(steps[self._applied :]).apply(self._frame)
-        self._applied = len(steps)
-        return self._frame
-
-
 def _fit(steps: Sequence[Step], raw: Source, raw_schema: Schema, supply: _Supplier) -> Model:
     _check_sequence(steps)
     started = time.perf_counter()
@@ -160,7 +132,7 @@ def _fit(steps: Sequence[Step], raw: Source, raw_schema: Schema, supply: _Suppli
     done: list[Fitted] = []
     examined: set[str] = set()
     previous: Dataset | None = None
-    working = _WorkingFrame()
+    working = WorkingFrame()
     for place, step in enumerate(steps):
         before = Chain(done)
         if step.intake.user_units and done:

@@ -129,3 +129,22 @@ def test_a_copy_of_the_target_is_refused_behind_a_default_choice():
 
     with pytest.raises(pml.InputError, match="'copy'"):
         frame.ml.fit(pml.Standardize(), pml.KeyDrivers("spend", methods="linear"))
+
+
+def test_a_long_frame_is_prepared_as_its_verbs_would_and_is_left_alone():
+    """It is rewritten a batch at a time, and a later step overwrites an earlier one's columns."""
+    rng = np.random.default_rng(0)
+    n = 300_000
+    values = np.where(rng.random((n, 2)) < 0.03, np.nan, rng.lognormal(size=(n, 2)))
+    frame = pl.DataFrame(values, schema=["a", "b"], nan_to_null=True).with_columns(
+        c=rng.normal(size=n), plan=pl.Series(["free", "plus"]).gather(rng.integers(2, size=n))
+    )
+    before = frame.hash_rows().sum()
+    preparation = [pml.Impute(["a", "c"]), pml.Encode("plan"), pml.Log("a"), pml.Clip(["a", "b"])]
+
+    model = frame.ml.fit(*preparation, pml.PCA(3), pml.Standardize())
+
+    prepared = frame.ml.impute(["a", "c"]).ml.encode("plan").ml.log("a").ml.clip(["a", "b"])
+    expected = prepared.ml.pca(3).ml.standardize()
+    assert_frame_equal(model.transform(frame), expected)
+    assert frame.hash_rows().sum() == before

@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
+from polars_ml import config
 from polars_ml.core.formula import FormulaStep, Outputs, Row
 from polars_ml.core.formula.evaluation import Evaluator
 from polars_ml.core.formula.terms import Operand
@@ -24,6 +25,7 @@ from polars_ml.numerics.arrays import ColumnViews, Indices, Matrix, Vector
 from polars_ml.numerics.grouped import labels_of
 
 SAMPLE_ROWS = 1 << 20
+_MEASURED_VALUES = 1 << 21
 
 
 class Preparation(Rewriter, FormulaStep):
@@ -80,9 +82,16 @@ class ByStatistics(Preparation):
 
     def measure(self, data: Dataset) -> dict[str, Vector]:
         """The statistics: exact in memory, and from the dataset's sample in a stream."""
-        floats = _nullable(data.features.read(known_rows(data)))
+        rows = known_rows(data)
+        columns = data.features.numeric
         wanted = self.statistics(pl.all())
-        return {name: floats.select(each).to_numpy()[0] for name, each in wanted.items()}
+        # A few columns at a time, since reading them may copy them.
+        step = max(_MEASURED_VALUES // max(rows.height, 1), config.thread_count())
+        parts = []
+        for start in range(0, len(columns), step):
+            floats = _nullable(data.features.subset(columns[start : start + step]).read(rows))
+            parts.append([floats.select(each).to_numpy()[0] for each in wanted.values()])
+        return dict(zip(wanted, np.hstack(parts), strict=True))
 
     def learn(self, data: Dataset) -> Tables:
         data.moments()  # The checks of the input come first.
