@@ -1,5 +1,7 @@
 """Rows with skipped answers."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import polars as pl
 import pytest
@@ -121,7 +123,9 @@ def test_a_driver_that_a_segment_was_never_asked_is_null_there(options):
     is_asked = pl.col("wave") == "autumn"
     frame = synthetic(600).with_columns(pl.when(is_asked).then(pl.col("x1", "region")))
 
-    model = fit(frame, "y", ["x0", "x1", "x2", "region"], by="wave", **options)
+    untested = pytest.warns(pml.PolarsMLWarning, match="only some segments were asked")
+    with untested if "bootstrap" in options else nullcontext():
+        model = fit(frame, "y", ["x0", "x1", "x2", "region"], by="wave", **options)
 
     table = model.tables["driver_rankings"]
     spring = table.filter(segment="spring")
