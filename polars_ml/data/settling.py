@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import TypeAlias
 
+import numpy as np
 import polars as pl
 
 from polars_ml.data.blocks import read_weights
@@ -13,6 +14,7 @@ from polars_ml.data.levels import MAX_LEVELS, Levels, as_text
 from polars_ml.data.schema import no_columns_error
 from polars_ml.data.text import is_blank, no_rows_error
 from polars_ml.errors import InputError, TooFewRowsError, warn
+from polars_ml.numerics.moments import Moments, Spread
 
 _Counts: TypeAlias = dict[str, Counter[str | None]]
 
@@ -33,8 +35,14 @@ def settled(data: Dataset) -> Dataset:
         raise no_columns_error(list(data.schema))
     data = replace(data, features=features)
     if data.intake.one_hot and features.categories:
-        levels = {**features.levels, **_levels(data)}
-        data = replace(data, features=replace(features, categories=(), levels=levels))
+        counts = _counts(data)
+        most = data.intake.max_levels
+        levels = {n: Levels.most_common(each, data.schema[n], most) for n, each in counts.items()}
+        data = replace(
+            data, features=replace(features, categories=(), levels={**features.levels, **levels})
+        )
+        if data.intake.by_column and data.weights is None and len(levels) == len(features.columns):
+            data.accept(_one_hot_moments(levels, counts))
     check_feature_names(data.features)
     return data
 
@@ -76,7 +84,7 @@ def _is_usable_category(data: Dataset, name: str) -> bool:
     return count <= MAX_LEVELS and not is_key and count + values.has_nulls() > 1
 
 
-def _levels(data: Dataset) -> dict[str, Levels]:
+def _counts(data: Dataset) -> _Counts:
     """Count each category's rows, in one pass. Rows that have no weight do not count."""
     names = data.features.categories
     weights = data.weights
@@ -93,8 +101,20 @@ def _levels(data: Dataset) -> dict[str, Levels]:
     counts = data.reduce_frames(count, lambda counts: counts, _added)
     if not counts[names[0]]:
         raise no_rows_error(list(data.schema))
-    most = data.intake.max_levels
-    return {name: Levels.most_common(counts[name], data.schema[name], most) for name in names}
+    return counts
+
+
+def _one_hot_moments(levels: dict[str, Levels], counts: _Counts) -> Moments:
+    """The moments of the 0/1 features follow from the counts, which saves a pass."""
+    ones = []
+    for name, own in levels.items():
+        n = counts[name].total()
+        kept = [counts[name][level] for level in own.kept]
+        ones += [*kept, n - sum(kept)][: len(own)]
+    share = np.array(ones) / n
+    size = np.full(len(share), float(n))
+    spread = Spread(size, size, np.zeros(len(share)), share, n * share * (1 - share))
+    return Moments(n, n, spread, spread, np.floor(share), np.ceil(share))
 
 
 def _added(first: _Counts, second: _Counts) -> _Counts:

@@ -44,28 +44,38 @@ class WorkingFrame:
         if source is not self._source:
             self._start(source)
         if self._applied < len(steps):
-            self._frame = self._rewritten(Chain(steps[self._applied :]))
+            chain = Chain(steps[self._applied :])
+            rows = _BATCH_MULTIPLE * batch_rows(chain.inputs.width)
+            # Behind `Encode` most columns are new, so overwriting the others would save little.
+            if self._frame.height <= rows or Chain(steps).dummies or not chain.row_wise:
+                self._arrays = {}  # The new frame may hold views of them, under any name.
+                self._frame = chain.apply(self._frame)
+            else:
+                self._frame = self._rewritten(chain, rows)
             self._applied = len(steps)
         return self._frame
 
-    def _rewritten(self, chain: Chain) -> pl.DataFrame:
+    def _rewritten(self, chain: Chain, rows: int) -> pl.DataFrame:
+        """The frame after the chain, which is applied to so many rows at a time."""
         frame = self._frame
-        rows = _BATCH_MULTIPLE * batch_rows(chain.inputs.width)
-        if frame.height <= rows or not chain.row_wise:
-            return chain.apply(frame)
         parts: dict[str, list[pl.Series]] = defaultdict(list)
         for number, batch in enumerate(map(chain.apply, slices(frame, rows))):
+            own = slice(number * rows, (number + 1) * rows)
+            addresses = {array[own].ctypes.data for array in self._arrays.values()}
             floats = {}
             for name in chain.written.intersection(batch.columns):
                 series = batch.get_column(name)
                 if series.dtype == pl.Float64:
-                    floats[name] = series.to_numpy(writable=True)  # It may be a view of an array.
+                    values = series.to_numpy()
+                    # A step may have handed on one of the arrays that are about to be overwritten.
+                    floats[name] = values.copy() if values.ctypes.data in addresses else values
                 else:
                     parts[name].append(series.rechunk())
+            # One block for all new columns, since huge pages make it twice as quick to fill.
+            added = [name for name in floats if name not in self._arrays]
+            self._arrays.update(zip(added, np.empty((len(added), frame.height)), strict=True))
             for name, values in floats.items():
-                if name not in self._arrays:
-                    self._arrays[name] = np.empty(frame.height)
-                self._arrays[name][number * rows : (number + 1) * rows] = values
+                self._arrays[name][own] = values
         self._arrays = {name: x for name, x in self._arrays.items() if name in batch}
         new = {name: pl.concat(pieces) for name, pieces in parts.items()}
         new |= {name: pl.Series(name, self._arrays[name]) for name in floats}

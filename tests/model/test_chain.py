@@ -137,14 +137,14 @@ def test_a_long_frame_is_prepared_as_its_verbs_would_and_is_left_alone():
     n = 300_000
     values = np.where(rng.random((n, 2)) < 0.03, np.nan, rng.lognormal(size=(n, 2)))
     frame = pl.DataFrame(values, schema=["a", "b"], nan_to_null=True).with_columns(
-        c=rng.normal(size=n), plan=pl.Series(["free", "plus"]).gather(rng.integers(2, size=n))
+        c=rng.normal(size=n), pair=rng.normal(size=(n, 2))
     )
     before = frame.hash_rows().sum()
-    preparation = [pml.Impute(["a", "c"]), pml.Encode("plan"), pml.Log("a"), pml.Clip(["a", "b"])]
+    preparation = [pml.Impute(["a", "c"]), pml.Log(["a", "pair"]), pml.Clip(["a", "b"])]
 
     model = frame.ml.fit(*preparation, pml.PCA(3), pml.Standardize())
 
-    prepared = frame.ml.impute(["a", "c"]).ml.encode("plan").ml.log("a").ml.clip(["a", "b"])
+    prepared = frame.ml.impute(["a", "c"]).ml.log(["a", "pair"]).ml.clip(["a", "b"])
     expected = prepared.ml.pca(3).ml.standardize()
     assert_frame_equal(model.transform(frame), expected)
     assert frame.hash_rows().sum() == before

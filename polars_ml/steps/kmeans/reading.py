@@ -1,16 +1,19 @@
 """A dataset as the rows that the k-means kernels take."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from polars_ml.core.scaling import Scaling
-from polars_ml.data.blocks import read_weights
+from polars_ml.data.blocks import batch_rows, read_weights, slices
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.in_place import complete_in_place, rows_in_place
-from polars_ml.numerics.arrays import Vector
-from polars_ml.numerics.moments import Moments
-from polars_ml.steps.kmeans.kernels.rows import Span
+from polars_ml.numerics.arrays import ColumnViews, Matrix, Vector
+from polars_ml.numerics.grouped import grouped_spread
+from polars_ml.numerics.moments import Moments, Spread
+from polars_ml.steps.kmeans.kernels.rows import HeldRows, Span
+from polars_ml.threads import parallel_map
 
 
 class DistanceUnits(NamedTuple):
@@ -51,3 +54,20 @@ def held(data: Dataset) -> Span:
     kept = np.ones(rows.n, dtype=bool) if kept is None else kept
     at = np.flatnonzero(kept if weights is None else kept & (weights > 0))
     return Span.of(Span.of(rows).take(at), None if weights is None else weights[at])
+
+
+def profile_held(data: Dataset, rows: HeldRows, centres: Matrix) -> Spread:
+    """The spread of the model's inputs in each cluster, if all rows are held and just assigned."""
+    inputs = data.inputs
+    size = batch_rows(len(inputs.names))
+    labels = rows.labels(centres)
+    weights = rows.whole.weights
+
+    def measure(batch: tuple[int, ColumnViews]) -> Spread:
+        number, columns = batch
+        own = slice(number * size, (number + 1) * size)
+        own_weights = weights[own] if len(weights) else None
+        return grouped_spread(columns, labels[own], len(centres), own_weights)
+
+    batches = enumerate(map(inputs.read, slices(data.sample_inputs(rows.n), size)))
+    return reduce(Spread.merge, parallel_map(measure, batches))

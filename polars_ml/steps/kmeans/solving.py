@@ -1,6 +1,6 @@
 """Fit k-means to a dataset, and number the clusters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from polars_ml.steps.kmeans.kernels.effort import Settings
 from polars_ml.steps.kmeans.kernels.fit import Starter, finish
 from polars_ml.steps.kmeans.kernels.lloyd import LloydRun, lloyd
 from polars_ml.steps.kmeans.kernels.order import by_size, partners_of
-from polars_ml.steps.kmeans.kernels.rows import FitRows
-from polars_ml.steps.kmeans.reading import DistanceUnits
+from polars_ml.steps.kmeans.kernels.rows import FitRows, HeldRows
+from polars_ml.steps.kmeans.reading import DistanceUnits, profile_held
 from polars_ml.steps.kmeans.streaming import StreamedRows, checked, holds_all, rows_in_memory
 
 _UNNOTICED = 1e-6  # Stopping short of a default `tol` of 0 by less than this draws no warning.
@@ -53,7 +53,12 @@ class Solution:
 
     def complete_sums(self) -> None:
         """Measure the distances and the model's inputs, unless the last pass did."""
-        if self.data.upstream is not None and self.sums.profile is None:
+        lacks_profile = self.data.upstream is not None and self.sums.profile is None
+        if lacks_profile and isinstance(self.rows, HeldRows) and self.rows.n == self.data.n_seen:
+            self._assign_afresh()
+            profile = profile_held(self.data, self.rows, self.centres)
+            self.sums = replace(self.sums, profile=profile)
+        elif lacks_profile:
             self.sums = StreamedRows(self.data, self.units.factor).assign(self.centres)
         elif not self.sums.has_distances:
             self._assign_afresh()

@@ -181,6 +181,11 @@ class HeldRows(FitRows):
         self._last = centres, sums
         return sums
 
+    def labels(self, centres: Matrix) -> Labels:
+        """Each row's cluster, given the centres that it was last assigned to."""
+        is_kept = not self.whole.is_small(centres)
+        return self._labels if is_kept else self.whole.nearest(centres, self.factor)
+
     def _label(self, labeller: Labeller, span: Span) -> ClusterSums:
         labels = self._labels[span.own]
         ties = labeller.screened(span.layout, span.all, labels, self._expiry[span.own], 0)
