@@ -71,7 +71,8 @@ def doubt_codes(name: str, target: pl.Series, rows: "Strided") -> None:
         return
     codes = target.cast(pl.Int64).to_numpy() - least
     counts = np.bincount(codes)
-    if _may_be_class_sizes(counts) and not _has_trend(codes, counts, rows):
+    is_balanced = np.ptp(counts) <= 1  # Only a design gives that, and its codes may be in order.
+    if _may_be_class_sizes(counts) and (is_balanced or not _has_trend(codes, counts, rows)):
         doubt(
             f"target column {name!r} counts from {least} to {most}, so it "
             "may be codes of classes, which a regression would average",

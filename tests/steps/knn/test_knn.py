@@ -441,8 +441,10 @@ def test_many_integer_codes_need_a_task(first, evenness):
     assert frame.ml.knn("y", 1, task="classification")["knn_prediction"].equals(frame["y"])
 
 
-def test_equally_common_codes_need_a_task_whatever_the_features():
-    frame = frame_of(np.random.default_rng(0).normal(size=(260, 2)), np.arange(260) % 26)
+@pytest.mark.parametrize("slope", [0, 10])
+def test_equally_common_codes_need_a_task_whatever_the_features(slope):
+    codes = np.arange(260) % 26
+    frame = frame_of(np.random.default_rng(0).normal(size=(260, 2)) + slope * codes[:, None], codes)
 
     with pytest.raises(pml.InputError, match='task="classification"'):
         frame.ml.knn("y")
