@@ -8,22 +8,26 @@ from numbers import Real
 from typing import ClassVar, TypeAlias
 
 import numpy as np
+import polars as pl
 
 from polars_ml.core.formula import Outputs, Row, Term, when
 from polars_ml.core.formula.terms import fold
 from polars_ml.core.registry import step
-from polars_ml.core.step import Fitted
+from polars_ml.core.step import Applier, Fitted
 from polars_ml.data.choice import Columns
 from polars_ml.data.dataset import Dataset
 from polars_ml.data.features import Features
 from polars_ml.data.intake import Doubt, Intake
-from polars_ml.data.schema import Schema, is_category
+from polars_ml.data.levels import as_text
+from polars_ml.data.schema import Schema, frame_of, is_category
 from polars_ml.errors import InputError
 from polars_ml.steps.prepare.base import Stateless
 
 Label: TypeAlias = str | float
 Scale: TypeAlias = Sequence[Label] | Mapping[str, float | None] | Mapping[int, float | None]
 Missing: TypeAlias = Label | Sequence[Label]
+
+_BY_LABEL_MIN_ROWS = 50_000
 
 
 @step("Recode")
@@ -91,6 +95,26 @@ class Recode(Stateless):
         if data.for_model:
             fitted.compute(data.sample_frame())  # A wrong scale should fail in `fit`.
         return fitted
+
+    def applier(self, fitted: Fitted) -> Applier:
+        """Long text is recoded once for each distinct label, which is three times as fast."""
+        evaluate = super().applier(fitted)
+        names = fitted.features.columns
+
+        def apply(frame: pl.DataFrame) -> list[pl.Series]:
+            if frame.height < _BY_LABEL_MIN_ROWS or fitted.features.numeric:
+                return evaluate(frame)
+            texts = [as_text(frame.get_column(name)) for name in names]
+            labels = [text.unique().drop_nulls().sort() for text in texts]
+            longest = max(map(len, labels))
+            padded = (each.extend_constant(None, longest - len(each)) for each in labels)
+            values = evaluate(frame_of(map(pl.Series.alias, padded, names)))
+            return [
+                text.replace_strict(old, new.head(len(old)), default=None).alias(new.name)
+                for text, old, new in zip(texts, labels, values, strict=True)
+            ]
+
+        return apply
 
     def formula(self, fitted: Fitted, row: Row) -> Outputs:
         features = fitted.features

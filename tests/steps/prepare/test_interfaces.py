@@ -152,3 +152,19 @@ def test_a_labelled_survey_needs_two_recodings():
     )
     ranking = survey.ml.key_drivers("recommend")
     assert set(ranking["driver"].head(3)) == {"sat_value", "sat_coverage", "sat_speed"}
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical])
+def test_long_columns_of_labels_are_recoded_as_short_ones_are(dtype):
+    answers = {"^a$": ["Low", " high", "DK", None], "b": ["HIGH"] * 4, "c": [None] * 4}
+    expected = pl.DataFrame({"^a$": [1, 2, None, None], "b": [2] * 4, "c": [None] * 4})
+    rows = np.arange(60_000) % 4
+    frame = pl.DataFrame(answers).cast(dtype)[rows]
+    scale = ["low", "high"]
+
+    found = frame.ml.recode(list(answers), scale=scale, missing=["dk"])
+
+    assert found.dtypes == [pl.Float64] * 3
+    assert found.rows() == expected[rows].rows()
+    with pytest.raises(pml.InputError, match="neither `scale` nor `missing`: 'DK'"):
+        frame.ml.recode(list(answers), scale=scale)
