@@ -46,9 +46,8 @@ def _have_other_drivers(report: Report, shares: Matrix, first: Indices, second: 
     """The pairs whose shares are of different wholes, and so differ whatever the effects are."""
     is_asked = ~np.isnan(shares)
     is_fitted = np.asarray(is_asked.any(axis=1))
-    unshared = (is_asked[first] != is_asked[second]) & (is_fitted[first] & is_fitted[second])[
-        :, None
-    ]
+    are_both_fitted = is_fitted[first] & is_fitted[second]
+    unshared = (is_asked[first] != is_asked[second]) & are_both_fitted[:, None]
     if unshared.any():
         names = quoted(compress(report.drivers, unshared.any(axis=0)))
         warn(

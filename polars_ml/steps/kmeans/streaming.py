@@ -13,6 +13,7 @@ import numpy as np
 
 from polars_ml.data.blocks import Block
 from polars_ml.data.dataset import Dataset
+from polars_ml.data.reservoir import most_rows
 from polars_ml.numerics.arrays import Matrix, Vector
 from polars_ml.numerics.grouped import grouped_spread
 from polars_ml.steps.kmeans.kernels.coreset import Coreset, Sampler
@@ -24,8 +25,6 @@ from polars_ml.steps.kmeans.reading import DistanceUnits, held
 
 S = TypeVar("S")
 
-_SAMPLE_ROWS = 1 << 20
-_SAMPLE_VALUES = 1 << 23
 _SAMPLE_ROWS_PER_CLUSTER = 100
 _CHECK_SHARE = 1 / 8  # The second sample's size, against the first's.
 _WORTH_A_PASS = 5e-4
@@ -74,7 +73,7 @@ def _span_of(block: Block) -> Span:
 
 def _sample_size(d: int, k: int) -> int:
     """The rows of a first sample. A source with no more is simply held."""
-    return max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // d), _SAMPLE_ROWS_PER_CLUSTER * k)
+    return max(most_rows(d), _SAMPLE_ROWS_PER_CLUSTER * k)
 
 
 def holds_all(data: Dataset, k: int) -> bool:
